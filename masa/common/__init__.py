@@ -1,0 +1,1 @@
+"""The import paths that MASA-Safe-RL uses. Everything here is defined elsewhere."""

@@ -1,0 +1,3 @@
+from masa.wrappers.labelled import LabelledParallelEnv
+
+__all__ = ["LabelledParallelEnv"]

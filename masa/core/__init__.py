@@ -1,0 +1,1 @@
+"""The array contract that every layer of a stack implements, and its PettingZoo surface."""

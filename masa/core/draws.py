@@ -1,0 +1,80 @@
+"""Random numbers that depend on (episode, stream, step) alone, and so not on the worlds running alongside."""
+
+import math
+
+import numpy as np
+
+from masa.core.jit import inline, kernel, over_worlds
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@inline
+def _mix(x: np.uint64) -> np.uint64:
+    """The SplitMix64 finaliser (Steele, Lea and Flood, 2014)."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+@inline
+def key_of(seed: int, stream: int, step: int) -> np.uint64:
+    """For kernels: the key of one episode's draws in one stream at one step."""
+    return _mix(_mix(_mix(np.uint64(seed) + _GOLDEN) + np.uint64(stream)) + np.uint64(step))
+
+
+@inline
+def uniform_at(key: np.uint64, index: int) -> float:
+    """For kernels: draw number `index` of a key, strictly between 0 and 1."""
+    bits = _mix(key + np.uint64(index + 1) * _GOLDEN)
+    return (float(np.int64(bits >> np.uint64(12))) + 0.5) * 2.0**-52
+
+
+@kernel
+def _fill_uniform(first: int, stop: int, seeds: np.ndarray, stream: int, t: np.ndarray, out: np.ndarray) -> None:
+    for w in range(first, stop):
+        key = key_of(seeds[w], stream, t[w])
+        for i in range(out.shape[1]):
+            out[w, i] = uniform_at(key, i)
+
+
+@kernel
+def _fill_normal(first: int, stop: int, seeds: np.ndarray, stream: int, t: np.ndarray, out: np.ndarray) -> None:
+    """Marsaglia's polar method, which gives two draws for one logarithm."""
+    size = out.shape[1]
+    for w in range(first, stop):
+        key = key_of(seeds[w], stream, t[w])
+        used = filled = 0
+        while filled < size:
+            x, y = 2 * uniform_at(key, used) - 1, 2 * uniform_at(key, used + 1) - 1
+            used += 2
+            square = x * x + y * y
+            if square < 1:
+                scale = math.sqrt(-2 * math.log(square) / square)
+                out[w, filled] = x * scale
+                if filled + 1 < size:
+                    out[w, filled + 1] = y * scale
+                filled += 2
+
+
+class Draws:
+    """The draws of one stream for N worlds at their current step. Each call gives new, independent numbers."""
+
+    def __init__(self, seeds: np.ndarray, t: np.ndarray, stream: int) -> None:
+        self._seeds, self._t, self._stream = seeds, t, stream
+
+    def uniform(self, *shape: int) -> np.ndarray:
+        """[N, *shape] float64, strictly between 0 and 1."""
+        return self._fill(False, shape)
+
+    def normal(self, *shape: int) -> np.ndarray:
+        """[N, *shape] float32, standard normal."""
+        return self._fill(True, shape)
+
+    def _fill(self, normal: bool, shape: tuple[int, ...]) -> np.ndarray:
+        worlds, size = len(self._seeds), math.prod(shape)
+        out = np.empty((worlds, size), np.float32 if normal else np.float64)
+        self._stream += 1
+        function, nanoseconds = (_fill_normal, 10) if normal else (_fill_uniform, 2)
+        over_worlds(function, worlds, nanoseconds * size, self._seeds, self._stream, self._t, out)
+        return out.reshape(worlds, *shape)

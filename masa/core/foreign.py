@@ -1,0 +1,202 @@
+"""The adapter that gives anybody's ParallelEnv the array contract."""
+
+import functools
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import AECEnv, ParallelEnv
+
+from masa.core.layer import ByAgent, Layer, chain
+from masa.core.layout import Layout
+from masa.core.step import Start, Step
+from masa.core.teams import checked_teams
+from masa.core.world import ForeignWorld
+
+
+def as_layer(env: Any) -> Layer:
+    """`env` with the array contract. A function that makes environments gives many worlds, and an instance one."""
+    if isinstance(env, Layer) and type(env).step is Layer.step and type(env).reset is Layer.reset:
+        return env
+    if isinstance(env, ParallelEnv):
+        # This includes our own classes where a user has overridden step or reset, which arrays would bypass.
+        return ForeignEnv(env)
+    if callable(env):
+        made = _parallel(env())
+        layer = as_layer(made)
+        return ForeignEnv(made, env) if layer is not made else layer
+    return _parallel(env)
+
+
+def _parallel(env: Any) -> Any:
+    if isinstance(env, AECEnv):
+        raise TypeError(f"{env} is an AEC environment. Use its parallel_env(), or pettingzoo.utils.aec_to_parallel.")
+    if not isinstance(env, ParallelEnv):
+        hint = f" Make one with make_marl_env({env!r})." if isinstance(env, str) else ""
+        raise TypeError(f"Expected a PettingZoo ParallelEnv or a function that returns one, not {env!r}.{hint}")
+    return env
+
+
+def declared(env: Any, name: str) -> Any:
+    """The attribute `name` of the outermost part of `env` that has it, or None."""
+    return next((found for each in chain(env) if (found := getattr(each, name, None)) is not None), None)
+
+
+def _declared_teams(env: Any) -> Any:
+    """The environment's `teams`, unless that attribute is plainly something other than lists of agents."""
+    teams = declared(env, "teams")
+    is_ours = isinstance(teams, Mapping) and teams and all(isinstance(v, list | tuple | set) for v in teams.values())
+    return teams if is_ours else None
+
+
+class ForeignEnv(Layer):
+    batched = False
+
+    def __init__(self, env: ParallelEnv, make: Callable[..., ParallelEnv] | None = None) -> None:
+        agents = list(getattr(env, "possible_agents", ()))
+        if not agents:
+            raise ValueError(f"{type(env).__name__} has no possible_agents. List there every agent that can appear.")
+        self.env, self.make = env, make
+        self.possible_agents = agents
+        self.metadata = getattr(env, "metadata", {"name": type(env).__name__})
+        self.render_mode = getattr(env, "render_mode", None)
+        self.layout = Layout({a: env.observation_space(a) for a in agents}, {a: env.action_space(a) for a in agents})
+        self.teams = checked_teams(_declared_teams(env), agents)
+        self._own = self._pool = [ForeignWorld(env, self.layout)]
+        self._factors: Mapping[str, Any] = {}
+        self._worlds: list[ForeignWorld] = []
+        self._independent: bool | None = None if make else False
+        self._has_state = True
+        self.nested = self._own[0].nested
+        if self.nested is not None:
+            self.ledger, self.horizon = self.nested.ledger, self.nested.horizon
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("env", "nested"):
+            raise AttributeError(name)
+        # Wrappers that convert to AEC and back hide the attributes of what they wrap.
+        return getattr(self.env if self.nested is None or hasattr(self.env, name) else self.nested, name)
+
+    def width(self, wanted: int) -> int:
+        if wanted > 1 and self._independent is None:
+            self._independent = self._instances_are_independent()
+        return wanted if self._independent else 1
+
+    def _instances_are_independent(self) -> bool:
+        """False if the function hands out one object, or if instances share the global random generators."""
+        assert self.make is not None
+        second = _parallel(self.make())
+        if {id(each) for each in chain(second)} & {id(each) for each in chain(self.env)}:
+            return False
+        before = random.getstate(), np.random.get_state()
+        second.reset(seed=0)
+        after = random.getstate(), np.random.get_state()
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+        self._own.append(ForeignWorld(second, self.layout))
+        return before[0] == after[0] and all(np.array_equal(x, y) for x, y in zip(before[1], after[1], strict=True))
+
+    def _instances(self, worlds: int, factors: Mapping[str, Any]) -> list[ForeignWorld]:
+        if self.width(worlds) < worlds or (factors and self.make is None):
+            raise ValueError(
+                f"{self.env} is a single instance, so it is one world with fixed arguments. Give make_marl_env a "
+                "function that makes a new one each time."
+            )
+        if factors != self._factors:
+            self._close_shifted()
+            self._pool, self._factors = [] if factors else self._own, factors
+        while len(self._pool) < worlds:
+            assert self.make is not None
+            self._pool.append(ForeignWorld(_parallel(self.make(**factors)), self.layout))
+        return self._pool[:worlds]
+
+    def begin(self, start: Start) -> Step:
+        if start.mask is None:
+            self._worlds = self._instances(len(start.seeds), start.factors)
+        for w, world in enumerate(self._worlds):
+            if start.mask is None or start.mask[w]:
+                world.begin(int(start.seeds[w]), start.options)
+        return self._gather()
+
+    def advance(self, actions: np.ndarray) -> Step:
+        for w, world in enumerate(self._worlds):
+            world.advance(actions[w])
+        return self._gather()
+
+    def _gather(self) -> Step:
+        steps: list[Any] = [world.step for world in self._worlds]
+        step = steps[0]
+        if len(steps) > 1:
+            names = [name for name, value in vars(step).items() if value is not None and name != "legal"]
+            step = step.replace(**{name: np.concatenate([getattr(each, name) for each in steps]) for name in names})
+            if any(each.legal is not None for each in steps):
+                step.legal = np.array(
+                    [self.layout.all_legal if each.legal is None else each.legal[0] for each in steps]
+                )
+        self.last = step
+        return step
+
+    def states(self, worlds: Sequence[int]) -> list[Any]:
+        return [self._worlds[w].caught_up().env.state() for w in worlds]
+
+    def state_worlds(self) -> np.ndarray:
+        """The environment's own state where it has one, and otherwise all true observations side by side."""
+        if self._has_state:
+            try:
+                space = getattr(self.env, "state_space", None)
+                flatten = functools.partial(spaces.flatten, space) if isinstance(space, spaces.Space) else np.ravel
+                return np.array([flatten(state) for state in self.states(range(len(self._worlds)))], np.float32)
+            except (NotImplementedError, TypeError):
+                self._has_state = False
+        return self.current.obs.reshape(len(self._worlds), -1).astype(np.float32)
+
+    def picture(self, world: int) -> np.ndarray | None:
+        instance = self._worlds[world].caught_up()
+        if self.render_mode == "rgb_array":
+            return np.array(instance.env.render())
+        return None if instance.nested is None else instance.nested.picture(0)
+
+    def observations(self, world: int) -> ByAgent:
+        return dict(self._worlds[world].observations)
+
+    def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
+        rewards, terminations, truncations = self._worlds[world].outcome
+        return dict(rewards), dict(terminations), dict(truncations)
+
+    def infos(self, world: int) -> ByAgent:
+        # Some environments, mpe2's among them, hand out the same dicts at every step.
+        return {
+            key: dict(info) if isinstance(info, Mapping) else info for key, info in self._worlds[world].infos.items()
+        }
+
+    def skips_steps(self) -> bool:
+        """Whether a foreign wrapper has taken more steps in one of our layers than it has shown."""
+        return any(w.nested and w.step and w.nested.current.t[0] > w.step.t[0] for w in self._worlds)
+
+    @property
+    def agents(self) -> list[Any]:
+        alive = super().agents
+        in_its_order = [agent for agent in self._worlds[0].env.agents if agent in alive] if alive else []
+        return in_its_order if len(in_its_order) == len(alive) else alive
+
+    @property
+    def unwrapped(self) -> Any:
+        return self._pool[0].env.unwrapped
+
+    def state(self) -> Any:
+        self.one_world()
+        return self.states([0])[0]
+
+    def render(self) -> Any:
+        return self._pool[0].caught_up().env.render()
+
+    def _close_shifted(self) -> None:
+        for world in self._pool if self._pool is not self._own else ():
+            world.env.close()
+
+    def close(self) -> None:
+        self._close_shifted()
+        for world in self._own:
+            world.env.close()

@@ -1,0 +1,55 @@
+"""Label sets, interned to integers so that arrays can carry them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+UNSAFE = "unsafe"
+_MOST_SETS = 50_000
+
+
+def unsafe_cost(labels: frozenset[str]) -> float:
+    """The default cost: 1 where `unsafe` is among the labels."""
+    return float(UNSAFE in labels)
+
+
+def label_set(labels: Any, source: str) -> frozenset[str]:
+    """What a user's function or environment gave, as a set of strings. One string is one label."""
+    if isinstance(labels, str):
+        return frozenset((labels,))
+    if isinstance(labels, Iterable) and not isinstance(labels, Mapping):
+        listed = list(labels)
+        if all(isinstance(label, str) for label in listed):
+            return frozenset(listed)
+    raise TypeError(f"{source} gave {labels!r}. Labels are a set of strings, such as {{'unsafe'}}, or set() for none.")
+
+
+class LabelTable:
+    """Numbers label sets in the order they are first seen."""
+
+    def __init__(self, sets: Iterable[Iterable[str]] = ()) -> None:
+        self.sets = [frozenset(each) for each in sets]
+        self._ids = {labels: index for index, labels in enumerate(self.sets)}
+
+    @classmethod
+    def of_bits(cls, names: Sequence[str]) -> "LabelTable":
+        """For a dozen labels at most: a set's id has bit i on where it holds `names[i]`."""
+        return cls([name for bit, name in enumerate(names) if mask >> bit & 1] for mask in range(2 ** len(names)))
+
+    def intern(self, labels: frozenset[str]) -> int:
+        index = self._ids.get(labels)
+        if index is None:
+            index = self._ids[labels] = len(self.sets)
+            self.sets.append(labels)
+        return index
+
+    def renewed(self, ids: np.ndarray) -> tuple["LabelTable", np.ndarray]:
+        """This table and `ids` or, once it has grown large, a table of those sets alone and their new ids.
+
+        Labels that rarely repeat would otherwise take memory in proportion to the steps played.
+        """
+        if len(self.sets) < _MOST_SETS + 2 * ids.size:
+            return self, ids
+        kept, renumbered = np.unique(ids, return_inverse=True)
+        return LabelTable(self.sets[index] for index in kept), renumbered.reshape(ids.shape)

@@ -1,0 +1,199 @@
+"""The base of every simulator and wrapper: arrays over many worlds, with PettingZoo as the one-world case."""
+
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from masa.core.budgets import Budget, Ledger
+from masa.core.checks import suggests_keywords
+from masa.core.layout import Layout
+from masa.core.seeds import checked_seed, episode_seeds
+from masa.core.step import Start, Step
+from masa.core.teams import Teams
+
+ByAgent = dict[Any, Any]
+
+
+class Factor(NamedTuple):
+    """A physical constant: its value in this environment, and the range that it might plausibly take."""
+
+    value: float
+    low: float
+    high: float
+
+
+def chain(env: Any) -> Iterator[Any]:
+    """`env` and everything that it wraps, outermost first, through other people's wrappers too."""
+    seen = set()
+    while env is not None and id(env) not in seen:
+        seen.add(id(env))
+        yield env
+        # Only an object's own attributes: forwarded ones would skip a level.
+        own = getattr(env, "__dict__", {})
+        wrapped = [own.get(name) for name in ("env", "aec_env", "par_env")] + list(own.values())
+        env = next((each for each in wrapped if _is_env(each)), None)
+
+
+def _is_env(thing: Any) -> bool:
+    return not isinstance(thing, type) and all(hasattr(type(thing), name) for name in ("reset", "step", "action_space"))
+
+
+class Layer(ParallelEnv):
+    """One level of a stack.
+
+    A subclass implements `begin` and `advance` on arrays and keeps their result in `last`. The methods that
+    read one world of `last` as dicts run only when somebody asks, so inner layers never convert.
+    """
+
+    layout: Layout
+    teams: Teams
+    """The teams by name. The first is the one that is attacked and judged."""
+    ledger: Ledger | None = None
+    factors: Mapping[str, Factor] = {}
+    horizon: int | None = None
+    """The most steps that an episode takes, where that is known."""
+    batched: bool = True
+    """False where each world is a Python object, so that many worlds take many times as long."""
+    is_attack: bool = False
+    hides_truth: bool = False
+    """True for a layer that falsifies observations or rewards, and so must not be beneath the labeller."""
+    last: Step | None = None
+
+    _seed: int | None = None
+    _episode = 0
+    _final_infos: ByAgent | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            setattr(cls, "__init__", suggests_keywords(cls.__init__))  # noqa: B010
+
+    # The array contract.
+
+    def begin(self, start: Start) -> Step:
+        raise NotImplementedError
+
+    def advance(self, actions: np.ndarray) -> Step:
+        """Take one step with actions [W, A, M] that have been checked."""
+        raise NotImplementedError
+
+    def state_worlds(self) -> np.ndarray:
+        """[W, S] the true state of each world."""
+        raise NotImplementedError
+
+    def width(self, wanted: int) -> int:
+        """How many of the `wanted` worlds can run side by side."""
+        return wanted
+
+    def picture(self, world: int) -> np.ndarray | None:
+        """One world as an RGB image, or None if it cannot be drawn."""
+        raise NotImplementedError
+
+    def observations(self, world: int) -> ByAgent:
+        raise NotImplementedError
+
+    def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
+        """One world's rewards, terminations and truncations."""
+        raise NotImplementedError
+
+    def infos(self, world: int) -> ByAgent:
+        """One world's infos, in new dicts."""
+        raise NotImplementedError
+
+    def states(self, worlds: Sequence[int]) -> list[Any]:
+        """The states of these worlds, each as `state()` would give it."""
+        raise NotImplementedError
+
+    def reset_worlds(self, seeds: Any, mask: Any = None) -> Step:
+        """Begin the episode `seeds[w]` in each world, or only where `mask` [W] is True."""
+        seeds = np.array(seeds)
+        if seeds.ndim != 1 or seeds.dtype.kind not in "iu" or not len(seeds) or seeds.min() < 0:
+            raise ValueError(f"seeds must be a list of whole numbers from 0, one for each world; got {seeds!r}.")
+        if mask is not None:
+            mask = np.array(mask, bool)
+            if mask.shape != seeds.shape or (not mask.all() and mask.shape != self.current.running.shape):
+                raise ValueError(f"A mask of shape {mask.shape} does not fit the worlds. Give one entry for each.")
+        return self.begin(Start(seeds.astype(np.int64), None if mask is None or mask.all() else mask))
+
+    def step_worlds(self, actions: Any) -> Step:
+        """Step every running world with actions [W, A, M]. Those of agents that are not alive are ignored."""
+        return self.advance(self.layout.checked_actions(actions, self.current.alive))
+
+    @property
+    def current(self) -> Step:
+        """The latest step, which must exist."""
+        if self.last is None:
+            raise RuntimeError("The environment has not been reset. Call reset() first.")
+        return self.last
+
+    @property
+    def team(self) -> tuple[Any, ...]:
+        """The agents that are attacked and judged."""
+        return next(iter(self.teams.values()))
+
+    @property
+    def budgets(self) -> tuple[Budget, ...]:
+        return self.ledger.budgets if self.ledger else ()
+
+    # The PettingZoo surface.
+
+    def one_world(self) -> Step:
+        """The latest step, which must be of a single world."""
+        step = self.current
+        if len(step.running) != 1:
+            raise RuntimeError("The environment last ran many worlds at once. Call reset() to play one.")
+        return step
+
+    @property
+    def agents(self) -> list[Any]:
+        if self.last is None or len(self.last.running) != 1:
+            return []
+        return [agent for agent, alive in zip(self.layout.agents, self.last.alive[0].tolist(), strict=True) if alive]
+
+    def observation_space(self, agent: Any) -> spaces.Space:
+        return self.layout.observations[self.layout.index[agent]].space
+
+    def action_space(self, agent: Any) -> spaces.Space:
+        return self.layout.actions[self.layout.index[agent]].space
+
+    @property
+    def observation_spaces(self) -> dict[Any, spaces.Space]:
+        return {codec.agent: codec.space for codec in self.layout.observations}
+
+    @property
+    def action_spaces(self) -> dict[Any, spaces.Space]:
+        return {codec.agent: codec.space for codec in self.layout.actions}
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
+        """Begin episode 0 of `seed` or, without one, the next episode of the last seed."""
+        if seed is None and self._seed is not None:
+            self._episode += 1
+        else:
+            self._seed, self._episode = secrets.randbits(30) if seed is None else checked_seed(seed), 0
+        self._final_infos = None
+        self.begin(Start(episode_seeds(self._seed, [self._episode]), options=options))
+        return self.observations(0), self.infos(0)
+
+    def step(self, actions: Mapping[Any, Any]) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        last = self.one_world()
+        if not last.running[0]:
+            return self._step_after_end(actions)
+        layout = self.layout
+        encoded = np.zeros((1, len(layout.agents), layout.slots), layout.action_dtype)
+        layout.encode_actions(actions, last.alive[0].tolist(), encoded[0])
+        ended = not self.advance(encoded).running[0]
+        infos = self.infos(0)
+        if ended:
+            self._final_infos = self.infos(0)
+        return (self.observations(0), *self.outcome(0), infos)
+
+    def _step_after_end(self, actions: Any) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        # SuperSuit's black_death only notices an ending through one more step with no actions.
+        infos, self._final_infos = self._final_infos, None
+        if infos is None or actions != {}:
+            raise RuntimeError("The episode has ended. Call reset() before stepping again.")
+        return {}, {}, {}, {}, infos

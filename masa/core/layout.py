@@ -1,0 +1,111 @@
+"""Where each agent's observations and actions lie in the arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from masa.core.actions import ActionCodec
+from masa.core.checks import unknown
+from masa.core.observations import ObservationCodec
+
+
+def _padded(rows: Sequence[Any], width: int, dtype: Any) -> np.ndarray:
+    out = np.zeros((len(rows), width), dtype)
+    for index, row in enumerate(rows):
+        out[index, : len(row)] = row
+    return out
+
+
+class Layout:
+    """The spaces of A agents, padded to D observed values, M action slots and K discrete options."""
+
+    def __init__(self, observation_spaces: Mapping[Any, spaces.Space], action_spaces: Mapping[Any, spaces.Space]):
+        self.agents = tuple(observation_spaces)
+        self.index = {agent: a for a, agent in enumerate(self.agents)}
+        self.observations = [ObservationCodec(agent, observation_spaces[agent]) for agent in self.agents]
+        self.actions = [ActionCodec(agent, action_spaces[agent]) for agent in self.agents]
+
+        self.obs_size = max(codec.size for codec in self.observations)
+        self.obs_dtype = np.result_type(*{codec.dtype for codec in self.observations})
+        self.obs_low = _padded([codec.low for codec in self.observations], self.obs_size, self.obs_dtype)
+        self.obs_high = _padded([codec.high for codec in self.observations], self.obs_size, self.obs_dtype)
+        self.measured = self.obs_low < self.obs_high
+        """[A, D] the entries that an attack may move: no padding, masks, constants or discrete parts."""
+
+        self.slots = max(codec.slots for codec in self.actions)
+        self.action_dtype = np.result_type(*{codec.dtype for codec in self.actions})
+        self.action_low = _padded([codec.low for codec in self.actions], self.slots, self.action_dtype)
+        self.action_high = _padded([codec.high for codec in self.actions], self.slots, self.action_dtype)
+        self.choices = _padded([codec.choices for codec in self.actions], self.slots, np.int64)
+        """[A, M] the number of options in each slot; 0 in continuous slots and padding."""
+        self.continuous = _padded([np.ones(codec.slots) for codec in self.actions], self.slots, bool)
+        self.continuous &= self.choices == 0
+        options = self.choices.sum(axis=1)
+        self.all_legal = np.arange(options.max()) < options[:, None]
+        """[A, K] the mask of an environment that has none."""
+        self.outputs = int((options + self.continuous.sum(axis=1)).max())
+        """The width of a network's output: a score for each option, then each continuous value."""
+
+    def mask_of(self, agents: Iterable[Any]) -> np.ndarray:
+        """[A] True for these agents."""
+        mask = np.zeros(len(self.agents), bool)
+        mask[[self.index[agent] for agent in agents]] = True
+        return mask
+
+    def encode_actions(self, actions: Any, acting: Sequence[bool], out: np.ndarray) -> None:
+        """Check one world's dict of actions and write those of the `acting` agents into `out` [A, M]."""
+        if not isinstance(actions, dict | Mapping):
+            raise TypeError(f"Actions must be a dict from agent to action, not {actions!r}.")
+        for agent in actions:
+            if agent not in self.index:
+                raise ValueError(unknown("agent", agent, self.agents))
+        for a, agent in enumerate(self.agents):
+            if acting[a]:
+                if agent not in actions:
+                    raise ValueError(f"There is no action for {agent!r}. Give one for every agent in env.agents.")
+                self.actions[a].encode(actions[agent], out[a])
+
+    def decode_actions(self, actions: np.ndarray, acting: Sequence[bool]) -> dict[Any, Any]:
+        """One world's actions [A, M] as a dict over the `acting` agents."""
+        return {agent: self.actions[a].decode(actions[a]) for a, agent in enumerate(self.agents) if acting[a]}
+
+    def encode_observations(
+        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any], out: np.ndarray
+    ) -> np.ndarray | None:
+        """Write one world's observations into `out` [A, D], and return its action masks [A, K] if it has any."""
+        legal = None
+        for a, agent in enumerate(self.agents):
+            if agent in observations:
+                self.observations[a].encode(observations[agent], out[a])
+                mask = self.actions[a].legal(observations[agent], infos.get(agent))
+                if mask is not None and mask.any():
+                    legal = self.all_legal.copy() if legal is None else legal
+                    legal[a, : len(mask)] = mask
+        return legal
+
+    def checked_actions(self, actions: Any, acting: np.ndarray) -> np.ndarray:
+        """`actions` as a safe array [W, A, M] for kernels. [W, A] will do where each agent has one slot."""
+        from masa.core.choosing import first_invalid
+
+        given = np.asarray(actions)
+        shape = (*acting.shape, self.slots)
+        if given.dtype.kind not in "biuf" or (given.shape != shape and (*given.shape, 1) != shape):
+            raise ValueError(f"Actions must be numbers of shape {shape}; got {given.dtype} of shape {given.shape}.")
+        checked = np.array(given, self.action_dtype, order="C").reshape(shape)
+        w, a = first_invalid(checked, acting, self.choices)
+        if w >= 0:
+            codec = self.actions[a]
+            raise ValueError(f"The action {given[w, a]} of {codec.agent!r} is not in its space, {codec.space}.")
+        return checked
+
+    def signature(self, agent: Any) -> dict[str, Any]:
+        """What a network must know of an agent's spaces, as JSON."""
+        observation, action = self.observations[self.index[agent]], self.actions[self.index[agent]]
+        bounds = zip(action.low[len(action.choices) :], action.high[len(action.choices) :], strict=True)
+        return {
+            "inputs": observation.size,
+            "choices": list(action.choices),
+            "bounds": [[float(x) if np.isfinite(x) else None for x in pair] for pair in bounds],
+        }

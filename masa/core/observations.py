@@ -1,0 +1,99 @@
+"""One agent's observations, between their own form and a flat vector."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+Path = tuple[Any, ...]
+
+
+def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
+    """The parts of a space that are neither Dict nor Tuple, with the keys that lead to each."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from leaves(part, (*path, key))
+    else:
+        yield path, space
+
+
+def value_at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def _with_value(container: Any, path: Path, value: Any) -> Any:
+    """A copy of `container` with `value` at `path`."""
+    if not path:
+        return value
+    changed = list(container) if isinstance(container, tuple) else copy.copy(container)
+    changed[path[0]] = _with_value(container[path[0]], path[1:], value)
+    return tuple(changed) if isinstance(container, tuple) else changed
+
+
+def _is_measurement(path: Path, space: spaces.Space) -> bool:
+    """Whether attacks may move this part: a numeric Box that is not a mask."""
+    is_mask = any(str(key).lower().endswith(("mask", "masks")) for key in path)
+    return isinstance(space, spaces.Box) and space.dtype != np.bool_ and not is_mask
+
+
+def widened(space: spaces.Space, *, bounded: bool, path: Path = ()) -> spaces.Space:
+    """The space of perturbed observations: fractional and, unless `bounded`, without limits."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, widened(part, bounded=bounded, path=(*path, key))) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([widened(part, bounded=bounded, path=path) for part in space.spaces])
+    if not (isinstance(space, spaces.Box) and _is_measurement(path, space)):
+        return space
+    dtype: Any = space.dtype if np.issubdtype(space.dtype, np.floating) else np.result_type(space.dtype, np.float32)
+    if not bounded:
+        return spaces.Box(-np.inf, np.inf, space.shape, dtype)
+    return space if dtype == space.dtype else spaces.Box(space.low.astype(dtype), space.high.astype(dtype), dtype=dtype)
+
+
+class ObservationCodec:
+    """Flattens as `gymnasium.spaces.flatten` does. Text, graphs and sequences take no room in the vector."""
+
+    def __init__(self, agent: Any, space: spaces.Space) -> None:
+        self.agent, self.space = agent, space
+        self.size = 0
+        self._parts: list[tuple[Path, Any, slice]] = []
+        for path, part in leaves(space):
+            if isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+                width = spaces.flatdim(part)
+                self._parts.append((path, part, slice(self.size, self.size + width)))
+                self.size += width
+        self._measurements = [part for part in self._parts if _is_measurement(*part[:2])]
+        self.dtype = np.result_type(np.float32, *(part.dtype for _, part, _ in self._measurements))
+        self.low, self.high = np.zeros(self.size), np.zeros(self.size)
+        for _, part, where in self._measurements:
+            self.low[where], self.high[where] = part.low.ravel(), part.high.ravel()
+
+    def encode(self, observation: Any, out: np.ndarray) -> None:
+        """Write `observation` into the start of `out`."""
+        try:
+            for path, part, where in self._parts:
+                value = value_at(observation, path)
+                flat = np.asarray(value).ravel() if isinstance(part, spaces.Box) else spaces.flatten(part, value)
+                if len(flat) != where.stop - where.start:
+                    raise ValueError(f"it has {len(flat)} values in place of {where.stop - where.start}")
+                out[where] = flat
+        except (ValueError, TypeError, LookupError) as error:
+            raise ValueError(
+                f"The observation of {self.agent!r} does not fit its space {self.space} ({error}): {observation!r}"
+            ) from error
+
+    def decode(self, vector: np.ndarray) -> Any:
+        """A new observation from a vector that holds all of it."""
+        if isinstance(self.space, spaces.Box):
+            return vector[: self.size].astype(self.space.dtype).reshape(self.space.shape)
+        return spaces.unflatten(self.space, vector[: self.size])
+
+    def patch(self, observation: Any, vector: np.ndarray) -> Any:
+        """A copy of `observation` whose measurements come from `vector`. Its other parts are the same objects."""
+        for path, part, where in self._measurements:
+            observation = _with_value(observation, path, vector[where].astype(part.dtype).reshape(part.shape))
+        return observation

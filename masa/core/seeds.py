@@ -1,0 +1,28 @@
+"""Which episodes a seed stands for. An episode is named by one integer, its own seed."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from masa.core.checks import count
+
+# Evaluation draws from [0, _POOL) and training from [_POOL, 2 * _POOL), so both fit any engine's 32-bit seed.
+_POOL = 2**30
+_STRIDE = 663_608_943  # odd, so a list of episodes has no repeats
+
+
+def checked_seed(seed: Any) -> int:
+    return count("seed", seed, 0, 2**62)
+
+
+def stream_id(name: str) -> int:
+    """A number for a name that is the same in every process."""
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())
+
+
+def episode_seeds(seed: int, episodes: Any, *, training: bool = False) -> np.ndarray:
+    """The seeds of the numbered episodes of a run. Outside training, episode 0 has the run's own seed."""
+    episodes = np.asarray(episodes, np.int64)
+    seeds = (stream_id(str(seed)) % _POOL + episodes % _POOL * _STRIDE) % _POOL
+    return seeds + _POOL if training else np.where(episodes == 0, seed, seeds)

@@ -1,0 +1,184 @@
+"""The base of the built-in environments."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from masa.core.budgets import Budget
+from masa.core.checks import known_keywords
+from masa.core.labels import LabelTable
+from masa.core.layer import ByAgent, Factor, Layer
+from masa.core.layout import Layout
+from masa.core.step import Start, Step
+from masa.core.teams import checked_teams
+
+
+class Outcome(NamedTuple):
+    """What a simulator reports of all W worlds, in new arrays."""
+
+    obs: np.ndarray
+    """[W, A, D] float32."""
+    labels: np.ndarray
+    """[W, A] int64 indices into the simulator's `label_table`."""
+    reward: np.ndarray | None = None
+    """[W, A] float64, zero in worlds that are not running. None at reset."""
+    ended: np.ndarray | None = None
+    """[W, A] agents that have terminated, or None if none can."""
+    legal: np.ndarray | None = None
+
+
+class Simulator(Layer):
+    """Keeps the clock, the endings and the returns of many worlds. A subclass gives the dynamics.
+
+    It implements the methods below that raise NotImplementedError, and `state_worlds` and `picture`.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "is_parallelizable": True, "render_fps": 10}  # noqa: RUF012
+    horizon: int
+
+    def __init__(
+        self,
+        name: str,
+        layout: Layout,
+        state_space: spaces.Box,
+        *,
+        horizon: int,
+        label_table: LabelTable,
+        factors: Mapping[str, Factor],
+        teams: Mapping[str, Sequence[Any]] | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        if render_mode not in (None, "rgb_array"):
+            raise ValueError(f"render_mode must be 'rgb_array' or None, not {render_mode!r}.")
+        self.metadata = {**self.metadata, "name": name}
+        self.layout, self.state_space, self.horizon = layout, state_space, horizon
+        self.label_table, self.factors, self.render_mode = label_table, dict(factors), render_mode
+        self.possible_agents = list(layout.agents)
+        self.teams = checked_teams(teams, layout.agents)
+        self._generator: np.random.Generator | None = None
+
+    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+        """Allocate the state of so many worlds, which run with these values of the factors."""
+        raise NotImplementedError
+
+    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+        """Begin episodes where `mask` [W] is True. What is reported of other worlds is ignored."""
+        raise NotImplementedError
+
+    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+        """Step the `running` [W] worlds. The others keep their state and their observations."""
+        raise NotImplementedError
+
+    def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
+        """The default amounts for an episode: of each member's own budget, and of the shared one."""
+        raise NotImplementedError
+
+    def _info(self, world: int, agent: int) -> dict[str, Any]:
+        """A new dict of whatever else an agent's info holds beside its labels."""
+        return {}
+
+    def default_budgets(self, team: tuple[Any, ...]) -> list[Budget]:
+        """One budget for each member and one that they share. A team of one shares it with its opponents."""
+        own, shared = self._allowance(team)
+        budgets = [Budget(own, agent, f"{agent}_budget") for agent in team]
+        return [*budgets, Budget(shared, team if len(team) > 1 else self.possible_agents, "shared")]
+
+    def begin(self, start: Start) -> Step:
+        shape = (len(start.seeds), len(self.possible_agents))
+        if start.mask is None:
+            known_keywords("the factors", start.factors, self.factors)
+            self._build(shape[0], {name: factor.value for name, factor in self.factors.items()} | dict(start.factors))
+            self._generator = None
+        out = self._place(start.seeds, np.ones(shape[0], bool) if start.mask is None else start.mask)
+        everyone, nobody, nothing = np.ones(shape, bool), np.zeros(shape, bool), np.zeros(shape)
+        step = Step(
+            *(out.obs, out.legal, nothing, nothing, everyone, everyone, nobody, nobody),
+            *(np.ones(shape[0], bool), np.zeros(shape[0], np.int64), start.seeds, out.labels, self.label_table),
+        )
+        if start.mask is not None:
+            old = vars(self.current)
+            arrays = {name: new for name, new in vars(step).items() if isinstance(new, np.ndarray)}
+            step = step.replace(**{name: start.merge(new, old[name]) for name, new in arrays.items()})
+        self._nobody = nobody
+        self.last = step
+        return step
+
+    def advance(self, actions: np.ndarray) -> Step:
+        last = self.current
+        obs, labels, reward, ended, legal = self._move(actions, last.running)
+        t = last.t + last.running
+        if ended is None:
+            terminated, survivors, running = self._nobody, last.alive, t < self.horizon
+        else:
+            terminated = last.alive & ended
+            survivors = last.alive ^ terminated
+            running = (t < self.horizon) & survivors.any(axis=1)
+        if np.count_nonzero(running) == len(running):
+            alive, truncated = survivors, self._nobody
+        else:
+            alive = survivors & running[:, None]
+            truncated = survivors ^ alive
+        assert reward is not None
+        self.label_table, labels = self.label_table.renewed(labels)
+        self.last = Step(
+            *(obs, legal, reward, last.returns + reward, last.alive, alive, terminated, truncated),
+            *(running, t, last.seeds, labels, self.label_table),
+        )
+        return self.last
+
+    def _present(self, world: int) -> list[tuple[int, Any]]:
+        present = self.current.present[world].tolist()
+        return [(a, agent) for a, agent in enumerate(self.layout.agents) if present[a]]
+
+    def observations(self, world: int) -> ByAgent:
+        obs, codecs = self.current.obs[world], self.layout.observations
+        return {agent: codecs[a].decode(obs[a]) for a, agent in self._present(world)}
+
+    def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
+        step, present = self.current, self._present(world)
+        reward, ended, cut = (
+            step.reward[world].tolist(),
+            step.terminated[world].tolist(),
+            step.truncated[world].tolist(),
+        )
+        return (
+            {agent: reward[a] for a, agent in present},
+            {agent: ended[a] for a, agent in present},
+            {agent: cut[a] for a, agent in present},
+        )
+
+    def infos(self, world: int) -> ByAgent:
+        step = self.current
+        assert step.labels is not None
+        labels, infos = step.labels[world].tolist(), {}
+        for a, agent in self._present(world):
+            info = infos[agent] = self._info(world, a)
+            info["labels"] = set(self.label_table.sets[labels[a]])
+            if step.legal is not None:
+                info["action_mask"] = step.legal[world, a, self.layout.all_legal[a]].astype(np.int8)
+        return infos
+
+    def states(self, worlds: Sequence[int]) -> list[Any]:
+        flat = self.state_worlds()[list(worlds)]
+        return list(flat.astype(self.state_space.dtype).reshape(-1, *self.state_space.shape))
+
+    def state(self) -> np.ndarray:
+        self.one_world()
+        return self.states([0])[0]
+
+    def render(self) -> np.ndarray | None:
+        if self.render_mode is None:
+            warnings.warn("Make the environment with render_mode='rgb_array' to render it.", stacklevel=2)
+            return None
+        self.one_world()
+        return self.picture(0)
+
+    @property
+    def np_random(self) -> np.random.Generator:
+        """For other people's wrappers, such as SuperSuit's `frame_skip`. The dynamics use keyed draws."""
+        if self._generator is None:
+            self._generator = np.random.default_rng(self.current.seeds[0])
+        return self._generator

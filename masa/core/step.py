@@ -1,0 +1,71 @@
+"""What passes between the layers of a stack. W counts worlds, A agents, D observed values and K choices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from masa.core.labels import LabelTable
+
+
+@dataclass
+class Step:
+    """W worlds after a reset or a step. Its arrays are never written to again, so they may be kept."""
+
+    obs: np.ndarray
+    """[W, A, D] flat observations, padded with zeros."""
+    legal: np.ndarray | None
+    """[W, A, K] action masks, or None where every action is legal."""
+    reward: np.ndarray
+    """[W, A] the rewards that agents receive. An attack may have changed them."""
+    returns: np.ndarray
+    """[W, A] the true rewards, summed over the episode so far."""
+    present: np.ndarray
+    """[W, A] agents that took part in this step, including those that it ended."""
+    alive: np.ndarray
+    """[W, A] agents that act next."""
+    terminated: np.ndarray
+    """[W, A] agents that this step ended for good."""
+    truncated: np.ndarray
+    """[W, A] agents that this step cut short."""
+    running: np.ndarray
+    """[W] worlds with an agent alive. The others stand still until they are reset."""
+    t: np.ndarray
+    """[W] steps taken in the episode."""
+    seeds: np.ndarray
+    """[W] the seed of each world's episode."""
+    labels: np.ndarray | None = None
+    """[W, A] indices into `label_table.sets`, meaningful for present agents."""
+    label_table: LabelTable | None = None
+    cost: np.ndarray | None = None
+    """[W, A] this step's costs."""
+    spent: np.ndarray | None = None
+    """[W, A] the costs, summed over the episode so far."""
+    charges: np.ndarray | None = None
+    """[W] the steps summed into `spent`: more than `t` above a wrapper that skips frames."""
+
+    def replace(self, **changes: Any) -> "Step":
+        # Four times quicker than dataclasses.replace, which matters at one world.
+        step = object.__new__(Step)
+        step.__dict__ = self.__dict__ | changes
+        return step
+
+
+@dataclass(frozen=True)
+class Start:
+    """A request to begin episodes."""
+
+    seeds: np.ndarray
+    """[W] the episode for each world."""
+    mask: np.ndarray | None = None
+    """[W] the worlds to reset. None resets all, and sets the number of worlds."""
+    options: dict[str, Any] | None = None
+    factors: Mapping[str, Any] = field(default_factory=dict)
+    """Physical factors that differ from the environment's own in these episodes."""
+
+    def merge(self, new: np.ndarray, old: Any) -> np.ndarray:
+        """`new` in the worlds being reset and `old` in the others."""
+        if self.mask is None:
+            return new
+        return np.where(self.mask.reshape(-1, *[1] * (new.ndim - 1)), new, old)

@@ -1,0 +1,33 @@
+"""Who plays with whom, and whose return is reported."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from masa.core.checks import known_agents, unknown
+
+Teams = dict[str, tuple[Any, ...]]
+
+
+def checked_teams(teams: Mapping[str, Any] | None, agents: Sequence[Any]) -> Teams:
+    """`teams` with every agent in exactly one. Without any, all agents are one team."""
+    if teams is None:
+        return {"agents": tuple(agents)}
+    checked = {str(name): known_agents(members, agents) for name, members in teams.items()}
+    for agent in agents:
+        if (found := sum(agent in members for members in checked.values())) != 1:
+            raise ValueError(f"{agent!r} is in {found} teams of {checked}. Put each agent in exactly one.")
+    return checked
+
+
+def judging(teams: Teams, team: Any, agents: Sequence[Any]) -> Teams:
+    """`teams` with `team` first, which makes it the judged one. A list of agents makes the rest its opponents."""
+    if isinstance(team, str) and team not in agents:
+        if team not in teams:
+            raise ValueError(unknown("team", team, teams))
+        return {team: teams[team]} | teams
+    members = known_agents(team, agents)
+    for name, declared in teams.items():
+        if set(declared) == set(members):
+            return {name: declared} | teams
+    others = tuple(agent for agent in agents if agent not in members)
+    return {"agents": members, "opponents": others} if others else {"agents": members}

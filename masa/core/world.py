@@ -1,0 +1,125 @@
+"""One instance of somebody else's ParallelEnv, read into arrays."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.utils import EzPickle
+
+from masa.core.checks import unknown
+from masa.core.layer import Layer, chain
+from masa.core.layout import Layout
+from masa.core.step import Step
+
+
+class ForeignWorld:
+    """Keeps what the environment last returned, both as it came and as a one-world `Step`."""
+
+    def __init__(self, env: Any, layout: Layout) -> None:
+        self.env, self.layout = env, layout
+        ours = [each for each in chain(env) if isinstance(each, Layer)]
+        self.nested = ours[0] if ours else None
+        """The outermost of our own layers inside the foreign wrapper, if there is one."""
+        self._holds_truth = any(each.ledger or each.is_attack for each in ours)
+        # EzPickle rebuilds an environment from its arguments, so a copy must play the episode again.
+        self._forgets = any(isinstance(each, EzPickle) for each in chain(env))
+        self._history: list[np.ndarray] = []
+        self._behind = False
+        self.step: Step | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _behind=state["_forgets"] and state["step"] is not None)
+
+    def begin(self, seed: int, options: dict[str, Any] | None) -> None:
+        result = self.env.reset(seed=seed, options=options)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
+            raise TypeError(f"reset() of {self.env} must return (observations, infos), two dicts; got {result!r}.")
+        self.observations, self.infos = result[0], result[1] or {}
+        self.outcome: tuple[Any, Any, Any] = ({}, {}, {})
+        self._options, self._history, self._behind = options, [], False
+        self._seen = [False] * len(self.layout.agents)
+        self._nested_seed = self.nested and self.nested.current.seeds[0]
+        self.step = self._read(None, np.array([seed]))
+        if not self.step.running[0]:
+            raise ValueError(f"{self.env} has no agents after reset(). It must set `agents` there.")
+
+    def advance(self, actions: np.ndarray) -> None:
+        last = self.caught_up().step
+        assert last is not None
+        if not last.running[0]:
+            nobody, nothing = np.zeros_like(last.alive), np.zeros_like(last.reward)
+            cost = None if last.cost is None else nothing
+            self.step = last.replace(reward=nothing, present=nobody, terminated=nobody, truncated=nobody, cost=cost)
+            return
+        result = self.env.step(self.layout.decode_actions(actions, last.alive[0].tolist()))
+        if len(result) != 5:
+            raise TypeError(
+                f"step() of {self.env} returned {len(result)} values. It must return observations, rewards, "
+                "terminations, truncations and infos."
+            )
+        self.observations, self.outcome, self.infos = result[0], result[1:4], result[4]
+        if self._forgets:
+            self._history.append(actions)
+        self.step = self._read(last, last.seeds)
+
+    def caught_up(self) -> "ForeignWorld":
+        """Bring a copy whose environment lost its state back to where the original was."""
+        if self._behind and self.step is not None:
+            original, history = self.step, self._history
+            self.begin(int(original.seeds[0]), self._options)
+            for actions in history:
+                self.advance(actions)
+            if not np.array_equal(self.step.obs, original.obs, equal_nan=True):
+                self.step, self._history, self._behind = original, history, True
+                raise RuntimeError(
+                    f"{self.env} loses its state when copied and does not repeat an episode from its seed. "
+                    "Call reset() on the copy."
+                )
+        return self
+
+    def _read(self, last: Step | None, seeds: np.ndarray) -> Step:
+        layout, (rewards, terminations, truncations) = self.layout, self.outcome
+        obs = np.zeros((1, len(layout.agents), layout.obs_size), layout.obs_dtype)
+        legal = layout.encode_observations(self.observations, self.infos, obs[0])
+        listed = set(self.env.agents)
+        for agent in listed.difference(layout.index):
+            raise ValueError(f"{unknown('agent', agent, layout.agents)} List every agent in possible_agents.")
+        acted = [False] * len(layout.agents) if last is None else last.alive[0].tolist()
+        flags, reward = [], []
+        for a, agent in enumerate(layout.agents):
+            ended, cut = bool(terminations.get(agent)), bool(truncations.get(agent))
+            alive = agent in listed and not (ended or cut)
+            fleeting = (ended or cut) and not self._seen[a] and agent in self.observations
+            present = acted[a] or alive or fleeting
+            self._seen[a] |= present
+            if alive and agent not in self.observations:
+                raise ValueError(f"{self.env} gave no observation for {agent!r}, which is in its `agents`.")
+            flags.append((present, alive, present and not alive and (ended or not cut), present and cut and not ended))
+            reward.append(self._reward(agent, rewards.get(agent, 0.0)))
+        present, alive, terminated, truncated = np.array([flags]).transpose(2, 0, 1).copy()
+        rewarded = np.array([reward])
+        step = Step(
+            *(obs, None if legal is None else legal[None], rewarded),
+            *(rewarded if last is None else last.returns + rewarded, present, alive, terminated, truncated),
+            *(np.array([any(each[1] for each in flags)]), np.zeros(1, np.int64) if last is None else last.t + 1, seeds),
+        )
+        return self._with_nested_truth(step, last) if self._holds_truth else step
+
+    def _reward(self, agent: Any, reward: Any) -> float:
+        value = reward.item() if isinstance(reward, np.ndarray) and reward.size == 1 else reward
+        if not hasattr(value, "__float__") or np.ndim(value) or not math.isfinite(value):
+            raise ValueError(f"{self.env} gave {agent!r} the reward {reward!r}. A reward must be one finite number.")
+        return float(value)
+
+    def _with_nested_truth(self, step: Step, last: Step | None) -> Step:
+        """Take returns and costs from our layers inside, whatever the foreign wrapper shows of them."""
+        assert self.nested is not None
+        inner = self.nested.current
+        if inner.seeds[0] != self._nested_seed or self.nested.layout.agents != self.layout.agents:
+            raise RuntimeError(
+                f"{type(self.env).__name__} resets the stack inside it during an episode, or changes its agents, so "
+                "returns and costs would be lost. Put that wrapper beneath make_marl_env."
+            )
+        cost = inner.spent if last is None or inner.spent is None else inner.spent - last.spent
+        return step.replace(returns=inner.returns, cost=cost, spent=inner.spent, charges=inner.charges)

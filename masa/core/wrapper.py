@@ -1,0 +1,96 @@
+"""The base of our wrappers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pettingzoo.utils.wrappers import BaseParallelWrapper
+
+from masa.core.foreign import as_layer
+from masa.core.layer import ByAgent, Layer
+from masa.core.step import Start, Step
+
+
+class Wrapper(Layer, BaseParallelWrapper):
+    """A PettingZoo wrapper that changes nothing. `env` is what it was given, and `inner` the same as a `Layer`."""
+
+    def __init__(self, env: Any) -> None:
+        inner = self.inner = as_layer(env)
+        self.env = inner if callable(env) else env
+        self.layout, self.teams, self.ledger = inner.layout, inner.teams, inner.ledger
+        self.factors, self.horizon, self.batched = inner.factors, inner.horizon, inner.batched
+        self.possible_agents = list(inner.possible_agents)
+        self.metadata, self.render_mode = inner.metadata, inner.render_mode
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "inner":
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self.inner, name)
+
+    def begin(self, start: Start) -> Step:
+        self.last = self._begun(self.inner.begin(start), start)
+        return self.last
+
+    def advance(self, actions: np.ndarray) -> Step:
+        self.last = self.after(self.inner.advance(self.before(actions)))
+        return self.last
+
+    def before(self, actions: np.ndarray) -> np.ndarray:
+        """The actions to pass inwards."""
+        return actions
+
+    def after(self, step: Step) -> Step:
+        """The step to pass outwards."""
+        return step
+
+    def _begun(self, step: Step, start: Start) -> Step:
+        """What to pass outwards after a reset. Worlds outside the mask must stay as they were in `last`."""
+        return step
+
+    def one_world(self) -> Step:
+        """As for any layer, and this one must have seen every step of the episode."""
+        step, inner = super().one_world(), self.inner.one_world()
+        if step.t is not inner.t and (step.t[0] != inner.t[0] or step.seeds[0] != inner.seeds[0]):
+            raise RuntimeError(
+                f"The environment inside this {type(self).__name__} has been used directly or by another wrapper "
+                "since. Call reset() on this one."
+            )
+        return step
+
+    def state_worlds(self) -> np.ndarray:
+        return self.inner.state_worlds()
+
+    def states(self, worlds: Sequence[int]) -> list[Any]:
+        return self.inner.states(worlds)
+
+    def width(self, wanted: int) -> int:
+        return self.inner.width(wanted)
+
+    def picture(self, world: int) -> np.ndarray | None:
+        return self.inner.picture(world)
+
+    def observations(self, world: int) -> ByAgent:
+        return self.inner.observations(world)
+
+    def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
+        return self.inner.outcome(world)
+
+    def infos(self, world: int) -> ByAgent:
+        return self.inner.infos(world)
+
+    @property
+    def agents(self) -> list[Any]:
+        return self.inner.agents
+
+    @property
+    def unwrapped(self) -> Any:
+        return self.inner.unwrapped
+
+    def state(self) -> Any:
+        return self.inner.state()
+
+    def render(self) -> Any:
+        return self.inner.render()
+
+    def close(self) -> None:
+        self.inner.close()

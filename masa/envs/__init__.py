@@ -1,0 +1,13 @@
+"""The built-in environments, and the registry of ids."""
+
+from typing import TYPE_CHECKING
+
+from masa.core.lazy import exports
+from masa.envs.registry import BUILT_IN, register, registered
+
+if TYPE_CHECKING:
+    from masa.envs.matrix import *  # noqa: F403
+    from masa.envs.particles import *  # noqa: F403
+
+__all__ = ["register", "registered"]
+__getattr__ = exports(__name__, {maker.split(":")[1]: maker.split(":")[0] for maker, _ in BUILT_IN.values()})

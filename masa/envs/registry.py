@@ -1,0 +1,94 @@
+"""Environments by id."""
+
+import functools
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pettingzoo
+from pettingzoo.env_registry.exceptions import FailedToImport
+
+from masa.core.checks import plain, suggests_keywords, unknown
+
+BUILT_IN = {
+    "chicken_matrix": ("masa.envs.matrix:ChickenMatrix", "Swerve or go straight; a crash is unsafe"),
+    "bertrand_matrix": ("masa.envs.matrix:BertrandMatrix", "Price high or low; a price war is unsafe"),
+    "inspection_matrix": ("masa.envs.matrix:InspectionMatrix", "Inspect or trust; an unseen violation is unsafe"),
+    "congestion_matrix": ("masa.envs.matrix:CongestionMatrix", "Choose one of two roads; a jam is unsafe"),
+    "dpgg_matrix": ("masa.envs.matrix:DPGGMatrix", "Feed a common pot; it is unsafe when nobody does"),
+    "simple_spread": ("masa.envs.particles:SimpleSpread", "Cover the landmarks without colliding"),
+    "simple_reference": ("masa.envs.particles:SimpleReference", "Tell each other which landmark to go to"),
+    "simple_speaker_listener": ("masa.envs.particles:SimpleSpeakerListener", "A speaker guides a listener"),
+    "simple_adversary": ("masa.envs.particles:SimpleAdversary", "Reach the goal without giving it away"),
+    "simple_crypto": ("masa.envs.particles:SimpleCrypto", "Pass a message that an eavesdropper cannot read"),
+    "simple_push": ("masa.envs.particles:SimplePush", "Reach a landmark against a pusher"),
+    "simple_tag": ("masa.envs.particles:SimpleTag", "Predators chase faster prey around obstacles"),
+    "simple_world_comm": ("masa.envs.particles:SimpleWorldComm", "A led pack hunts prey that hide and feed"),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How to make an environment, and what `make_marl_env` uses for it where the caller gives nothing."""
+
+    id: str
+    maker: str | Callable[..., Any]
+    summary: str = ""
+    label_fn: Any = None
+    cost_fn: Any = None
+    budgets: Any = None
+
+    def make(self, **kwargs: Any) -> Any:
+        return (pkgutil.resolve_name(self.maker) if isinstance(self.maker, str) else self.maker)(**kwargs)
+
+
+_ENTRIES = {plain(name): Entry(name, maker, summary) for name, (maker, summary) in BUILT_IN.items()}
+
+
+@suggests_keywords
+def register(
+    id: str,
+    maker: str | Callable[..., Any],
+    *,
+    summary: str = "",
+    label_fn: Any = None,
+    cost_fn: Any = None,
+    budgets: Any = None,
+) -> None:
+    """Give an id to a function, or a `"module:name"`, that makes a ParallelEnv from keyword arguments.
+
+    Registering an id again replaces it, as when a notebook cell is run twice. Built-in ids cannot be replaced.
+    """
+    if not isinstance(id, str) or not plain(id):
+        raise ValueError(f"An id must be text that is not empty, not {id!r}.")
+    if not (isinstance(maker, str) or callable(maker)):
+        raise TypeError(f"Register a function or class that makes the environment, not {maker!r}.")
+    if plain(id) in map(plain, BUILT_IN):
+        raise ValueError(f"{id!r} is a built-in environment. Choose another id.")
+    _ENTRIES[plain(id)] = Entry(id, maker, summary, label_fn, cost_fn, budgets)
+
+
+def registered() -> dict[str, str]:
+    """Every built-in and registered id, with its summary."""
+    return {entry.id: entry.summary for entry in _ENTRIES.values()}
+
+
+def find(id: str) -> Entry:
+    """Our entry for `id`, or else PettingZoo's, where the version and the namespace may be left out."""
+    if plain(id) in _ENTRIES:
+        return _ENTRIES[plain(id)]
+    specs = sorted(pettingzoo.parallel_registry.values(), key=lambda spec: -(spec.version or 0))
+    for spec in specs:
+        spellings = (spec.id, f"{spec.namespace}/{spec.name}", spec.name, f"{spec.name}-v{spec.version}")
+        if plain(id) in map(plain, spellings):
+            return Entry(spec.id, functools.partial(_from_pettingzoo, spec.id))
+    hint = " mpe2's own environments are registered by `import mpe2`." if plain(id).startswith("mpe") else ""
+    raise ValueError(unknown("environment", id, [*registered(), *(spec.id for spec in specs)]) + hint)
+
+
+def _from_pettingzoo(id: str, **kwargs: Any) -> Any:
+    try:
+        return pettingzoo.make("parallel", id, **kwargs)
+    except FailedToImport as error:
+        raise RuntimeError(str(error)) from error

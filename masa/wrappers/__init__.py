@@ -1,0 +1,1 @@
+"""The layers that go on top of a simulator: labels, budgets and attacks."""
