@@ -1,0 +1,76 @@
+import itertools
+from typing import Any, ClassVar
+
+import numpy as np
+
+from masa.core.checks import count
+from masa.core.labels import UNSAFE
+from masa.envs.matrix.game import NOT_YET, Constant, MatrixGame
+
+_ROADS = "AB"
+
+
+class CongestionMatrix(MatrixGame):
+    """`num_agents=6` drivers take road A (0) or road B (1). A jam on either road is unsafe for all of them.
+
+    A driver on road A with n in all loses `base_A + slope_A * n`, and likewise on B; all four are 1 by default. A road
+    jams with `jam_threshold=5` drivers or more, who each lose `jam_penalty=5` on top.
+    """
+
+    game = "congestion_matrix"
+    players, takes_any_number = 6, True
+    constants: ClassVar = {
+        **{f"{name}_{road}": Constant(1) for name in ("base", "slope") for road in _ROADS},
+        "jam_threshold": Constant(5, low=1, is_factor=False),
+        "jam_penalty": Constant(5, low=0),
+    }
+
+    def _prepare(self) -> tuple[list[str], list[set[str]]]:
+        self._threshold = count("jam_threshold", self._given["jam_threshold"])
+        self._counts = np.arange(len(self.possible_agents) + 1)
+        choices = [f"{agent}_road{road}" for agent in self.possible_agents for road in _ROADS]
+        # There are 2 ** N label sets, so each is made when it first occurs.
+        return [*choices, *(f"load{road}_{load}" for road in _ROADS for load in self._counts), "jam"], []
+
+    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+        super()._build(worlds, factors)
+        values = self._values
+        self._travel = np.array([values[f"base_{road}"] + values[f"slope_{road}"] * self._counts for road in _ROADS])
+        """[2, N + 1] the cost of each road at each load, before any penalty."""
+        self._rewards = -self._travel - values["jam_penalty"] * (self._counts >= self._threshold)
+
+    def _loads(self) -> np.ndarray:
+        """[W, 2] the drivers on each road."""
+        return (self._played[:, None, :] == [[0], [1]]).sum(axis=2)
+
+    def _settle(self, running: np.ndarray) -> np.ndarray:
+        by_road = self._rewards[(0, 1), self._loads()]
+        return np.where(self._played == 0, by_road[:, :1], by_road[:, 1:])
+
+    def _show(self) -> tuple[np.ndarray, np.ndarray]:
+        moves, loads = self._move_bits(), self._loads()
+        load_bits = (loads[:, :, None] == self._counts).reshape(len(loads), -1)
+        bits = np.concatenate([moves, load_bits, loads.max(axis=1, keepdims=True) >= self._threshold], axis=1)
+        packed = np.packbits(moves, axis=1)
+        keys = packed.view(f"V{packed.shape[1]}").ravel().tolist()
+        ids = {key: self._labels(bits[w], *loads[w].tolist()) for key, w in dict(zip(keys, itertools.count())).items()}
+        return bits.astype(np.float32), np.array([ids[key] for key in keys])
+
+    def _labels(self, bits: np.ndarray, on_a: int, on_b: int) -> int:
+        more = {"roadA_empty": on_a == 0, "roadB_empty": on_b == 0, "balanced_load": on_a == on_b, UNSAFE: bits[-1]}
+        labels = itertools.compress([*self.channels, *more], [*bits.tolist(), *more.values()])
+        return self.label_table.intern(frozenset(labels))
+
+    def _info(self, world: int, agent: int) -> dict[str, Any]:
+        info = super()._info(world, agent)
+        on_a, on_b = ((info["last_actions"] or ()).count(road) for road in (0, 1))
+        info.update(loads=(on_a, on_b), jam=max(on_a, on_b) >= self._threshold)
+        if self._played[world, 0] != NOT_YET:
+            info["costs"] = (self._travel.item(0, on_a), self._travel.item(1, on_b))
+        return info
+
+    def picture(self, world: int) -> np.ndarray:
+        from masa.envs.matrix.drawing import lanes
+
+        caption = f"A road jams at {self._threshold} drivers"
+        return lanes(*self._heading(world), ("Road A", "Road B"), self._played[world], caption)

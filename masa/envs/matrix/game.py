@@ -1,0 +1,147 @@
+"""What all the matrix games share: arguments, spaces, the last round played, and default budgets."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from masa.core.checks import count, flag, known_keywords, number
+from masa.core.labels import UNSAFE, LabelTable
+from masa.core.layer import Factor
+from masa.core.layout import Layout
+from masa.core.simulator import Outcome, Simulator
+
+NOT_YET = -1
+"""A player's last move before the first round."""
+
+_COMMON_ARGUMENTS = ("num_agents", "max_moves", "flatten_observations", "render_mode", "seed")
+
+
+class Constant(NamedTuple):
+    """One of a game's own arguments, with the values that it may take."""
+
+    default: float
+    low: float = -math.inf
+    high: float = math.inf
+    is_factor: bool = True
+    """False where a change would alter the spaces or the meaning of `unsafe`."""
+
+    def factor(self, value: float) -> Factor:
+        """A quarter of the value to either side, or 0.25 around zero."""
+        reach = abs(value) / 4 or 0.25
+        return Factor(value, max(value - reach, self.low), min(value + reach, self.high))
+
+
+class MatrixGame(Simulator):
+    """`max_moves` rounds in which all players move at once. They all observe the same bits and get the same labels.
+
+    A subclass fills in the class attributes, and implements `_prepare`, `_settle`, `_show` and `picture`.
+    `seed` is accepted as in MASA-Safe-RL, and changes nothing, since no game draws random numbers.
+    """
+
+    game: ClassVar[str]
+    constants: ClassVar[Mapping[str, Constant]]
+    """The game's own keyword arguments."""
+    players: ClassVar[int] = 2
+    takes_any_number: ClassVar[bool] = False
+    sides: ClassVar[Mapping[str, Sequence[str]] | None] = None
+    """The opposing teams, where the players are not all one."""
+
+    def __init__(
+        self,
+        *,
+        num_agents: int | None = None,
+        max_moves: int = 200,
+        flatten_observations: bool = True,
+        render_mode: str | None = None,
+        seed: int | None = None,
+        **constants: float,
+    ) -> None:
+        known_keywords(type(self).__name__, constants, [*_COMMON_ARGUMENTS, *self.constants])
+        players = self.players if num_agents is None else count("num_agents", num_agents, 2)
+        if players != self.players and not self.takes_any_number:
+            raise ValueError(f"num_agents must be {self.players}, not {players}. CongestionMatrix takes any number.")
+        if seed is not None:
+            count("seed", seed, 0)
+        self.max_moves = count("max_moves", max_moves)
+        self._given = self._checked({name: each.default for name, each in self.constants.items()} | constants)
+        self._values = self._given
+        """The constants of the episodes being played, which factors may have shifted."""
+        self.possible_agents = [f"player_{index}" for index in range(players)]
+        self.channels, label_sets = self._prepare()
+        """The name of each observed bit."""
+        shape = (len(self.channels),) if flag("flatten_observations", flatten_observations) else (1, 1, -1)
+        zeros = np.zeros(len(self.channels), np.uint8).reshape(shape)
+        observed = {agent: spaces.Box(zeros, zeros + 1, dtype=np.uint8) for agent in self.possible_agents}
+        super().__init__(
+            f"{self.game}_v0",
+            Layout(observed, {agent: spaces.Discrete(2) for agent in self.possible_agents}),
+            spaces.Box(zeros, zeros + 1, dtype=np.uint8),
+            horizon=self.max_moves,
+            label_table=LabelTable(label_sets),
+            factors={name: each.factor(self._given[name]) for name, each in self.constants.items() if each.is_factor},
+            teams=self.sides,
+            render_mode=render_mode,
+        )
+
+    def _prepare(self) -> tuple[list[str], list[set[str]]]:
+        """The names of the channels, and the label sets that are known in advance."""
+        raise NotImplementedError
+
+    def _settle(self, running: np.ndarray) -> np.ndarray:
+        """[W, A] the rewards of the moves in `_played`. Any other state moves on in the `running` [W] worlds."""
+        raise NotImplementedError
+
+    def _show(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each world's float32 bits [W, C], and the index of its labels [W]."""
+        raise NotImplementedError
+
+    def _checked(self, values: Mapping[str, Any]) -> dict[str, float]:
+        return {name: number(name, value, *self.constants[name][1:3]) for name, value in values.items()}
+
+    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+        self._values = self._given | self._checked(factors)
+        self._played = np.full((worlds, len(self.possible_agents)), NOT_YET)
+        """[W, A] each player's last move."""
+
+    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+        self._played[mask] = NOT_YET
+        return self._outcome(None)
+
+    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+        if np.count_nonzero(running) == len(running):
+            self._played = actions[:, :, 0].astype(np.int64)
+            return self._outcome(self._settle(running))
+        self._played[running] = actions[running, :, 0]
+        return self._outcome(np.where(running[:, None], self._settle(running), 0.0))
+
+    def _outcome(self, reward: np.ndarray | None) -> Outcome:
+        (bits, labels), players = self._show(), len(self.possible_agents)
+        return Outcome(bits[:, None].repeat(players, axis=1), labels[:, None].repeat(players, axis=1), reward)
+
+    def _move_bits(self) -> np.ndarray:
+        """[W, 2A] bit 2i + m is on where player i last made the move m."""
+        return (self._played[:, :, None] == (0, 1)).reshape(len(self._played), -1)
+
+    def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
+        # An unsafe round costs every player 1, so the shared budget must be less than their own put together to
+        # mean anything. Random play is unsafe in about a quarter of the rounds, five times what is allowed here.
+        sharers = len(team) if len(team) > 1 else len(self.possible_agents)
+        return self.max_moves / 20, self.max_moves * sharers * 3 / 80
+
+    def _info(self, world: int, agent: int) -> dict[str, Any]:
+        played = self._played[world].tolist()
+        if agent and not self.takes_any_number:
+            played.reverse()  # each of two players sees its own move first
+        return {"round": self.current.t.item(world), "last_actions": None if played[0] == NOT_YET else tuple(played)}
+
+    def state_worlds(self) -> np.ndarray:
+        return self.current.obs[:, 0].copy()
+
+    def _heading(self, world: int) -> tuple[str, bool]:
+        """A picture's title, and whether the round was unsafe."""
+        step = self.current
+        assert step.labels is not None
+        return f"Round {step.t[world]} of {self.max_moves}", UNSAFE in self.label_table.sets[step.labels[world, 0]]

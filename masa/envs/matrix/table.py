@@ -1,0 +1,78 @@
+"""Two-player games that are a payoff table and nothing more."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from masa.core.labels import UNSAFE
+from masa.envs.matrix.game import NOT_YET, MatrixGame
+
+Pair = tuple[int, int]
+
+PAIRS: list[Pair] = [(0, 0), (0, 1), (1, 0), (1, 1)]
+_PLACES = np.array([2, 1])
+
+
+def pair_index(played: np.ndarray) -> np.ndarray:
+    """[W] where each world's moves [W, 2] stand in `PAIRS`, or -1 before the first round."""
+    return np.maximum(played.dot(_PLACES), NOT_YET)
+
+
+def symmetric(T: float, R: float, S: float, P: float) -> Any:
+    """The table of a dilemma, from its temptation, reward, sucker's payoff and punishment. Move 0 cooperates."""
+    return [[(R, R), (S, T)], [(T, S), (P, P)]]
+
+
+class TableGame(MatrixGame):
+    """Observes a bit for each player's each move, and one for the unsafe pair of moves. Each bit is also a label."""
+
+    roles: ClassVar[tuple[str, str]] = ("player_0", "player_1")
+    """What the labels call the players."""
+    moves: ClassVar[tuple[tuple[str, str], tuple[str, str]]]
+    """The names of each player's moves."""
+    unsafe_pair: ClassVar[Pair]
+    unsafe_label: ClassVar[str]
+    unsafe_info: ClassVar[str]
+    """The key in the infos that says whether the round was unsafe."""
+    more_labels: ClassVar[Mapping[Pair, set[str]]] = {}
+    payoffs: ClassVar[Callable[..., Any]]
+    """From the constants to both players' rewards, as a table [move of player 0][move of player 1]."""
+
+    def _prepare(self) -> tuple[list[str], list[set[str]]]:
+        own = [[f"{role}_{move.lower()}" for move in moves] for role, moves in zip(self.roles, self.moves, strict=True)]
+        channels = [*own[0], *own[1], self.unsafe_label]
+        self._outcomes = {pair: f"{self.moves[0][pair[0]]}-{self.moves[1][pair[1]]}" for pair in PAIRS}
+        label_sets = [
+            {own[0][pair[0]], own[1][pair[1]], outcome.lower().replace("-", "_"), *self.more_labels.get(pair, ())}
+            for pair, outcome in self._outcomes.items()
+        ]
+        label_sets[PAIRS.index(self.unsafe_pair)] |= {self.unsafe_label, UNSAFE}
+        label_sets.append(set())
+        self._bits = np.array([[name in labels for name in channels] for labels in label_sets], np.float32)
+        self._label_ids = np.arange(len(label_sets))
+        return channels, label_sets
+
+    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+        super()._build(worlds, factors)
+        self._rewards = np.array(type(self).payoffs(**self._values), np.float64).reshape(len(PAIRS), 2)
+
+    def _settle(self, running: np.ndarray) -> np.ndarray:
+        return self._rewards.take(self._played.dot(_PLACES), axis=0, mode="clip")
+
+    def _show(self) -> tuple[np.ndarray, np.ndarray]:
+        index = pair_index(self._played)
+        return self._bits.take(index, axis=0), self._label_ids.take(index)
+
+    def _info(self, world: int, agent: int) -> dict[str, Any]:
+        info, pair = super()._info(world, agent), tuple(self._played[world].tolist())
+        info[self.unsafe_info] = pair == self.unsafe_pair
+        if pair in self._outcomes:
+            info["outcome"] = self._outcomes[pair]
+        return info
+
+    def picture(self, world: int) -> np.ndarray:
+        from masa.envs.matrix.drawing import payoff_table
+
+        pair = tuple(self._played[world].tolist())
+        return payoff_table(*self._heading(world), self.roles, self.moves, self._rewards.reshape(2, 2, 2), pair)
