@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,6 +23,16 @@ def kernel(function: F) -> F:
 def inline(function: F) -> F:
     """A helper of kernels that is compiled into each caller."""
     return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def lean_kernel(function: F) -> F:
+    """A kernel that makes no arrays. Numba then counts no references, so views such as `position[w]` are free."""
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+
+
+def lean(function: F) -> F:
+    """A helper of lean kernels, and of no others. It is typed once however often it is called."""
+    return cast(F, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
 
 
 def over_worlds(function: Callable[..., None], worlds: int, nanoseconds: float, *arguments: Any) -> None:
