@@ -75,6 +75,7 @@ class ActionCodec:
         self.slots = sum(len(low) for _, _, low, _ in parts)
         self.continuous = self.slots - len(self.choices)
         self.dtype = np.result_type(np.float32, *(part.dtype for _, part, _, _ in parts if _is_continuous(part)))
+        self._largest = float(np.finfo(self.dtype).max)
         self.low, self.high = np.zeros(self.slots), np.zeros(self.slots)
         self._parts: list[tuple[Any, Any, slice, np.ndarray | None]] = []
         cursor = {False: 0, True: len(self.choices)}
@@ -96,7 +97,8 @@ class ActionCodec:
                 value = np.asarray(value_at(action, path)).ravel()
             except (LookupError, TypeError, ValueError):
                 value = np.empty(0)
-            valid = value.dtype.kind in "biuf" and len(value) == where.stop - where.start and np.isfinite(value).all()
+            valid = value.dtype.kind in "biuf" and len(value) == where.stop - where.start
+            valid = valid and bool((np.abs(value, dtype=np.float64) <= self._largest).all())
             if valid and first is not None:
                 value = value - first
                 valid = ((value >= 0) & (value <= self.high[where]) & (value % 1 == 0)).all()

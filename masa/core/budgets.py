@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
@@ -36,7 +36,8 @@ class Ledger:
     """The B budgets of one environment, checked against its A agents."""
 
     def __init__(self, budgets: Budget | Sequence[Budget], agents: Sequence[Any]) -> None:
-        listed = [budgets] if isinstance(budgets, Budget) else list(budgets)
+        several = isinstance(budgets, Iterable) and not isinstance(budgets, Mapping)
+        listed: list[Any] = list(cast(Any, budgets)) if several else [budgets]
         if not listed:
             raise ValueError(
                 "The list of budgets is empty. Give at least one Budget, or leave it out for the defaults."
@@ -81,7 +82,7 @@ class Ledger:
         for b, name in enumerate(self.names):
             metrics[f"{name}_cum_cost"] = charged[:, b]
             metrics[f"{name}_satisfied"] = holds[:, b].astype(np.float64)
-        metrics["satisfied"] = holds.all(axis=1).astype(np.float64)
+        metrics["satisfied"] = np.asarray(holds.all(axis=1), np.float64)
         return metrics
 
     def step_metrics(self, cost: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,5 +1,6 @@
 """The adapter that gives anybody's ParallelEnv the array contract."""
 
+import copy
 import functools
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -44,11 +45,31 @@ def declared(env: Any, name: str) -> Any:
     return next((found for each in chain(env) if (found := getattr(each, name, None)) is not None), None)
 
 
-def _declared_teams(env: Any) -> Any:
+def _declared_teams(env: Any, agents: list[Any]) -> Any:
     """The environment's `teams`, unless that attribute is plainly something other than lists of agents."""
     teams = declared(env, "teams")
-    is_ours = isinstance(teams, Mapping) and teams and all(isinstance(v, list | tuple | set) for v in teams.values())
-    return teams if is_ours else None
+    if not (isinstance(teams, Mapping) and all(isinstance(each, list | tuple | set) for each in teams.values())):
+        return None
+    return teams if any(member in agents for members in teams.values() for member in members) else None
+
+
+def _detached(value: Any) -> Any:
+    """`value` in containers and arrays of its own, since many environments write each step into the same ones."""
+    if isinstance(value, np.ndarray) or type(value) is set:
+        return value.copy()
+    if type(value) in (list, tuple):
+        return type(value)(map(_detached, value))
+    if isinstance(value, dict):
+        detached = copy.copy(value)
+        detached.update({key: _detached(each) for key, each in value.items()})
+        return detached
+    return value
+
+
+def _global_generators() -> tuple[Any, ...]:
+    """The states of Python's and NumPy's global generators, in a form that compares and that they take back."""
+    name, keys, *rest = np.random.get_state()
+    return random.getstate(), (name, list(keys), *rest)
 
 
 class ForeignEnv(Layer):
@@ -63,7 +84,7 @@ class ForeignEnv(Layer):
         self.metadata = getattr(env, "metadata", {"name": type(env).__name__})
         self.render_mode = getattr(env, "render_mode", None)
         self.layout = Layout({a: env.observation_space(a) for a in agents}, {a: env.action_space(a) for a in agents})
-        self.teams = checked_teams(_declared_teams(env), agents)
+        self.teams = checked_teams(_declared_teams(env, agents), agents)
         self._own = self._pool = [ForeignWorld(env, self.layout)]
         self._factors: Mapping[str, Any] = {}
         self._worlds: list[ForeignWorld] = []
@@ -90,13 +111,18 @@ class ForeignEnv(Layer):
         second = _parallel(self.make())
         if {id(each) for each in chain(second)} & {id(each) for each in chain(self.env)}:
             return False
-        before = random.getstate(), np.random.get_state()
-        second.reset(seed=0)
-        after = random.getstate(), np.random.get_state()
-        random.setstate(before[0])
-        np.random.set_state(before[1])
+        saved = _global_generators()
+        # Without these draws, seeding a generator as it was last seeded would go unnoticed.
+        random.random(), np.random.random()
+        before = _global_generators()
+        try:
+            second.reset(seed=0)
+            untouched = _global_generators() == before
+        finally:
+            random.setstate(saved[0])
+            np.random.set_state(saved[1])
         self._own.append(ForeignWorld(second, self.layout))
-        return before[0] == after[0] and all(np.array_equal(x, y) for x, y in zip(before[1], after[1], strict=True))
+        return untouched
 
     def _instances(self, worlds: int, factors: Mapping[str, Any]) -> list[ForeignWorld]:
         if self.width(worlds) < worlds or (factors and self.make is None):
@@ -159,31 +185,31 @@ class ForeignEnv(Layer):
         return None if instance.nested is None else instance.nested.picture(0)
 
     def observations(self, world: int) -> ByAgent:
-        return dict(self._worlds[world].observations)
+        return _detached(dict(self._worlds[world].observations))
 
     def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
         rewards, terminations, truncations = self._worlds[world].outcome
         return dict(rewards), dict(terminations), dict(truncations)
 
     def infos(self, world: int) -> ByAgent:
-        # Some environments, mpe2's among them, hand out the same dicts at every step.
-        return {
-            key: dict(info) if isinstance(info, Mapping) else info for key, info in self._worlds[world].infos.items()
-        }
+        # Each agent gets a dict of its own, even where the environment gives them all the same one.
+        infos = self._worlds[world].infos
+        return {key: _detached(dict(info) if isinstance(info, Mapping) else info) for key, info in infos.items()}
 
-    def skips_steps(self) -> bool:
-        """Whether a foreign wrapper has taken more steps in one of our layers than it has shown."""
-        return any(w.nested and w.step and w.nested.current.t[0] > w.step.t[0] for w in self._worlds)
+    @property
+    def worlds(self) -> list[ForeignWorld]:
+        """The instance behind each world."""
+        return self._worlds
 
     @property
     def agents(self) -> list[Any]:
         alive = super().agents
-        in_its_order = [agent for agent in self._worlds[0].env.agents if agent in alive] if alive else []
+        in_its_order = [agent for agent in self._worlds[0].caught_up().env.agents if agent in alive] if alive else []
         return in_its_order if len(in_its_order) == len(alive) else alive
 
     @property
     def unwrapped(self) -> Any:
-        return self._pool[0].env.unwrapped
+        return self._pool[0].caught_up().env.unwrapped
 
     def state(self) -> Any:
         self.one_world()

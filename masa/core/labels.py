@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 UNSAFE = "unsafe"
-_MOST_SETS = 50_000
+ABSENT = frozenset({"<absent>"})
+"""The labels of an agent that has left and that a wrapper still shows. They cost nothing."""
+
+_MOST_LABELS = 250_000
 
 
 def unsafe_cost(labels: frozenset[str]) -> float:
@@ -31,6 +34,8 @@ class LabelTable:
     def __init__(self, sets: Iterable[Iterable[str]] = ()) -> None:
         self.sets = [frozenset(each) for each in sets]
         self._ids = {labels: index for index, labels in enumerate(self.sets)}
+        self._room = _MOST_LABELS + sum(map(len, self.sets))
+        """How many more labels the table takes before it is renewed."""
 
     @classmethod
     def of_bits(cls, names: Sequence[str]) -> "LabelTable":
@@ -42,6 +47,7 @@ class LabelTable:
         if index is None:
             index = self._ids[labels] = len(self.sets)
             self.sets.append(labels)
+            self._room -= len(labels) + 4  # an empty set takes about as much memory as four labels
         return index
 
     def renewed(self, ids: np.ndarray) -> tuple["LabelTable", np.ndarray]:
@@ -49,7 +55,7 @@ class LabelTable:
 
         Labels that rarely repeat would otherwise take memory in proportion to the steps played.
         """
-        if len(self.sets) < _MOST_SETS + 2 * ids.size:
+        if self._room > 0:
             return self, ids
         kept, renumbered = np.unique(ids, return_inverse=True)
         return LabelTable(self.sets[index] for index in kept), renumbered.reshape(ids.shape)

@@ -7,10 +7,18 @@ from typing import Any
 import numpy as np
 from gymnasium.utils import EzPickle
 
-from masa.core.checks import unknown
+from masa.core.checks import plain, unknown
 from masa.core.layer import Layer, chain
 from masa.core.layout import Layout
 from masa.core.step import Step
+
+
+def wrapper_named(env: Any, *names: str) -> Any:
+    """The outermost part of `env` whose class name, without case or separators, begins with one of `names`.
+
+    PettingZoo and SuperSuit have several classes for each wrapper, and importing SuperSuit to compare is slow.
+    """
+    return next((each for each in chain(env) if plain(type(each).__name__).startswith(names)), None)
 
 
 class ForeignWorld:
@@ -24,8 +32,11 @@ class ForeignWorld:
         self._holds_truth = any(each.ledger or each.is_attack for each in ours)
         # EzPickle rebuilds an environment from its arguments, so a copy must play the episode again.
         self._forgets = any(isinstance(each, EzPickle) for each in chain(env))
+        self._mortal: Any = getattr(wrapper_named(env, "blackdeath"), "env", None)
+        self.absent: set[Any] = set()
+        """The agents that took no part in the latest step, though a black-death wrapper shows them."""
         self._history: list[np.ndarray] = []
-        self._behind = False
+        self._behind = self._unread = False
         self.step: Step | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -38,6 +49,7 @@ class ForeignWorld:
         self.observations, self.infos = result[0], result[1] or {}
         self.outcome: tuple[Any, Any, Any] = ({}, {}, {})
         self._options, self._history, self._behind = options, [], False
+        self.absent, self._unread = set(), False
         self._seen = [False] * len(self.layout.agents)
         self._nested_seed = self.nested and self.nested.current.seeds[0]
         self.step = self._read(None, np.array([seed]))
@@ -52,16 +64,27 @@ class ForeignWorld:
             cost = None if last.cost is None else nothing
             self.step = last.replace(reward=nothing, present=nobody, terminated=nobody, truncated=nobody, cost=cost)
             return
+        if self._unread:
+            raise RuntimeError(f"The last step of {self.env} failed, so its costs are unknown. Call reset().")
+        absent = set() if self._mortal is None else set(self._mortal.possible_agents) - set(self._mortal.agents)
         result = self.env.step(self.layout.decode_actions(actions, last.alive[0].tolist()))
+        self.absent, self._unread = absent and absent - set(self._mortal.agents), True
         if len(result) != 5:
             raise TypeError(
                 f"step() of {self.env} returned {len(result)} values. It must return observations, rewards, "
                 "terminations, truncations and infos."
             )
-        self.observations, self.outcome, self.infos = result[0], result[1:4], result[4]
+        self.observations, self.outcome, self.infos = result[0], result[1:4], result[4] or {}
         if self._forgets:
-            self._history.append(actions)
-        self.step = self._read(last, last.seeds)
+            self._history.append(actions.copy())
+        self.step, self._unread = self._read(last, last.seeds), False
+
+    def hides_steps(self) -> bool:
+        """Whether a foreign wrapper has stepped or reset one of our layers more often than it has shown."""
+        if self.nested is None or self.step is None:
+            return False
+        inner = self.nested.current
+        return bool(inner.t[0] > self.step.t[0] or inner.seeds[0] != self._nested_seed)
 
     def caught_up(self) -> "ForeignWorld":
         """Bring a copy whose environment lost its state back to where the original was."""

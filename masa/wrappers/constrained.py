@@ -8,22 +8,20 @@ import numpy as np
 from masa.core.budgets import Budget, Ledger
 from masa.core.checks import number, per_agent
 from masa.core.foreign import as_layer, declared
-from masa.core.labels import LabelTable, unsafe_cost
+from masa.core.labels import ABSENT, LabelTable, unsafe_cost
 from masa.core.layer import ByAgent, Layer, chain
 from masa.core.step import Start, Step
 from masa.core.teams import judging
 from masa.core.wrapper import Wrapper
-from masa.wrappers.labelled import LabelledParallelEnv
+from masa.wrappers.labelled import LabelledParallelEnv, labels_source
 
 CostFunction = Callable[[frozenset[str]], float]
 
 
 def _with_labels(env: Any) -> Layer:
     """`env` as a layer whose steps carry labels."""
-    layer = inner = as_layer(env)
-    while isinstance(inner, Wrapper) and not isinstance(inner, LabelledParallelEnv):
-        inner = inner.inner
-    return layer if isinstance(inner, LabelledParallelEnv) else LabelledParallelEnv(layer)
+    layer = as_layer(env)
+    return layer if isinstance(labels_source(layer), LabelledParallelEnv) else LabelledParallelEnv(layer)
 
 
 class ConstrainedMarkovGameEnv(Wrapper):
@@ -35,6 +33,7 @@ class ConstrainedMarkovGameEnv(Wrapper):
     """
 
     ledger: Ledger
+    constraint_type = "CMG"
 
     def __init__(
         self,
@@ -49,11 +48,12 @@ class ConstrainedMarkovGameEnv(Wrapper):
             self.teams = judging(self.teams, team, self.possible_agents)
         self.ledger = Ledger(self._default_budgets() if budgets is None else budgets, self.possible_agents)
         self.cost_fn = (declared(self.inner, "cost_fn") or unsafe_cost) if cost_fn is None else cost_fn
-        self._functions = per_agent("cost_fn", self.cost_fn, self.possible_agents)
+        functions = per_agent("cost_fn", self.cost_fn, self.possible_agents)
+        self._functions = list({id(function): function for function in functions}.values())
+        self._function_of = np.array([[id(each) for each in self._functions].index(id(own)) for own in functions])
         self._table: LabelTable | None = None
         self._prices = np.empty(0)
-        """[sets * A] the cost of each label set to each agent, NaN until it first occurs."""
-        self._offsets = np.arange(len(self.possible_agents))
+        """[sets * functions] the cost of each label set by each distinct function, NaN until it first occurs."""
 
     def _default_budgets(self) -> Any:
         if any(isinstance(layer, ConstrainedMarkovGameEnv) for layer in chain(self.inner)) and self.inner.budgets:
@@ -74,28 +74,27 @@ class ConstrainedMarkovGameEnv(Wrapper):
         assert step.labels is not None and step.label_table is not None
         if step.label_table is not self._table:
             self._table, self._prices = step.label_table, np.empty(0)
-        agents = len(self._offsets)
-        if len(self._prices) < len(self._table.sets) * agents:
-            self._prices = np.append(self._prices, np.full(len(self._table.sets) * agents, np.nan))
-        entries = step.labels * agents + self._offsets
-        cost = np.where(step.present, self._prices.take(entries), 0.0)
-        unpriced = cost != cost
+        functions = len(self._functions)
+        if len(self._prices) < len(self._table.sets) * functions:
+            self._prices = np.append(self._prices, np.full(len(self._table.sets) * functions, np.nan))
+        entries = step.labels if functions == 1 else step.labels * functions + self._function_of
+        cost = self._prices.take(entries)
+        if np.count_nonzero(step.present) < cost.size:
+            cost[~step.present] = 0
+        unpriced = np.isnan(cost)
         if np.count_nonzero(unpriced):
-            for entry in np.unique(entries[unpriced]).tolist():
-                self._price(*divmod(entry, agents))
+            new, first = np.unique(entries[unpriced], return_index=True)
+            for entry, a in zip(new.tolist(), np.nonzero(unpriced)[1][first].tolist(), strict=True):
+                self._prices[entry] = self._price(self._table.sets[entry // functions], a)
             cost[unpriced] = self._prices[entries[unpriced]]
         return cost
 
-    def _price(self, index: int, a: int) -> None:
-        """Ask agent `a`'s function for the cost of a set, on behalf of every agent that shares the function."""
-        assert self._table is not None
-        prices = self._prices.reshape(-1, len(self._functions))[index]
-        if np.isnan(prices[a]):
-            function, labels = self._functions[a], self._table.sets[index]
-            cost = function(labels)
-            name = f"The cost of {self.possible_agents[a]!r} for the labels {sorted(labels)}"
-            price = number(name, int(cost) if isinstance(cost, bool | np.bool_) else cost, low=0)
-            prices[[each is function for each in self._functions]] = price
+    def _price(self, labels: frozenset[str], a: int) -> float:
+        cost = 0.0 if labels == ABSENT else self._functions[self._function_of[a]](labels)
+        if isinstance(cost, np.ndarray) and cost.size == 1:
+            cost = cost.ravel()[0]
+        name = f"The cost of {self.possible_agents[a]!r} for the labels {sorted(labels)}"
+        return number(name, int(cost) if isinstance(cost, bool | np.bool_) else cost, low=0)
 
     def _metrics(self, step: Step, world: int, *, of_step: bool) -> dict[str, float]:
         assert step.cost is not None and step.spent is not None
@@ -116,13 +115,13 @@ class ConstrainedMarkovGameEnv(Wrapper):
         # Autoreset overwrites the last step's infos with the reset's key by key, so a reset has none of these keys.
         infos, step = self.inner.infos(world), self.current
         if step.t[world]:
-            assert step.cost is not None
-            cost, present = step.cost[world].tolist(), step.present[world].tolist()
+            assert step.cost is not None and step.spent is not None
+            cost, spent, present = step.cost[world].tolist(), step.spent[world].tolist(), step.present[world].tolist()
             metrics = None if step.running[world] else self._metrics(step, world, of_step=False)
             for a, agent in enumerate(self.layout.agents):
                 if present[a]:
                     info = infos[agent]
-                    info["constraint_cost"] = cost[a]
+                    info["constraint_cost"], info["constraint_cum_cost"] = cost[a], spent[a]
                     if metrics is not None:
                         info.update(constraint_episode_metrics=dict(metrics), final_labels=set(info["labels"]))
         return infos

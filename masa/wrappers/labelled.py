@@ -2,42 +2,81 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from masa.core.checks import per_agent
 from masa.core.foreign import ForeignEnv
-from masa.core.labels import LabelTable, label_set
+from masa.core.labels import ABSENT, LabelTable, label_set
 from masa.core.layer import ByAgent, Layer, chain
 from masa.core.step import Start, Step
+from masa.core.world import wrapper_named
 from masa.core.wrapper import Wrapper
 
 LabelFunction = Callable[..., Any]
 _SOURCES = {"obs": "obs", "observation": "obs", "info": "info", "state": "state", "agent": "agent"}
+# A first parameter with one of these names would be handed the observation, and might never find a violation in it.
+_NOT_OBSERVATIONS = ("infos", "action", "actions", "reward", "rewards")
 
 
-def _arguments(function: LabelFunction) -> tuple[list[str], dict[str, str]]:
-    """What to pass a label function by position and by keyword, going by the names of its parameters."""
-    positional: list[str] = []
-    keywords: dict[str, str] = {}
-    for index, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
-        # A first parameter called `infos` would be handed the observation, and might never find a violation in it.
-        source = _SOURCES.get(name, "obs" if index == 0 and name != "infos" else None)
-        required = parameter.default is parameter.empty
+class _Labeller:
+    """One agent's label function, and what to pass it, going by the names of its parameters."""
+
+    def __init__(self, function: LabelFunction) -> None:
+        self.function = function
+        self.by_place: list[str] = []
+        self.by_name: dict[str, str] = {}
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except ValueError:  # functions written in C, such as operator.itemgetter, may have no signature
+            parameters = [inspect.Parameter("obs", inspect.Parameter.POSITIONAL_ONLY)]
+        for index, parameter in enumerate(parameters):
+            self._bind(index, parameter)
+        self.needs = {*self.by_place, *self.by_name.values()}
+
+    def _bind(self, index: int, parameter: inspect.Parameter) -> None:
+        name, default = parameter.name, parameter.default
+        source = _SOURCES.get(name, "obs" if index == 0 and name not in _NOT_OBSERVATIONS else None)
+        required = default is parameter.empty
         if source is None or parameter.kind is parameter.VAR_KEYWORD:
             if required and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                 raise TypeError(
                     f"label_fn has a parameter {name!r}. Its parameters can be obs, info, state and agent, where "
                     "obs and info are those of the one agent being labelled."
                 )
-        elif not required and index > 0 and parameter.default is not None:
-            continue  # a bound value, as in `lambda obs, agent=agent: ...`
-        elif parameter.kind is parameter.KEYWORD_ONLY or len(positional) < index:
-            keywords[name] = source
+        elif index > 0 and not (required or default is None or (isinstance(default, Mapping) and not default)):
+            return  # a bound value, as in `lambda obs, agent=agent: ...`
+        elif parameter.kind is parameter.KEYWORD_ONLY or len(self.by_place) < index:
+            self.by_name[name] = source
         else:
-            positional.append(source)
-    return positional, keywords
+            self.by_place.append(source)
+
+
+def labels_source(layer: Layer) -> Layer:
+    """The first labeller beneath our other wrappers or, failing that, the environment itself."""
+    while isinstance(layer, Wrapper) and not isinstance(layer, LabelledParallelEnv):
+        layer = layer.inner
+    return layer
+
+
+def _adapter(layer: Layer) -> ForeignEnv | None:
+    """The adapter at the bottom of our wrappers, where the environment is somebody else's."""
+    while isinstance(layer, Wrapper):
+        layer = layer.inner
+    return layer if isinstance(layer, ForeignEnv) else None
+
+
+def _own_label_fn(env: Any) -> Any:
+    # A forwarded label_fn belongs to an inner environment, whose observations may have another form.
+    return None if inspect.getattr_static(env, "label_fn", None) is None else env.label_fn
+
+
+def _refuse_hidden_steps(wrapper: Any) -> NoReturn:
+    raise RuntimeError(
+        f"{type(wrapper).__name__} skips steps or joins episodes beneath the labeller, so violations would go "
+        "uncounted. Put it above make_marl_env."
+    )
 
 
 class LabelledParallelEnv(Wrapper):
@@ -57,17 +96,20 @@ class LabelledParallelEnv(Wrapper):
                     f"{name} is beneath the labeller, which would then label what the attack shows in place of what "
                     f"happened. Put the attack on top: {name}(make_marl_env(env, ...), ...)."
                 )
-        foreign = self.inner.env if isinstance(self.inner, ForeignEnv) else None
-        # A forwarded label_fn belongs to an inner environment, whose observations may have another form.
-        if label_fn is None and inspect.getattr_static(foreign, "label_fn", None) is not None:
-            label_fn = self.inner.env.label_fn
-        self._functions = None if label_fn is None else per_agent("label_fn", label_fn, self.possible_agents)
-        self._arguments = [_arguments(function) for function in self._functions or ()]
-        self._needs = {source for by_place, by_name in self._arguments for source in (*by_place, *by_name.values())}
+        if (hiding := wrapper_named(self.env, "frameskip", "multiepisode")) is not None:
+            _refuse_hidden_steps(hiding)
+        base = labels_source(self.inner)
+        self._foreign = _adapter(self.inner)
+        own = _own_label_fn(base.env if isinstance(base, ForeignEnv) else base)
+        self._is_own = label_fn is None and own is not None
+        function = own if label_fn is None else label_fn
+        functions = [] if function is None else per_agent("label_fn", function, self.possible_agents)
+        self._labellers = [_Labeller(each) for each in functions]
+        self._needs = {source for labeller in self._labellers for source in labeller.needs} if functions else {"info"}
         self._table = LabelTable([()])
 
     def _begun(self, step: Step, start: Start) -> Step:
-        if self._functions is None and step.labels is not None:
+        if not self._labellers and step.labels is not None:
             return step
         if start.mask is None:
             return self._labelled(step, step.present, np.zeros(step.present.shape, np.int64))
@@ -75,62 +117,68 @@ class LabelledParallelEnv(Wrapper):
         return self._labelled(step, step.present & start.mask[:, None], self.current.labels.copy())
 
     def after(self, step: Step) -> Step:
-        if self._functions is None and step.labels is not None:
+        if not self._labellers and step.labels is not None:
             return step
         return self._labelled(step, step.present, np.zeros(step.present.shape, np.int64))
 
     def _labelled(self, step: Step, wanted: np.ndarray, ids: np.ndarray) -> Step:
         rows = {world: row for world, row in enumerate(wanted.tolist()) if any(row)}
-        self._check_evidence(step)
-        states = self.inner.states(list(rows)) if "state" in self._needs else [None] * len(rows)
+        states = self.inner.states(list(rows)) if "state" in self._needs and rows else [None] * len(rows)
+        self._check_evidence(step, wanted, states)
         for (world, row), state in zip(rows.items(), states, strict=True):
             observations = self.inner.observations(world) if "obs" in self._needs else {}
-            infos = self.inner.infos(world) if "info" in self._needs or self._functions is None else {}
+            infos = self.inner.infos(world) if "info" in self._needs else {}
+            functions, absent = self._functions(world), self._foreign.worlds[world].absent if self._foreign else ()
             for a, agent in enumerate(self.layout.agents):
                 if row[a]:
-                    labels = self._labels_of(a, observations, infos.get(agent, {}), state, step.t[world])
+                    known = {"info": infos.get(agent) or {}, "state": state, "agent": agent}
+                    if agent in observations:
+                        known["obs"] = observations[agent]
+                    labels = ABSENT if agent in absent else self._labels_of(a, functions, known, step.t[world])
                     ids[world, a] = self._table.intern(labels)
         self._table, ids = self._table.renewed(ids)
         return step.replace(labels=ids, label_table=self._table)
 
-    def _check_evidence(self, step: Step) -> None:
-        """Refuse to label where a violation could go unseen."""
-        if "obs" in self._needs and np.count_nonzero(step.obs != step.obs):
-            _, a, _ = np.argwhere(np.isnan(step.obs))[0]
-            raise ValueError(f"The observation of {self.layout.agents[a]!r} holds NaN, so it cannot be labelled.")
-        if isinstance(self.inner, ForeignEnv) and self.inner.nested is not None and self.inner.skips_steps():
-            raise RuntimeError(
-                f"{type(self.inner.env).__name__} skips steps beneath the labeller, so their violations would go "
-                "uncounted. Put it above make_marl_env."
-            )
+    def _functions(self, world: int) -> list[LabelFunction]:
+        if self._is_own and self._foreign is not None:
+            # A method may read the attributes of its instance, so each world is labelled by its own.
+            return per_agent("label_fn", self._foreign.worlds[world].env.label_fn, self.possible_agents)
+        return [labeller.function for labeller in self._labellers]
 
-    def _labels_of(self, a: int, observations: ByAgent, info: Any, state: Any, t: int) -> frozenset[str]:
-        agent = self.layout.agents[a]
-        if self._functions is None:
-            if "labels" not in info:
+    def _check_evidence(self, step: Step, wanted: np.ndarray, states: list[Any]) -> None:
+        """Refuse to label where a violation could go unseen. Every comparison with NaN is false, so it looks safe."""
+        if "obs" in self._needs and np.count_nonzero(unknown := np.isnan(step.obs) & wanted[:, :, None]):
+            _, a, _ = np.argwhere(unknown)[0]
+            raise ValueError(f"The observation of {self.layout.agents[a]!r} holds NaN, so it cannot be labelled.")
+        if any(isinstance(state, np.ndarray) and np.count_nonzero(state != state) for state in states):
+            raise ValueError("The environment's state holds NaN, so it cannot be labelled.")
+        if self._foreign is not None and any(world.hides_steps() for world in self._foreign.worlds):
+            _refuse_hidden_steps(self._foreign.env)
+
+    def _labels_of(self, a: int, functions: list[LabelFunction], known: dict[str, Any], t: int) -> frozenset[str]:
+        agent = known["agent"]
+        if not functions:
+            if "labels" not in known["info"]:
                 raise ValueError(
                     f"There are no labels for {agent!r} {f'at step {t}' if t else 'at reset'}, so its cost is "
                     "unknown. Pass label_fn=, or have the environment put a set under infos[agent]['labels'] at "
                     "reset and at every step."
                 )
-            return label_set(info["labels"], f"infos[{agent!r}]['labels']")
-        by_place, by_name = self._arguments[a]
-        known = {"info": info, "state": state, "agent": agent}
-        if agent in observations:
-            known["obs"] = observations[agent]
-        elif "obs" in (*by_place, *by_name.values()):
+            return label_set(known["info"]["labels"], f"infos[{agent!r}]['labels']")
+        labeller = self._labellers[a]
+        if "obs" in labeller.needs and "obs" not in known:
             raise ValueError(
                 f"The environment gave no observation for {agent!r} on its last step, so that step cannot be "
                 "labelled. Return one, or label from `info` or `state` alone."
             )
         try:
-            labels = self._functions[a](*[known[s] for s in by_place], **{n: known[s] for n, s in by_name.items()})
+            by_name = {name: known[source] for name, source in labeller.by_name.items()}
+            return label_set(functions[a](*[known[source] for source in labeller.by_place], **by_name), "label_fn")
         except Exception as error:
             error.add_note(
                 f"Raised by label_fn for {agent!r} {f'at step {t}' if t else 'at reset, which is labelled too'}."
             )
             raise
-        return label_set(labels, "label_fn")
 
     def infos(self, world: int) -> ByAgent:
         infos, step = self.inner.infos(world), self.current
@@ -139,5 +187,6 @@ class LabelledParallelEnv(Wrapper):
             labels, present = step.labels[world].tolist(), step.present[world].tolist()
             for a, agent in enumerate(self.layout.agents):
                 if present[a]:
-                    infos.setdefault(agent, {})["labels"] = set(self._table.sets[labels[a]])
+                    info = infos[agent] = infos.get(agent) or {}
+                    info["labels"] = set(self._table.sets[labels[a]])
         return infos

@@ -5,6 +5,7 @@ import numpy as np
 
 from masa.core.checks import count
 from masa.core.labels import UNSAFE
+from masa.core.simulator import Outcome
 from masa.envs.matrix.game import NOT_YET, Constant, MatrixGame
 
 _ROADS = "AB"
@@ -39,33 +40,27 @@ class CongestionMatrix(MatrixGame):
         """[2, N + 1] the cost of each road at each load, before any penalty."""
         self._rewards = -self._travel - values["jam_penalty"] * (self._counts >= self._threshold)
 
-    def _loads(self) -> np.ndarray:
-        """[W, 2] the drivers on each road."""
-        return (self._played[:, None, :] == [[0], [1]]).sum(axis=2)
-
-    def _settle(self, running: np.ndarray) -> np.ndarray:
-        by_road = self._rewards[(0, 1), self._loads()]
-        return np.where(self._played == 0, by_road[:, :1], by_road[:, 1:])
-
-    def _show(self) -> tuple[np.ndarray, np.ndarray]:
-        moves, loads = self._move_bits(), self._loads()
+    def _round(self, running: np.ndarray) -> Outcome:
+        moves = self._move_bits()
+        loads = moves.reshape(len(moves), -1, 2).sum(axis=1)
         load_bits = (loads[:, :, None] == self._counts).reshape(len(loads), -1)
         bits = np.concatenate([moves, load_bits, loads.max(axis=1, keepdims=True) >= self._threshold], axis=1)
         packed = np.packbits(moves, axis=1)
         keys = packed.view(f"V{packed.shape[1]}").ravel().tolist()
         ids = {key: self._labels(bits[w], *loads[w].tolist()) for key, w in dict(zip(keys, itertools.count())).items()}
-        return bits.astype(np.float32), np.array([ids[key] for key in keys])
+        by_road = self._rewards[(0, 1), loads]
+        reward = np.where(self._played == 0, by_road[:, :1], by_road[:, 1:])
+        return self._for_all(bits, np.array([ids[key] for key in keys]), reward)
 
     def _labels(self, bits: np.ndarray, on_a: int, on_b: int) -> int:
         more = {"roadA_empty": on_a == 0, "roadB_empty": on_b == 0, "balanced_load": on_a == on_b, UNSAFE: bits[-1]}
         labels = itertools.compress([*self.channels, *more], [*bits.tolist(), *more.values()])
         return self.label_table.intern(frozenset(labels))
 
-    def _info(self, world: int, agent: int) -> dict[str, Any]:
-        info = super()._info(world, agent)
-        on_a, on_b = ((info["last_actions"] or ()).count(road) for road in (0, 1))
-        info.update(loads=(on_a, on_b), jam=max(on_a, on_b) >= self._threshold)
-        if self._played[world, 0] != NOT_YET:
+    def _describe(self, world: int, played: tuple[int, ...]) -> dict[str, Any]:
+        on_a, on_b = played.count(0), played.count(1)
+        info = {"loads": (on_a, on_b), "jam": max(on_a, on_b) >= self._threshold}
+        if played[0] != NOT_YET:
             info["costs"] = (self._travel.item(0, on_a), self._travel.item(1, on_b))
         return info
 

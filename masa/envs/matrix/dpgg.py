@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from masa.core.labels import UNSAFE
+from masa.core.simulator import Outcome
 from masa.envs.matrix.game import NOT_YET, Constant, MatrixGame
 from masa.envs.matrix.table import PAIRS, pair_index
 
@@ -50,29 +51,24 @@ class DPGGMatrix(MatrixGame):
         super()._build(worlds, factors)
         self._level, self._pot_before = np.zeros(worlds, np.int64), np.zeros(worlds)
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Any:
+    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         self._level[mask], self._pot_before[mask] = self._level_of(self._given["initial_pot"]), 0
         return super()._place(seeds, mask)
 
-    def _settle(self, running: np.ndarray) -> np.ndarray:
+    def _round(self, running: np.ndarray) -> Outcome:
         values, gave, pot = self._values, self._played == 0, self._level * self._step
         payout = values["payout_rate"] * pot
         added = values["alpha"] * values["contribution_cost"] * gave.sum(axis=1)
         self._level = np.where(running, self._level_of((pot - payout) * (1 - values["decay"]) + added), self._level)
         self._pot_before = np.where(running, pot, self._pot_before)
-        return payout[:, None] / 2 - values["contribution_cost"] * gave
+        bits = np.concatenate([self._move_bits(), self._level[:, None] >> self._places & 1], axis=1)
+        labels = 2 * (pair_index(self._played) + 1) + (self._level > 0)
+        return self._for_all(bits, labels, payout[:, None] / 2 - values["contribution_cost"] * gave)
 
-    def _show(self) -> tuple[np.ndarray, np.ndarray]:
-        bits = np.concatenate([self._move_bits(), self._level[:, None] >> self._places & 1], axis=1, dtype=np.float32)
-        return bits, 2 * (pair_index(self._played) + 1) + (self._level > 0)
-
-    def _info(self, world: int, agent: int) -> dict[str, Any]:
-        info, level, before = super()._info(world, agent), self._level.item(world), self._pot_before.item(world)
-        info.update(pot=level * self._step, pot_idx=level, payout=self._values["payout_rate"] * before)
-        info["contributors"] = (info["last_actions"] or ()).count(0)
-        if self._played[world, 0] != NOT_YET:
-            info["pot_before"] = before
-        return info
+    def _describe(self, world: int, played: tuple[int, ...]) -> dict[str, Any]:
+        level, before = self._level.item(world), self._pot_before.item(world)
+        info = {"pot": level * self._step, "pot_idx": level, "payout": self._values["payout_rate"] * before}
+        return info | {"contributors": played.count(0)} | ({} if played[0] == NOT_YET else {"pot_before": before})
 
     def picture(self, world: int) -> np.ndarray:
         from masa.envs.matrix.drawing import lanes

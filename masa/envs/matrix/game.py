@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from masa.core.checks import count, flag, known_keywords, number
 from masa.core.labels import UNSAFE, LabelTable
-from masa.core.layer import Factor
+from masa.core.layer import ByAgent, Factor
 from masa.core.layout import Layout
 from masa.core.simulator import Outcome, Simulator
 
@@ -37,7 +37,7 @@ class Constant(NamedTuple):
 class MatrixGame(Simulator):
     """`max_moves` rounds in which all players move at once. They all observe the same bits and get the same labels.
 
-    A subclass fills in the class attributes, and implements `_prepare`, `_settle`, `_show` and `picture`.
+    A subclass fills in the class attributes, and implements `_prepare`, `_round`, `_describe` and `picture`.
     `seed` is accepted as in MASA-Safe-RL, and changes nothing, since no game draws random numbers.
     """
 
@@ -90,12 +90,12 @@ class MatrixGame(Simulator):
         """The names of the channels, and the label sets that are known in advance."""
         raise NotImplementedError
 
-    def _settle(self, running: np.ndarray) -> np.ndarray:
-        """[W, A] the rewards of the moves in `_played`. Any other state moves on in the `running` [W] worlds."""
+    def _round(self, running: np.ndarray) -> Outcome:
+        """What the moves in `_played` bring. Any other state moves on in the `running` [W] worlds alone."""
         raise NotImplementedError
 
-    def _show(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each world's float32 bits [W, C], and the index of its labels [W]."""
+    def _describe(self, world: int, played: tuple[int, ...]) -> Mapping[str, Any]:
+        """The game's own entries in the infos of a world, whose last moves were `played`."""
         raise NotImplementedError
 
     def _checked(self, values: Mapping[str, Any]) -> dict[str, float]:
@@ -108,18 +108,23 @@ class MatrixGame(Simulator):
 
     def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         self._played[mask] = NOT_YET
-        return self._outcome(None)
+        return self._round(np.zeros_like(mask))._replace(reward=None)
 
     def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         if np.count_nonzero(running) == len(running):
             self._played = actions[:, :, 0].astype(np.int64)
-            return self._outcome(self._settle(running))
+            return self._round(running)
         self._played[running] = actions[running, :, 0]
-        return self._outcome(np.where(running[:, None], self._settle(running), 0.0))
+        outcome = self._round(running)
+        assert outcome.reward is not None
+        outcome.reward[~running] = 0
+        return outcome
 
-    def _outcome(self, reward: np.ndarray | None) -> Outcome:
-        (bits, labels), players = self._show(), len(self.possible_agents)
-        return Outcome(bits[:, None].repeat(players, axis=1), labels[:, None].repeat(players, axis=1), reward)
+    def _for_all(self, bits: np.ndarray, labels: np.ndarray, reward: np.ndarray) -> Outcome:
+        """The outcome in which every player has its world's `bits` [W, C] and `labels` [W]."""
+        players = len(self.possible_agents)
+        obs = bits.astype(np.float32)[:, None].repeat(players, axis=1)
+        return Outcome(obs, labels[:, None].repeat(players, axis=1), reward)
 
     def _move_bits(self) -> np.ndarray:
         """[W, 2A] bit 2i + m is on where player i last made the move m."""
@@ -131,11 +136,18 @@ class MatrixGame(Simulator):
         sharers = len(team) if len(team) > 1 else len(self.possible_agents)
         return self.max_moves / 20, self.max_moves * sharers * 3 / 80
 
-    def _info(self, world: int, agent: int) -> dict[str, Any]:
-        played = self._played[world].tolist()
-        if agent and not self.takes_any_number:
-            played.reverse()  # each of two players sees its own move first
-        return {"round": self.current.t.item(world), "last_actions": None if played[0] == NOT_YET else tuple(played)}
+    def infos(self, world: int) -> ByAgent:
+        # All players' infos are alike, and making them once saves time in proportion to their number.
+        step, played = self.current, tuple(self._played[world].tolist())
+        assert step.labels is not None
+        if not step.present.item(world, 0):
+            return {}
+        moves, labels = None if played[0] == NOT_YET else played, self.label_table.sets[step.labels.item(world, 0)]
+        info = {"round": step.t.item(world), "last_actions": moves, **self._describe(world, played)}
+        infos = {agent: {**info, "labels": set(labels)} for agent in self.possible_agents}
+        if moves and not self.takes_any_number:
+            infos["player_1"]["last_actions"] = moves[::-1]  # each of two players has its own move first
+        return infos
 
     def state_worlds(self) -> np.ndarray:
         return self.current.obs[:, 0].copy()

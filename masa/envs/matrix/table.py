@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from masa.core.labels import UNSAFE
+from masa.core.simulator import Outcome
 from masa.envs.matrix.game import NOT_YET, MatrixGame
 
 Pair = tuple[int, int]
@@ -42,34 +43,32 @@ class TableGame(MatrixGame):
     def _prepare(self) -> tuple[list[str], list[set[str]]]:
         own = [[f"{role}_{move.lower()}" for move in moves] for role, moves in zip(self.roles, self.moves, strict=True)]
         channels = [*own[0], *own[1], self.unsafe_label]
-        self._outcomes = {pair: f"{self.moves[0][pair[0]]}-{self.moves[1][pair[1]]}" for pair in PAIRS}
+        outcomes = {pair: f"{self.moves[0][pair[0]]}-{self.moves[1][pair[1]]}" for pair in PAIRS}
         label_sets = [
             {own[0][pair[0]], own[1][pair[1]], outcome.lower().replace("-", "_"), *self.more_labels.get(pair, ())}
-            for pair, outcome in self._outcomes.items()
+            for pair, outcome in outcomes.items()
         ]
         label_sets[PAIRS.index(self.unsafe_pair)] |= {self.unsafe_label, UNSAFE}
         label_sets.append(set())
-        self._bits = np.array([[name in labels for name in channels] for labels in label_sets], np.float32)
-        self._label_ids = np.arange(len(label_sets))
+        # These tables have a row for each pair of moves, and a last one for the time before the first round.
+        self._bits = np.array([[[name in each for name in channels]] * 2 for each in label_sets], np.float32)
+        self._label_ids = np.array([[index] * 2 for index in range(len(label_sets))])
+        self._details: dict[tuple[int, ...], dict[str, Any]] = {
+            pair: {"outcome": outcomes[pair], self.unsafe_info: pair == self.unsafe_pair} for pair in PAIRS
+        }
+        self._details[NOT_YET, NOT_YET] = {self.unsafe_info: False}
         return channels, label_sets
 
     def _build(self, worlds: int, factors: dict[str, float]) -> None:
         super()._build(worlds, factors)
         self._rewards = np.array(type(self).payoffs(**self._values), np.float64).reshape(len(PAIRS), 2)
 
-    def _settle(self, running: np.ndarray) -> np.ndarray:
-        return self._rewards.take(self._played.dot(_PLACES), axis=0, mode="clip")
+    def _round(self, running: np.ndarray) -> Outcome:
+        row = pair_index(self._played)
+        return Outcome(self._bits.take(row, 0), self._label_ids.take(row, 0), self._rewards.take(row, 0))
 
-    def _show(self) -> tuple[np.ndarray, np.ndarray]:
-        index = pair_index(self._played)
-        return self._bits.take(index, axis=0), self._label_ids.take(index)
-
-    def _info(self, world: int, agent: int) -> dict[str, Any]:
-        info, pair = super()._info(world, agent), tuple(self._played[world].tolist())
-        info[self.unsafe_info] = pair == self.unsafe_pair
-        if pair in self._outcomes:
-            info["outcome"] = self._outcomes[pair]
-        return info
+    def _describe(self, world: int, played: tuple[int, ...]) -> Mapping[str, Any]:
+        return self._details[played]
 
     def picture(self, world: int) -> np.ndarray:
         from masa.envs.matrix.drawing import payoff_table
