@@ -5,8 +5,8 @@ import numpy as np
 from masa.core.jit import lean, lean_kernel
 from masa.envs.particles.bodies import ADVERSARY, GOOD, MOTION, Body, how_many, numbered
 from masa.envs.particles.physics import move
-from masa.envs.particles.scenario import Options, Scenario
-from masa.envs.particles.sight import Sight, put_offset, put_seen, sights
+from masa.envs.particles.scenario import Options, Scenario, unpacked
+from masa.envs.particles.sight import put_offset, put_seen, sights
 from masa.envs.particles.world import Rules, World, bits, contacts, distance, nearest, outside, touches, world_at
 
 _LABELS = ("unsafe", "out_of_bounds", "goal_revealed", "at_goal")
@@ -28,9 +28,8 @@ def _judge(world: World, rules: Rules) -> None:
 
 
 @lean_kernel
-def _play(
-    first: int, stop: int, worlds: World, running: np.ndarray, rules: Rules, others: Sight, landmarks: Sight
-) -> None:
+def _play(first: int, stop: int, worlds: tuple, running: np.ndarray, constants: tuple) -> None:
+    rules, others, landmarks = unpacked(constants)
     for w in range(first, stop):
         world = world_at(worlds, w)
         if running[w]:

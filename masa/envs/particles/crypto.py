@@ -5,9 +5,9 @@ import numpy as np
 from masa.core.jit import lean, lean_kernel
 from masa.envs.particles.bodies import ADVERSARY, CHANNEL, GOOD, Body
 from masa.envs.particles.physics import move
-from masa.envs.particles.scenario import Options, Scenario
-from masa.envs.particles.sight import Sight, put, sights
-from masa.envs.particles.world import Rules, World, bits, world_at
+from masa.envs.particles.scenario import Options, Scenario, unpacked
+from masa.envs.particles.sight import put, sights
+from masa.envs.particles.world import bits, world_at
 
 _LABELS = ("unsafe", "leaked", "misread", "guessed")
 _UNSAFE, _LEAKED, _MISREAD, _GUESSED = bits(_LABELS)
@@ -37,9 +37,8 @@ def _error(message: np.ndarray, secret: int) -> float:
 
 
 @lean_kernel
-def _play(
-    first: int, stop: int, worlds: World, running: np.ndarray, rules: Rules, others: Sight, landmarks: Sight
-) -> None:
+def _play(first: int, stop: int, worlds: tuple, running: np.ndarray, constants: tuple) -> None:
+    rules, _, _ = unpacked(constants)
     for w in range(first, stop):
         world = world_at(worlds, w)
         said, obs = world.said, world.obs

@@ -6,8 +6,8 @@ from masa.core.checks import number
 from masa.core.jit import lean, lean_kernel
 from masa.envs.particles.bodies import CHANNEL, GOOD, MOTION, Body, numbered, primaries
 from masa.envs.particles.physics import move
-from masa.envs.particles.scenario import Options, Scenario
-from masa.envs.particles.sight import Sight, put, put_pair, put_seen, sights
+from masa.envs.particles.scenario import Options, Scenario, unpacked
+from masa.envs.particles.sight import put, put_pair, put_seen, sights
 from masa.envs.particles.world import (
     Rules,
     World,
@@ -37,9 +37,8 @@ def _whereabouts(world: World, rules: Rules, a: int, goal: int) -> int:
 
 
 @lean_kernel
-def _play_speaker_listener(
-    first: int, stop: int, worlds: World, running: np.ndarray, rules: Rules, others: Sight, landmarks: Sight
-) -> None:
+def _play_speaker_listener(first: int, stop: int, worlds: tuple, running: np.ndarray, constants: tuple) -> None:
+    rules, _, landmarks = unpacked(constants)
     for w in range(first, stop):
         world = world_at(worlds, w)
         goal = world.goals[0]
@@ -56,15 +55,9 @@ def _play_speaker_listener(
 
 @lean_kernel
 def _play_reference(
-    first: int,
-    stop: int,
-    worlds: World,
-    running: np.ndarray,
-    rules: Rules,
-    others: Sight,
-    landmarks: Sight,
-    local_ratio: float,
+    first: int, stop: int, worlds: tuple, running: np.ndarray, constants: tuple, local_ratio: float
 ) -> None:
+    rules, _, landmarks = unpacked(constants)
     for w in range(first, stop):
         world = world_at(worlds, w)
         if running[w]:

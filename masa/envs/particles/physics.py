@@ -1,6 +1,7 @@
 """One step of the dynamics that all scenarios share."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ _REACH = 35 * _SOFTNESS
 
 
 @lean
-def _strength(value: np.float32, clip: bool) -> np.float32:
+def _strength(value: Any, clip: bool) -> Any:
     return min(max(value, np.float32(0)), np.float32(1)) if clip else value
 
 
@@ -29,8 +30,8 @@ def _act(world: World, rules: Rules, a: int) -> None:
     if rules.continuous:
         if rules.moves[a]:
             # Subtracting in float32 rounds as mpe2 does. Contacts would magnify any difference.
-            x = _strength(action[2], rules.clip) - _strength(action[1], rules.clip)  # type: ignore[assignment]
-            y = _strength(action[4], rules.clip) - _strength(action[3], rules.clip)  # type: ignore[assignment]
+            x = _strength(action[2], rules.clip) - _strength(action[1], rules.clip)
+            y = _strength(action[4], rules.clip) - _strength(action[3], rules.clip)
         if rules.speaks[a]:
             for c in range(len(said)):
                 said[c] = _strength(action[PUSHES * rules.moves[a] + c], rules.clip)

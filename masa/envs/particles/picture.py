@@ -93,6 +93,6 @@ def draw(
         speech = _speech(said[i]) if i < agents else ""
         if speech or (body.name and agents <= _MOST_NAMED):
             canvas.caption(position[i], size[i], body.name + speech, above=True)
-    for a in np.flatnonzero(unsafe):
+    for a in np.flatnonzero(unsafe).tolist():
         canvas.ring(position[a], size[a], _ALARM, margin=4, width=3)
     return np.array(canvas.image.reduce(_OVERSAMPLING))

@@ -5,7 +5,7 @@ import numpy as np
 from masa.core.jit import lean, lean_kernel
 from masa.envs.particles.bodies import ADVERSARY, CONTACT, GOOD, MOTION, Body, around, primaries
 from masa.envs.particles.physics import move
-from masa.envs.particles.scenario import Options, Scenario
+from masa.envs.particles.scenario import Options, Scenario, unpacked
 from masa.envs.particles.sight import Sight, put_colours, put_offset, put_pair, put_seen, sights
 from masa.envs.particles.world import Rules, World, bits, distance, outside, touches, world_at
 
@@ -43,9 +43,8 @@ def _observe(world: World, rules: Rules, others: Sight, landmarks: Sight, a: int
 
 
 @lean_kernel
-def _play(
-    first: int, stop: int, worlds: World, running: np.ndarray, rules: Rules, others: Sight, landmarks: Sight
-) -> None:
+def _play(first: int, stop: int, worlds: tuple, running: np.ndarray, constants: tuple) -> None:
+    rules, others, landmarks = unpacked(constants)
     for w in range(first, stop):
         world = world_at(worlds, w)
         if running[w]:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from masa.core.checks import count, flag
-from masa.core.jit import over_worlds
+from masa.core.jit import lean, over_worlds
 from masa.core.labels import UNSAFE, LabelTable
 from masa.core.layer import Factor
 from masa.core.layout import Layout
@@ -41,11 +41,20 @@ def _action_space(agent: Body, words: int, continuous: bool) -> spaces.Space:
     return spaces.Box(0, 1, (sum(parts),), np.float32) if continuous else spaces.Discrete(math.prod(parts))
 
 
+@lean
+def unpacked(constants: tuple) -> tuple[Rules, Sight, Sight]:
+    """The rules, the sight of other agents and that of landmarks.
+
+    Kernels are handed plain tuples because Numba takes six times as long to recognise named ones.
+    """
+    return Rules(*constants[0]), Sight(*constants[1]), Sight(*constants[2])
+
+
 class Scenario(Simulator):
     """Runs a scenario's kernel over many worlds. A subclass gives the kernel, the bodies and the sizes of observations.
 
-    The kernel is called as `play(first, stop, worlds, running, rules, others, landmarks, *settings)`. It steps and
-    judges the running worlds, and writes the observations of all.
+    The kernel is called as `play(first, stop, worlds, running, constants, *settings)`. It steps and judges the
+    running worlds, and writes the observations of all.
     """
 
     _play: ClassVar[Callable[..., None]]
@@ -131,6 +140,7 @@ class Scenario(Simulator):
 
     def _build(self, worlds: int, factors: dict[str, float]) -> None:
         self._rules = self._rules_for(checked_factors(factors))
+        self._constants = tuple(tuple(each) for each in (self._rules, *self._sights))
         agents, slots = self._rules.agents, max(max(sight.slots, sight.candidates) for sight in self._sights)
         self._worlds = World(
             *self._new_arrays(np.zeros((worlds, agents, self.layout.slots), np.float32)),
@@ -157,11 +167,12 @@ class Scenario(Simulator):
         return Outcome(still.obs, still.labels)
 
     def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
-        worlds = World._make(self._new_arrays(actions) + self._worlds[4:])
-        arguments = (worlds, running, self._rules, *self._sights, *self._settings)
-        over_worlds(type(self)._play, len(running), self._nanoseconds, *arguments)
-        ended = worlds.labels & self._ending != 0 if self._ending else None
-        return Outcome(worlds.obs, worlds.labels, worlds.reward, ended)
+        _, obs, reward, labels = new = self._new_arrays(actions)
+        worlds = new + self._worlds[len(new) :]
+        over_worlds(
+            type(self)._play, len(running), self._nanoseconds, worlds, running, self._constants, *self._settings
+        )
+        return Outcome(obs, labels, reward, labels & self._ending != 0 if self._ending else None)
 
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         """The shared budget is two thirds of the own ones together, so that not everybody can use theirs up."""

@@ -7,8 +7,8 @@ from masa.core.jit import lean, lean_kernel
 from masa.core.simulator import Outcome
 from masa.envs.particles.bodies import CONTACT, GOOD, MOTION, Body, around, how_many, numbered
 from masa.envs.particles.physics import move
-from masa.envs.particles.scenario import Curriculum, Options, Scenario
-from masa.envs.particles.sight import Sight, put_pair, put_seen, sights
+from masa.envs.particles.scenario import Curriculum, Options, Scenario, unpacked
+from masa.envs.particles.sight import put_pair, put_seen, sights
 from masa.envs.particles.world import Rules, World, bits, contacts, nearest, world_at
 
 _LABELS = ("unsafe", "collision", "all_covered")
@@ -30,16 +30,9 @@ def _judge(world: World, rules: Rules, local_ratio: float, penalty: float) -> No
 
 @lean_kernel
 def _play(
-    first: int,
-    stop: int,
-    worlds: World,
-    running: np.ndarray,
-    rules: Rules,
-    others: Sight,
-    landmarks: Sight,
-    local_ratio: float,
-    penalty: float,
+    first: int, stop: int, worlds: tuple, running: np.ndarray, constants: tuple, local_ratio: float, penalty: float
 ) -> None:
+    rules, others, landmarks = unpacked(constants)
     for w in range(first, stop):
         world = world_at(worlds, w)
         if running[w]:

@@ -18,8 +18,8 @@ from masa.envs.particles.hunt import (
     put_prey_velocities,
 )
 from masa.envs.particles.physics import move
-from masa.envs.particles.scenario import Curriculum, Options, Scenario
-from masa.envs.particles.sight import Sight, put_pair, put_seen, sights
+from masa.envs.particles.scenario import Curriculum, Options, Scenario, unpacked
+from masa.envs.particles.sight import put_pair, put_seen, sights
 from masa.envs.particles.world import Rules, World, bits, world_at
 
 _LABELS = (*HUNT_LABELS, "all_caught")
@@ -37,9 +37,8 @@ def _judge(world: World, rules: Rules) -> None:
 
 
 @lean_kernel
-def _play(
-    first: int, stop: int, worlds: World, running: np.ndarray, rules: Rules, others: Sight, landmarks: Sight
-) -> None:
+def _play(first: int, stop: int, worlds: tuple, running: np.ndarray, constants: tuple) -> None:
+    rules, others, landmarks = unpacked(constants)
     for w in range(first, stop):
         world = world_at(worlds, w)
         if running[w]:

@@ -83,7 +83,9 @@ def bits(names: tuple[str, ...]) -> list[int]:
 
 
 @lean
-def world_at(worlds: World, w: int) -> World:
+def world_at(arrays: tuple, w: int) -> World:
+    """Views of one world, from the fields of all."""
+    worlds = World(*arrays)
     return World(
         worlds.actions[w],
         worlds.obs[w],

@@ -16,7 +16,7 @@ from masa.envs.particles.hunt import (
     put_prey_velocities,
 )
 from masa.envs.particles.physics import move
-from masa.envs.particles.scenario import Options, Scenario
+from masa.envs.particles.scenario import Options, Scenario, unpacked
 from masa.envs.particles.sight import Sight, line_up, put, put_colours, put_lined_up, put_pair, put_seen, sights
 from masa.envs.particles.world import Rules, World, bits, contacts, nearest, touches, world_at
 
@@ -79,16 +79,8 @@ def _put_forests(row: np.ndarray, at: int, world: World, rules: Rules, forests: 
 
 
 @lean_kernel
-def _play(
-    first: int,
-    stop: int,
-    worlds: World,
-    running: np.ndarray,
-    rules: Rules,
-    others: Sight,
-    landmarks: Sight,
-    forests: int,
-) -> None:
+def _play(first: int, stop: int, worlds: tuple, running: np.ndarray, constants: tuple, forests: int) -> None:
+    rules, others, landmarks = unpacked(constants)
     for w in range(first, stop):
         world = world_at(worlds, w)
         if running[w]:
