@@ -3,6 +3,7 @@
 A row holds the agent's choices first, each as an index from 0, and then its continuous values.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -86,11 +87,17 @@ class ActionCodec:
             self.low[where], self.high[where] = (low, high) if continuous else (0, high - low)
             self._parts.append((path, part, where, None if continuous else low))
         self._range = range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else range(0)
+        self._vector = (self.slots,) if _is_continuous(space) else None
 
     def encode(self, action: Any, out: np.ndarray) -> None:
         """Check `action` and write it into the start of `out`. Continuous values may lie outside their bounds."""
-        if isinstance(action, int | np.integer) and int(action) in self._range:
+        if isinstance(action, (int, np.integer)) and int(action) in self._range:
             out[0] = int(action) - self._range.start
+            return
+        # On a few values, Python's arithmetic is several times quicker than NumPy's. NaN fails the comparison.
+        is_vector = type(action) is np.ndarray and action.shape == self._vector and action.dtype.kind == "f"
+        if is_vector and math.hypot(*action.tolist()) <= self._largest:
+            out[: self.slots] = action
             return
         for path, _, where, first in self._parts:
             try:

@@ -68,6 +68,7 @@ class ObservationCodec:
                 self.size += width
         self._measurements = [part for part in self._parts if _is_measurement(*part[:2])]
         self.dtype = np.result_type(np.float32, *(part.dtype for _, part, _ in self._measurements))
+        self._is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
         self.low, self.high = np.zeros(self.size), np.zeros(self.size)
         for _, part, where in self._measurements:
             self.low[where], self.high[where] = part.low.ravel(), part.high.ravel()
@@ -88,6 +89,8 @@ class ObservationCodec:
 
     def decode(self, vector: np.ndarray) -> Any:
         """A new observation from a vector that holds all of it."""
+        if self._is_vector:
+            return vector[: self.size].astype(self.space.dtype)
         if isinstance(self.space, spaces.Box):
             return vector[: self.size].astype(self.space.dtype).reshape(self.space.shape)
         return spaces.unflatten(self.space, vector[: self.size])

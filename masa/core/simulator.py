@@ -1,7 +1,8 @@
 """The base of the built-in environments."""
 
+import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,26 +130,24 @@ class Simulator(Layer):
         )
         return self.last
 
-    def _present(self, world: int) -> list[tuple[int, Any]]:
-        present = self.current.present[world].tolist()
-        return [(a, agent) for a, agent in enumerate(self.layout.agents) if present[a]]
+    def _present(self, world: int) -> Iterator[tuple[int, Any]]:
+        return itertools.compress(enumerate(self.layout.agents), self.current.present[world].tolist())
 
     def observations(self, world: int) -> ByAgent:
         obs, codecs = self.current.obs[world], self.layout.observations
         return {agent: codecs[a].decode(obs[a]) for a, agent in self._present(world)}
 
     def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
-        step, present = self.current, self._present(world)
+        step = self.current
         reward, ended, cut = (
             step.reward[world].tolist(),
             step.terminated[world].tolist(),
             step.truncated[world].tolist(),
         )
-        return (
-            {agent: reward[a] for a, agent in present},
-            {agent: ended[a] for a, agent in present},
-            {agent: cut[a] for a, agent in present},
-        )
+        rewards, terminations, truncations = {}, {}, {}
+        for a, agent in self._present(world):
+            rewards[agent], terminations[agent], truncations[agent] = reward[a], ended[a], cut[a]
+        return rewards, terminations, truncations
 
     def infos(self, world: int) -> ByAgent:
         step = self.current
