@@ -63,11 +63,9 @@ def _half_width(position: np.ndarray) -> float:
 
 def _speech(message: np.ndarray) -> str:
     """The strongest word, with its strength unless the message is that word alone."""
-    if not message.any():
-        return ""
     word = int(message.argmax())
     alone = message[word] == 1 and np.count_nonzero(message) == 1
-    return f" says {word}" if alone else f" says {word} ({message[word]:.2f})"
+    return str(word) if alone else f"{word} ({message[word]:.2f})"
 
 
 def draw(
@@ -84,15 +82,18 @@ def draw(
     canvas, agents = _Canvas(_half_width(position) if zooms else _VIEW), len(unsafe)
     for i in sorted(range(agents, len(bodies)), key=lambda i: -size[i]):
         canvas.disc(position[i], size[i], bodies[i].colour, 0.75)
+    speeches = {a: _speech(said[a]) for a in range(agents) if said[a].any()}
+    # Names go beneath the agents, whom they would hide in a crowd.
+    for i, body in enumerate(bodies):
+        if body.name and i not in speeches and agents <= _MOST_NAMED:
+            canvas.caption(position[i], size[i], body.name, above=True)
     for a in range(agents):
         canvas.disc(position[a], size[a], bodies[a].colour, 0.8)
     for i in sorted(set(goals.values())):
         canvas.ring(position[i], size[i], _INK, margin=4, width=1)
         canvas.caption(position[i], size[i], ", ".join(name for name in goals if goals[name] == i), above=False)
-    for i, body in enumerate(bodies):
-        speech = _speech(said[i]) if i < agents else ""
-        if speech or (body.name and agents <= _MOST_NAMED):
-            canvas.caption(position[i], size[i], body.name + speech, above=True)
+    for a, speech in speeches.items():
+        canvas.caption(position[a], size[a], f"{bodies[a].name} says {speech}", above=True)
     for a in np.flatnonzero(unsafe).tolist():
         canvas.ring(position[a], size[a], _ALARM, margin=4, width=3)
     return np.array(canvas.image.reduce(_OVERSAMPLING))
