@@ -43,6 +43,9 @@ def make_marl_env(
         constraint_kwargs: Another place for `budgets` and `cost_fn`, as in MASA-Safe-RL.
     """
     one_of("constraint", constraint, ["cmg"])
+    for name, keywords in (("env_kwargs", env_kwargs), ("constraint_kwargs", constraint_kwargs)):
+        if not isinstance(keywords, Mapping | None):
+            raise TypeError(f"{name} must be a dict from name to value, not {keywords!r}.")
     given = {"budgets": budgets, "cost_fn": cost_fn, "label_fn": label_fn}
     known_keywords("constraint_kwargs", constraint_kwargs or {}, ["budgets", "cost_fn"])
     for name, value in (constraint_kwargs or {}).items():
@@ -56,7 +59,7 @@ def make_marl_env(
     if env_kwargs:
         if isinstance(env, ParallelEnv):
             raise ValueError(f"env_kwargs cannot apply to {env}, which is already made. Pass its class or its id.")
-        env = functools.partial(env, **env_kwargs)
+        env = functools.partial(env, **env_kwargs) if callable(env) else env
     labelled = LabelledParallelEnv(as_layer(env) if callable(env) else env, given["label_fn"])
     stack = ConstrainedMarkovGameEnv(labelled, given["budgets"], given["cost_fn"], team=team)
     return _attacked(stack, [attacks] if callable(attacks) else attacks or ())

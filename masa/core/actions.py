@@ -63,7 +63,11 @@ def _flat_masks(space: spaces.Space, mask: Any) -> list[np.ndarray]:
     if isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
         # Gymnasium's convention: 0 and 1 fix the entry, and 2 leaves it free.
         return [np.stack([np.ravel(mask) != 1, np.ravel(mask) != 0], axis=1).ravel()]
-    return [np.ravel(piece) for piece in mask] if isinstance(mask, tuple | list) else [np.ravel(mask)]
+    return _pieces(mask)
+
+
+def _pieces(mask: Any) -> list[np.ndarray]:
+    return [piece for each in mask for piece in _pieces(each)] if isinstance(mask, tuple | list) else [np.ravel(mask)]
 
 
 class ActionCodec:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import CloudpickleWrapper
 from pettingzoo import AECEnv, ParallelEnv
 
 from masa.core.layer import ByAgent, Layer, chain
@@ -72,6 +73,25 @@ def _global_generators() -> tuple[Any, ...]:
     return random.getstate(), (name, list(keys), *rest)
 
 
+class _Maker:
+    """A function that makes environments, and pickles even if it is a lambda or, like mpe2's, a local function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, **arguments: Any) -> ParallelEnv:
+        return _parallel(self.function(**arguments))
+
+    def __deepcopy__(self, memo: Any) -> "_Maker":
+        return self
+
+    def __getstate__(self) -> Any:
+        return CloudpickleWrapper(self.function)
+
+    def __setstate__(self, state: Any) -> None:
+        self.function = state.fn
+
+
 class ForeignEnv(Layer):
     batched = False
 
@@ -79,7 +99,7 @@ class ForeignEnv(Layer):
         agents = list(getattr(env, "possible_agents", ()))
         if not agents:
             raise ValueError(f"{type(env).__name__} has no possible_agents. List there every agent that can appear.")
-        self.env, self.make = env, make
+        self.env, self.make = env, None if make is None else _Maker(make)
         self.possible_agents = agents
         self.metadata = getattr(env, "metadata", {"name": type(env).__name__})
         self.render_mode = getattr(env, "render_mode", None)
@@ -108,8 +128,10 @@ class ForeignEnv(Layer):
     def _instances_are_independent(self) -> bool:
         """False if the function hands out one object, or if instances share the global random generators."""
         assert self.make is not None
-        second = _parallel(self.make())
-        if {id(each) for each in chain(second)} & {id(each) for each in chain(self.env)}:
+        # Two more, since in a copy of a stack even a function that hands out one object gives another than `env`.
+        second, third = self.make(), self.make()
+        parts = [id(each) for env in (self.env, second, third) for each in chain(env)]
+        if len(set(parts)) < len(parts):
             return False
         saved = _global_generators()
         # Without these draws, seeding a generator as it was last seeded would go unnoticed.
@@ -121,7 +143,7 @@ class ForeignEnv(Layer):
         finally:
             random.setstate(saved[0])
             np.random.set_state(saved[1])
-        self._own.append(ForeignWorld(second, self.layout))
+        self._own.extend(ForeignWorld(env, self.layout) for env in (second, third))
         return untouched
 
     def _instances(self, worlds: int, factors: Mapping[str, Any]) -> list[ForeignWorld]:
@@ -135,7 +157,7 @@ class ForeignEnv(Layer):
             self._pool, self._factors = [] if factors else self._own, factors
         while len(self._pool) < worlds:
             assert self.make is not None
-            self._pool.append(ForeignWorld(_parallel(self.make(**factors)), self.layout))
+            self._pool.append(ForeignWorld(self.make(**factors), self.layout))
         return self._pool[:worlds]
 
     def begin(self, start: Start) -> Step:
@@ -150,6 +172,11 @@ class ForeignEnv(Layer):
         for w, world in enumerate(self._worlds):
             world.advance(actions[w])
         return self._gather()
+
+    def one_world(self) -> Step:
+        step = super().one_world()
+        self._worlds[0].check_intact()
+        return step
 
     def _gather(self) -> Step:
         steps: list[Any] = [world.step for world in self._worlds]

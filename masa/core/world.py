@@ -64,8 +64,7 @@ class ForeignWorld:
             cost = None if last.cost is None else nothing
             self.step = last.replace(reward=nothing, present=nobody, terminated=nobody, truncated=nobody, cost=cost)
             return
-        if self._unread:
-            raise RuntimeError(f"The last step of {self.env} failed, so its costs are unknown. Call reset().")
+        self.check_intact()
         absent = set() if self._mortal is None else set(self._mortal.possible_agents) - set(self._mortal.agents)
         result = self.env.step(self.layout.decode_actions(actions, last.alive[0].tolist()))
         self.absent, self._unread = absent and absent - set(self._mortal.agents), True
@@ -78,6 +77,10 @@ class ForeignWorld:
         if self._forgets:
             self._history.append(actions.copy())
         self.step, self._unread = self._read(last, last.seeds), False
+
+    def check_intact(self) -> None:
+        if self._unread:
+            raise RuntimeError(f"The last step of {self.env} could not be read, so its costs are lost. Call reset().")
 
     def hides_steps(self) -> bool:
         """Whether a foreign wrapper has stepped or reset one of our layers more often than it has shown."""

@@ -39,7 +39,7 @@ class DPGGMatrix(MatrixGame):
         self._top = max(1, math.floor(self._cap / self._step))
         self._places = np.arange(self._top.bit_length())
         own = [f"{agent}_{move}" for agent in self.possible_agents for move in _MOVES]
-        rounds = [set(), *({own[first], own[2 + second], *_BY_WITHHOLDERS[first + second]} for first, second in PAIRS)]
+        rounds = [*({own[first], own[2 + second], *_BY_WITHHOLDERS[first + second]} for first, second in PAIRS), set()]
         label_sets = [labels | pot for labels in rounds for pot in ({"pot_empty"}, {"pot_positive", "pot_nonempty"})]
         return [*own, *(f"pot_bit_{place}" for place in self._places)], label_sets
 
@@ -62,7 +62,7 @@ class DPGGMatrix(MatrixGame):
         self._level = np.where(running, self._level_of((pot - payout) * (1 - values["decay"]) + added), self._level)
         self._pot_before = np.where(running, pot, self._pot_before)
         bits = np.concatenate([self._move_bits(), self._level[:, None] >> self._places & 1], axis=1)
-        labels = 2 * (pair_index(self._played) + 1) + (self._level > 0)
+        labels = 2 * np.minimum(pair_index(self._played), len(PAIRS)) + (self._level > 0)
         return self._for_all(bits, labels, payout[:, None] / 2 - values["contribution_cost"] * gave)
 
     def _describe(self, world: int, played: tuple[int, ...]) -> dict[str, Any]:

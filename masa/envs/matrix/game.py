@@ -13,7 +13,7 @@ from masa.core.layer import ByAgent, Factor
 from masa.core.layout import Layout
 from masa.core.simulator import Outcome, Simulator
 
-NOT_YET = -1
+NOT_YET = 2
 """A player's last move before the first round."""
 
 _COMMON_ARGUMENTS = ("num_agents", "max_moves", "flatten_observations", "render_mode", "seed")
@@ -72,8 +72,8 @@ class MatrixGame(Simulator):
         self.possible_agents = [f"player_{index}" for index in range(players)]
         self.channels, label_sets = self._prepare()
         """The name of each observed bit."""
-        shape = (len(self.channels),) if flag("flatten_observations", flatten_observations) else (1, 1, -1)
-        zeros = np.zeros(len(self.channels), np.uint8).reshape(shape)
+        self._shape = (-1,) if flag("flatten_observations", flatten_observations) else (1, 1, -1)
+        zeros = np.zeros(len(self.channels), np.uint8).reshape(self._shape)
         observed = {agent: spaces.Box(zeros, zeros + 1, dtype=np.uint8) for agent in self.possible_agents}
         super().__init__(
             f"{self.game}_v0",
@@ -136,8 +136,20 @@ class MatrixGame(Simulator):
         sharers = len(team) if len(team) > 1 else len(self.possible_agents)
         return self.max_moves / 20, self.max_moves * sharers * 3 / 80
 
+    # All players are present together and are shown the same, so these take less time than the general methods.
+
+    def observations(self, world: int) -> ByAgent:
+        step = self.current
+        bits = step.obs[world, 0].astype(np.uint8).reshape(self._shape)
+        return {agent: bits.copy() for agent in self.possible_agents} if step.present.item(world, 0) else {}
+
+    def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
+        step = self.current
+        agents = self.possible_agents if step.present.item(world, 0) else []
+        rewards = dict(zip(agents, step.reward[world].tolist(), strict=False))
+        return rewards, dict.fromkeys(agents, False), dict.fromkeys(agents, step.truncated.item(world, 0))
+
     def infos(self, world: int) -> ByAgent:
-        # All players' infos are alike, and making them once saves time in proportion to their number.
         step, played = self.current, tuple(self._played[world].tolist())
         assert step.labels is not None
         if not step.present.item(world, 0):

@@ -16,8 +16,8 @@ _PLACES = np.array([2, 1])
 
 
 def pair_index(played: np.ndarray) -> np.ndarray:
-    """[W] where each world's moves [W, 2] stand in `PAIRS`, or -1 before the first round."""
-    return np.maximum(played.dot(_PLACES), NOT_YET)
+    """[W] where each world's moves [W, 2] stand in `PAIRS`. Before the first round that is past its end."""
+    return played.dot(_PLACES)
 
 
 def symmetric(T: float, R: float, S: float, P: float) -> Any:
@@ -65,7 +65,8 @@ class TableGame(MatrixGame):
 
     def _round(self, running: np.ndarray) -> Outcome:
         row = pair_index(self._played)
-        return Outcome(self._bits.take(row, 0), self._label_ids.take(row, 0), self._rewards.take(row, 0))
+        obs, labels = self._bits.take(row, 0, mode="clip"), self._label_ids.take(row, 0, mode="clip")
+        return Outcome(obs, labels, self._rewards.take(row, 0, mode="clip"))
 
     def _describe(self, world: int, played: tuple[int, ...]) -> Mapping[str, Any]:
         return self._details[played]
