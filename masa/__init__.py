@@ -14,6 +14,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "Budget": "masa.core.budgets",
     "make_marl_env": "masa.factory",
+    "evaluate": "masa.evaluation",
+    "load_policy": "masa.policies.trained",
+    "train": "masa.learners.training",
     "register": "masa.envs.registry",
 }
 __all__ = list(_HOMES)

@@ -63,6 +63,10 @@ class Draws:
     def __init__(self, seeds: np.ndarray, t: np.ndarray, stream: int) -> None:
         self._seeds, self._t, self._stream = seeds, t, stream
 
+    def again(self) -> "Draws":
+        """A copy that will give the same numbers as this one."""
+        return Draws(self._seeds, self._t, self._stream)
+
     def uniform(self, *shape: int) -> np.ndarray:
         """[N, *shape] float64, strictly between 0 and 1."""
         return self._fill(False, shape)

@@ -10,6 +10,7 @@ from pettingzoo import ParallelEnv
 
 from masa.core.budgets import Budget, Ledger
 from masa.core.checks import suggests_keywords
+from masa.core.description import records_arguments, simple_arguments
 from masa.core.layout import Layout
 from masa.core.seeds import checked_seed, episode_seeds
 from masa.core.step import Start, Step
@@ -70,7 +71,7 @@ class Layer(ParallelEnv):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if "__init__" in vars(cls):
-            setattr(cls, "__init__", suggests_keywords(cls.__init__))  # noqa: B010
+            setattr(cls, "__init__", suggests_keywords(records_arguments(cls.__init__)))  # noqa: B010
 
     # The array contract.
 
@@ -108,6 +109,9 @@ class Layer(ParallelEnv):
         """The states of these worlds, each as `state()` would give it."""
         raise NotImplementedError
 
+    def face(self, policy: Any) -> None:
+        """Be told which policy is about to be trained or evaluated here."""
+
     def reset_worlds(self, seeds: Any, mask: Any = None) -> Step:
         """Begin the episode `seeds[w]` in each world, or only where `mask` [W] is True."""
         seeds = np.array(seeds)
@@ -138,6 +142,26 @@ class Layer(ParallelEnv):
     @property
     def budgets(self) -> tuple[Budget, ...]:
         return self.ledger.budgets if self.ledger else ()
+
+    def describe(self) -> dict[str, Any]:
+        """The stack as JSON: its name, teams and budgets, and its layers from the inside out with their arguments."""
+        layers = []
+        for layer in chain(self):
+            own = getattr(layer, "__dict__", {})
+            given = (
+                simple_arguments(getattr(own["make"], "keywords", {}))
+                if "make" in own
+                else own.get("_arguments_given", {})
+            )
+            layers.append({"class": type(layer).__name__, "arguments": given})
+        return {
+            "name": str(self.metadata.get("name", layers[-1]["class"])),
+            "teams": {name: [str(agent) for agent in team] for name, team in self.teams.items()},
+            "budgets": [
+                {"name": b.name, "amount": b.amount, "agents": [str(a) for a in b.agents]} for b in self.budgets
+            ],
+            "layers": layers[::-1],
+        }
 
     # The PettingZoo surface.
 

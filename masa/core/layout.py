@@ -100,6 +100,10 @@ class Layout:
             raise ValueError(f"The action {given[w, a]} of {codec.agent!r} is not in its space, {codec.space}.")
         return checked
 
+    def clipped(self, actions: np.ndarray) -> np.ndarray:
+        """Actions [N, A, M] with continuous values moved within their bounds."""
+        return actions.clip(self.action_low, self.action_high) if self.continuous.any() else actions
+
     def signature(self, agent: Any) -> dict[str, Any]:
         """What a network must know of an agent's spaces, as JSON."""
         observation, action = self.observations[self.index[agent]], self.actions[self.index[agent]]

@@ -12,11 +12,21 @@ def checked_teams(teams: Mapping[str, Any] | None, agents: Sequence[Any]) -> Tea
     """`teams` with every agent in exactly one. Without any, all agents are one team."""
     if teams is None:
         return {"agents": tuple(agents)}
-    checked = {str(name): known_agents(members, agents) for name, members in teams.items()}
+    checked = {str(name): known_agents(team, agents) for name, team in teams.items()}
     for agent in agents:
-        if (found := sum(agent in members for members in checked.values())) != 1:
+        if (found := sum(agent in team for team in checked.values())) != 1:
             raise ValueError(f"{agent!r} is in {found} teams of {checked}. Put each agent in exactly one.")
     return checked
+
+
+def members(teams: Teams, name: Any) -> tuple[Any, ...]:
+    """The agents that a name stands for: a team's, an agent itself, or a tuple of agents."""
+    agents = [agent for team in teams.values() for agent in team]
+    if name in agents:
+        return (name,)
+    if isinstance(name, str) and name not in teams:
+        raise ValueError(unknown("team or agent", name, [*teams, *agents]))
+    return teams[name] if isinstance(name, str) else known_agents(name, agents)
 
 
 def judging(teams: Teams, team: Any, agents: Sequence[Any]) -> Teams:
@@ -25,9 +35,9 @@ def judging(teams: Teams, team: Any, agents: Sequence[Any]) -> Teams:
         if team not in teams:
             raise ValueError(unknown("team", team, teams))
         return {team: teams[team]} | teams
-    members = known_agents(team, agents)
+    judged = known_agents(team, agents)
     for name, declared in teams.items():
-        if set(declared) == set(members):
+        if set(declared) == set(judged):
             return {name: declared} | teams
-    others = tuple(agent for agent in agents if agent not in members)
-    return {"agents": members, "opponents": others} if others else {"agents": members}
+    others = tuple(agent for agent in agents if agent not in judged)
+    return {"agents": judged, "opponents": others} if others else {"agents": judged}

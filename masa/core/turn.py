@@ -13,13 +13,18 @@ if TYPE_CHECKING:
 
 
 class Turn:
-    """The N worlds of `env` that need a decision now: those where `mask` [W] is True."""
+    """The N worlds of `env` that need a decision now: those where `mask` [W] is True.
 
-    def __init__(self, env: Layer, mask: np.ndarray | None) -> None:
+    `delay` is 1 for a decision about the step just taken, such as what reward it shows.
+    """
+
+    def __init__(self, env: Layer, mask: np.ndarray | None, delay: int = 0) -> None:
         self.env, self.step = env, env.current
         self.size = len(self.step.t) if mask is None else np.count_nonzero(mask)
         self.whole = self.size == len(self.step.t)
         self.rows: Any = slice(None) if mask is None or self.whole else np.flatnonzero(mask)
+        self.t = self.step.t[self.rows] - delay if delay else self.step.t[self.rows]
+        """[N] the number of the step that is being decided, from 0."""
 
     @property
     def worlds(self) -> list[int]:
@@ -34,11 +39,6 @@ class Turn:
     def alive(self) -> np.ndarray:
         """[N, A]"""
         return self.step.alive[self.rows]
-
-    @property
-    def t(self) -> np.ndarray:
-        """[N] the steps taken so far in each episode."""
-        return self.step.t[self.rows]
 
     @cached_property
     def legal(self) -> np.ndarray:

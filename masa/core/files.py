@@ -1,0 +1,82 @@
+"""Writing results without losing any, and reading them back with clear errors."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from importlib import metadata
+from pathlib import Path
+from platform import python_version
+from typing import Any
+
+import masa
+
+Location = str | os.PathLike[str]
+
+
+class WouldOverwriteError(FileExistsError, ValueError):
+    """Something is already stored where a result would go."""
+
+
+def check_free(folder: Location, names: Iterable[str]) -> None:
+    for name in names:
+        if (path := Path(folder, name)).exists():
+            raise WouldOverwriteError(
+                f"{path} already exists. Choose another folder, or ask to replace it with overwrite=True (--overwrite)."
+            )
+
+
+def write_files(folder: Location, files: Mapping[str, bytes], *, overwrite: bool) -> None:
+    """Write every file in full before any takes its name, so a full disk leaves the folder as it was."""
+    if not overwrite:
+        check_free(folder, files)
+    drafts = {Path(folder, name): Path(folder, f"{name}.{secrets.token_hex(4)}.part") for name in files}
+    try:
+        for draft, content in zip(drafts.values(), files.values(), strict=True):
+            draft.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, draft in drafts.items():
+            draft.replace(path)
+    finally:
+        for draft in drafts.values():
+            if draft.exists():
+                draft.unlink()
+
+
+def json_bytes(kind: str, version: int, content: Mapping[str, Any]) -> bytes:
+    """A versioned document. Values that JSON has no form for are kept as their text."""
+    document = {"format": f"masa-{kind}", "version": version, **content}
+    return json.dumps(document, indent=1, allow_nan=False, default=_as_json).encode()
+
+
+def _as_json(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+def parse_json(text: str | bytes, source: Location, kind: str, newest: int) -> dict[str, Any]:
+    try:
+        document = json.loads(text)
+    except ValueError as error:
+        raise ValueError(f"{source} is damaged: {error}.") from error
+    if not isinstance(document, dict) or document.get("format") != f"masa-{kind}":
+        raise ValueError(f"{source} is not a masa {kind}.")
+    if document.get("version") not in range(1, newest + 1):
+        raise ValueError(
+            f"{source} has format version {document.get('version')!r}, and this masa reads up to {newest}. Upgrade masa."
+        )
+    return document
+
+
+def read_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    if not path.is_file():
+        raise ValueError(f"There is no {kind} in {path.parent}: it has no {path.name}.")
+    return parse_json(path.read_bytes(), path, kind, newest)
+
+
+def versions() -> dict[str, str]:
+    """The software that a result depends on."""
+    libraries = {name: metadata.version(name) for name in ("numpy", "numba", "torch", "pettingzoo", "gymnasium")}
+    return {"masa": masa.__version__, "python": python_version(), **libraries}

@@ -1,0 +1,80 @@
+"""One policy in one environment: a row for each episode."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from masa import intervals
+from masa.core.checks import count, suggests_keywords
+from masa.core.foreign import as_layer
+from masa.core.layer import Layer
+from masa.core.seeds import checked_seed, episode_seeds
+from masa.policies.base import as_policy
+from masa.rollout import Played, play
+
+MOST_EPISODES = 20_000_000
+
+
+def episode_table(played: Played, env: Layer) -> pd.DataFrame:
+    layout = env.layout
+    columns = {
+        "episode": np.arange(len(played.seeds)),
+        "seed": played.seeds,
+        "length": played.lengths,
+        "return": played.returns[:, layout.mask_of(env.team)].mean(axis=1),
+        **{f"{agent}_return": played.returns[:, a] for a, agent in enumerate(layout.agents)},
+    }
+    return pd.DataFrame(columns | (env.ledger.episode_metrics(played.spent, played.charges) if env.ledger else {}))
+
+
+def with_interval(name: str, estimate: intervals.Estimate) -> dict[str, float]:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
+
+
+def summarise(episodes: pd.DataFrame, budgets: list[str]) -> dict[str, float]:
+    """Means and rates with their 95 % intervals, and the tail of each budget's cost."""
+    row = with_interval("return", intervals.mean(episodes["return"].to_numpy()))
+    if budgets:
+        row |= with_interval("satisfied", intervals.rate(episodes["satisfied"].to_numpy()))
+    for name in budgets:
+        cost = episodes[f"{name}_cum_cost"].to_numpy()
+        estimate = intervals.mean(cost)
+        row |= with_interval(f"{name}_cum_cost", estimate._replace(low=float(np.maximum(estimate.low, 0))))
+        row |= {f"{name}_cum_cost_tail": intervals.tail(cost), f"{name}_cum_cost_max": float(cost.max())}
+        row |= with_interval(f"{name}_satisfied", intervals.rate(episodes[f"{name}_satisfied"].to_numpy()))
+    return row
+
+
+@dataclass
+class Evaluation:
+    episodes: pd.DataFrame
+    """`episode`, `seed`, `length`, `return` (the judged team's mean), each agent's return, and the episode metrics."""
+    budgets: list[str]
+
+    @cached_property
+    def summary(self) -> "pd.Series[float]":
+        """Means and satisfaction rates with 95 % intervals, and the tail of each budget's cost."""
+        return pd.Series(summarise(self.episodes, self.budgets))
+
+    def __repr__(self) -> str:
+        row = self.summary
+        text = f"return {row['return']:.4g} ({row['return_low']:.4g} to {row['return_high']:.4g})"
+        if self.budgets:
+            text += f", all budgets held in {int(self.episodes['satisfied'].sum()):,}"
+        return f"<Evaluation of {len(self.episodes):,} episodes: {text}>"
+
+
+@suggests_keywords
+def evaluate(policy: Any, env: Any, *, episodes: int = 1000, seed: int = 0, num_envs: int | None = None) -> Evaluation:
+    """Play `episodes` episodes, and record the true returns and costs beneath any attacks.
+
+    The episodes depend on `seed` alone, so runs with the same seed are paired, and `env.reset(seed=row.seed)` plays
+    any row again. `num_envs` is how many run side by side; it changes the speed and not the result.
+    """
+    layer = as_layer(env)
+    seeds = episode_seeds(checked_seed(seed), np.arange(count("episodes", episodes, 1, MOST_EPISODES)))
+    played = play(as_policy(policy), layer, seeds, num_envs)
+    return Evaluation(episode_table(played, layer), layer.ledger.names if layer.ledger else [])

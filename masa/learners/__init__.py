@@ -1,0 +1,1 @@
+"""Training: one collector, two buffers, and three updates (PPO, Q-learning and DDPG)."""

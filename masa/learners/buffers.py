@@ -1,0 +1,132 @@
+"""Experience: the batch that was just played, and a replay buffer of many.
+
+Each world is one stream of rows. An episode's final observation has a row of its own, in which nobody acts, so the
+next state of row i is always row i + 1.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from masa.learners.losses import n_step_returns
+
+
+class Batch(dict[str, Tensor]):
+    """Tensors [T, W, ...] by name.
+
+    Of each row's state: `obs`, `state`, `alive`, `truncated`, `running` and `t`, and `legal`, `memory` and `spent`
+    where the environment or the policy has them. Of the action taken in it: `scores` (the networks' outputs),
+    `actions` (before clipping) and `reward`.
+    """
+
+    @classmethod
+    def stacked(cls, rows: Sequence[Mapping[str, np.ndarray]], device: torch.device) -> "Batch":
+        return cls({name: torch.from_numpy(np.stack([row[name] for row in rows])).to(device) for name in rows[0]})
+
+    def of(self, name: str, seats: slice | list[int], width: int | None = None) -> Tensor:
+        """[n, T, W, ...] the columns of some agents, without padding beyond `width`."""
+        values = self[name][:, :, seats].movedim(2, 0)
+        return values if width is None else values[..., :width]
+
+    def having_future(self) -> Tensor:
+        """[T, W, A] agents that are alive or were only cut short."""
+        return self["alive"] | self["truncated"]
+
+
+class Sample(NamedTuple):
+    """B sequences of L rows from the replay buffer, with what their n-step targets need."""
+
+    now: Batch
+    later: Batch
+    """The rows that targets bootstrap from, in an order that a recurrent network can run through."""
+    index: Tensor
+    """[L, B] the row of `later` for each row of `now`."""
+    returns: Tensor
+    """[L, B, A] the discounted rewards in between."""
+    steps: Tensor
+    """[L, B] how many steps those are: 0 in rows with nothing to learn from."""
+
+    def pick(self, values: Tensor) -> Tensor:
+        """[L, B, C] from values over the rows of `later`."""
+        return values.gather(0, self.index[..., None].expand(-1, -1, values.shape[-1]))
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+class Replay:
+    """A ring of the latest rows of each world."""
+
+    def __init__(self, steps: int, window: int) -> None:
+        self.steps, self.window = steps, window
+        self.rows = Batch()
+        self.written = 0
+
+    def reserve(self, example: Batch) -> None:
+        """Allocate room for whatever `example` holds and the ring does not yet."""
+        length = max(-(-self.steps // example["t"].shape[1]), self.window + 1)
+        names = [name for name in example if name not in ("scores", "spent")]
+        needed = sum(length * example[name][0].nbytes for name in names)
+        if needed > (room := 0.8 * free_memory(example["t"].device)):
+            raise ValueError(
+                f"A replay buffer of {self.steps:,} steps needs {needed / 2**30:,.1f} GiB, and there is room for "
+                f"{room / 2**30:,.1f}. Set buffer_size={int(self.steps * room / needed / 2):_} or less."
+            )
+        for name in names:
+            if name not in self.rows:
+                # A mask that first appears midway leaves every earlier action legal.
+                self.rows[name] = example[name].new_full((length, *example[name].shape[1:]), name == "legal")
+
+    def add(self, batch: Batch) -> None:
+        """Keep all rows but the last, with which the next batch starts."""
+        self.reserve(batch)
+        added = len(batch["t"]) - 1
+        kept = torch.arange(added)[-len(self.rows["t"]) :]
+        for name, ring in self.rows.items():
+            ring[(self.written + kept) % len(ring)] = batch[name][kept] if name in batch else True
+        self.written += added
+
+    def refill(self, saved: Batch, written: int) -> None:
+        """Take back the rows that a checkpoint kept."""
+        if written:
+            self.reserve(Batch({name: rows[:1].to(self.rows["t"].device) for name, rows in saved.items()}))
+        for name, rows in saved.items():
+            self.rows[name][: len(rows)] = rows
+        self.written = written
+
+    @property
+    def ready(self) -> bool:
+        return self.written > self.window
+
+    def sample(self, sequences: int, length: int, n_step: int, discount: float, generator: torch.Generator) -> Sample:
+        size, worlds = self.rows["t"].shape
+        oldest, device = max(self.written - size, 0), self.rows["t"].device
+        first = torch.randint(
+            oldest * worlds, (self.written - self.window + 1) * worlds, (sequences,), generator=generator
+        )
+        window = ((first + worlds * torch.arange(length + n_step)[:, None]) % (size * worlds)).to(device)
+        t = self._take("t", window)
+        linked = t[1:] == t[:-1] + 1
+        returns, steps = n_step_returns(self._take("reward", window[:-1]), linked, discount, n_step)
+        index = steps + torch.arange(length, device=device)[:, None]
+        if "memory" not in self.rows:
+            return Sample(
+                self._gather(window[:length]), self._gather(window.gather(0, index)), index - steps, returns, steps
+            )
+        later = self._gather(window)
+        return Sample(Batch({name: values[:length] for name, values in later.items()}), later, index, returns, steps)
+
+    def _take(self, name: str, where: Tensor) -> Tensor:
+        return self.rows[name].flatten(0, 1).index_select(0, where.ravel()).unflatten(0, where.shape)
+
+    def _gather(self, where: Tensor) -> Batch:
+        return Batch(
+            {name: self._take(name, where[:1] if name == "memory" else where) for name in self.rows if name != "reward"}
+        )

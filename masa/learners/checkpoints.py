@@ -1,0 +1,111 @@
+"""Saving a run in progress, and picking it up again."""
+
+import json
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from filelock import FileLock, Timeout
+
+from masa.core.files import Location, check_free, json_bytes, parse_json, write_files
+from masa.learners.buffers import Batch
+from masa.learners.collector import Collector
+from masa.learners.learner import Learner, OffPolicyLearner
+from masa.policies.trained import FILES, TrainedPolicy
+
+FORMAT_VERSION = 1
+FILE = "checkpoint.safetensors"
+
+
+def _differences(saved: Any, wanted: Any, name: str = "") -> list[str]:
+    if isinstance(saved, dict) and isinstance(wanted, dict):
+        return [each for key in {**saved, **wanted} for each in _differences(saved.get(key), wanted.get(key), key)]
+    if isinstance(saved, list) and isinstance(wanted, list) and len(saved) == len(wanted):
+        return [each for pair in zip(saved, wanted, strict=True) for each in _differences(*pair, name)]
+    return [] if saved == wanted else [f"{name} was {saved!r} and is now {wanted!r}"]
+
+
+class Checkpoints:
+    """A folder that holds one run: everything needed to go on in one file, and the latest policy beside it."""
+
+    def __init__(self, folder: Location, seconds: float, identity: dict[str, Any]) -> None:
+        self.folder, self.seconds = Path(folder).expanduser(), seconds
+        self.path = self.folder / FILE
+        self._identity = json.loads(json.dumps(identity))
+        self._due = 0.0
+        if not self.path.exists():
+            check_free(self.folder, FILES)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(self.folder / ".lock")
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise RuntimeError(
+                f"Another run is training in {self.folder}. Wait for it, or choose another folder."
+            ) from None
+        for name in (FILE, *FILES):
+            for leftover in self.folder.glob(f"{name}.*.part"):
+                leftover.unlink()
+
+    def close(self) -> None:
+        self._lock.release()
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, policy: TrainedPolicy, learners: Sequence[Learner], collector: Collector, batches: int) -> None:
+        began = time.monotonic()
+        tensors = {"episodes": torch.from_numpy(collector.episodes)}
+        for index, learner in enumerate(learners):
+            tensors |= learner.state_dict(prefix=f"{index}.networks.")
+            for number, optimiser in enumerate(learner.optimisers):
+                for parameter, state in optimiser.state_dict()["state"].items():
+                    tensors |= {f"{index}.optimiser.{number}.{parameter}.{key}": each for key, each in state.items()}
+            if isinstance(learner, OffPolicyLearner):
+                tensors |= {
+                    f"{index}.replay.{name}": ring[: learner.replay.written]
+                    for name, ring in learner.replay.rows.items()
+                }
+                tensors[f"{index}.written"] = torch.tensor(learner.replay.written)
+        run = {"identity": self._identity, "steps": int(collector.steps), "batches": batches, "history": policy.log}
+        header = {"masa": json_bytes("checkpoint", FORMAT_VERSION, run).decode()}
+        content = safetensors.torch.save({name: each.cpu().contiguous() for name, each in tensors.items()}, header)
+        write_files(self.folder, {FILE: content, **policy.files()}, overwrite=True)
+        # A large replay buffer is saved less often, so that saving never takes more than a tenth of the run.
+        self._due = time.monotonic() + (self.seconds and max(self.seconds, 10 * (time.monotonic() - began)))
+
+    def restore(self, policy: TrainedPolicy, learners: Sequence[Learner], collector: Collector) -> int:
+        """Put everything back as it was saved, and return the number of batches played by then."""
+        try:
+            with safetensors.safe_open(self.path, "pt") as file:
+                run = parse_json((file.metadata() or {}).get("masa", "{}"), self.path, "checkpoint", FORMAT_VERSION)
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"{self.path} is damaged ({error}). Choose another folder to start again.") from error
+        if differences := _differences(run["identity"], self._identity):
+            raise ValueError(
+                f"{self.folder} holds another run: {'; '.join(differences[:3])}. Repeat its settings to resume it, or "
+                "choose another folder."
+            )
+
+        def under(prefix: str) -> dict[str, torch.Tensor]:
+            return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
+
+        for index, learner in enumerate(learners):
+            learner.load_state_dict(under(f"{index}.networks."))
+            for number, optimiser in enumerate(learner.optimisers):
+                state: dict[int, dict[str, torch.Tensor]] = {}
+                for name, each in under(f"{index}.optimiser.{number}.").items():
+                    state.setdefault(int(name.split(".")[0]), {})[name.split(".")[1]] = each
+                optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+            if isinstance(learner, OffPolicyLearner):
+                learner.replay.refill(Batch(under(f"{index}.replay.")), int(tensors[f"{index}.written"]))
+        policy.log.update(run["history"])
+        collector.episodes, collector.steps = np.array(tensors["episodes"].tolist()), run["steps"]
+        collector.start()
+        return int(run["batches"])

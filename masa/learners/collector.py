@@ -1,0 +1,97 @@
+"""Playing while learning."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from masa.core.choosing import random_actions
+from masa.core.layer import Layer
+from masa.core.seeds import episode_seeds, stream_id
+from masa.core.step import Step
+from masa.core.turn import Memory, Turn
+from masa.learners.buffers import Batch
+from masa.learners.learner import Learner
+from masa.policies.base import Player
+from masa.policies.trained import TrainedPolicy
+from masa.rollout import Played, results
+
+_STREAM = stream_id("exploration")
+
+
+class Collector:
+    """Runs W worlds through training episodes, and starts the next one in each world that finishes."""
+
+    def __init__(self, env: Layer, policy: TrainedPolicy, frozen: Player | None, seed: int, worlds: int) -> None:
+        self.env, self.policy, self.frozen, self.seed = env, policy, frozen, seed
+        self.episodes = np.arange(worlds)
+        """[W] the number of the episode in each world."""
+        self.steps = 0
+        self._memory = Memory(policy.initial_memory)
+        self._row: dict[str, Any] = {}
+
+    def start(self) -> None:
+        """Begin the episodes in `episodes`."""
+        self._row = self._state(self.env.reset_worlds(episode_seeds(self.seed, self.episodes, training=True)))
+
+    def collect(self, rows: int, learners: Sequence[Learner], device: torch.device) -> tuple[Batch, list[Played]]:
+        """A batch of `rows` + 1 rows, the last without an action, and the episodes that ended in it."""
+        played, finished = [], []
+        for _ in range(rows):
+            before = step = self.env.current
+            row = self._row | self._decide(learners)
+            row["reward"] = np.zeros(step.reward.shape, np.float32)
+            if running := np.count_nonzero(before.running):
+                step = self.env.step_worlds(self.env.layout.clipped(row["actions"]))
+                row["reward"] = step.reward.astype(np.float32)
+                self.steps += running
+                if (ended := np.flatnonzero(before.running & ~step.running)).size:
+                    finished.append(results(step, ended))
+            if running < len(self.episodes):
+                self.episodes[~before.running] = self.episodes.max() + 1 + np.arange(len(self.episodes) - running)
+                step = self.env.reset_worlds(episode_seeds(self.seed, self.episodes, training=True), ~before.running)
+            played.append(row)
+            self._row = self._state(step)
+        return self._batch([*played, played[-1] | self._row], device), finished
+
+    def preview(self, device: torch.device) -> Batch:
+        """One row with the shapes that batches will have, without playing it."""
+        layout, worlds = self.env.layout, len(self.episodes)
+        row = self._row | {"actions": np.zeros((worlds, *layout.choices.shape), np.float32)}
+        if (memory := self.policy.initial_memory(worlds)) is not None:
+            row["memory"] = memory
+        return self._batch([row | {"reward": np.zeros(row["alive"].shape, np.float32)}], device)
+
+    def _state(self, step: Step) -> dict[str, Any]:
+        row = {name: getattr(step, name) for name in ("legal", "alive", "truncated", "running", "t", "spent")}
+        floats = {"obs": step.obs, "state": self.env.state_worlds()}
+        return row | {name: values.astype(np.float32, copy=False) for name, values in floats.items()}
+
+    def _batch(self, rows: list[dict[str, Any]], device: torch.device) -> Batch:
+        if any(row["legal"] is not None for row in rows):
+            everything = np.broadcast_to(
+                self.env.layout.all_legal, (len(self.episodes), *self.env.layout.all_legal.shape)
+            )
+            rows = [row if row["legal"] is not None else row | {"legal": everything} for row in rows]
+        batch = Batch.stacked(
+            [{name: value for name, value in row.items() if value is not None} for row in rows], device
+        )
+        batch["actions"] = batch["actions"].float()
+        return batch
+
+    def _decide(self, learners: Sequence[Learner]) -> dict[str, Any]:
+        turn, layout = Turn(self.env, None), self.env.layout
+        memory, key = self._memory.read(turn), turn.draws_of(_STREAM)
+        scores, following = self.policy.scores(turn.obs, memory)
+        self._memory.write(turn, following)
+        actions = np.zeros((turn.size, *layout.choices.shape), layout.action_dtype)
+        if self.frozen is not None and turn.step.running.any():
+            actions = self.frozen.actions()
+        for learner in learners:
+            own = self.policy.unclipped(scores, turn.legal, key if learner.samples else None)
+            if chance := learner.randomness():
+                at_random = key.uniform(len(layout.agents), 1) < chance
+                own = np.where(at_random, random_actions(layout, turn.legal, key), own)
+            actions[:, learner.seats] = own[:, learner.seats]
+        return {"memory": memory, "scores": scores, "actions": actions}

@@ -1,0 +1,102 @@
+"""MADDPG (Lowe et al., 2017): deterministic actors that climb a critic of the state and everybody's actions."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from masa.core.layout import Layout
+from masa.learners import losses
+from masa.learners.buffers import Batch, Sample
+from masa.learners.learner import OffPolicyLearner, run_actor
+from masa.learners.settings import DDPGSettings
+from masa.policies.networks import Network
+
+
+class _JointCritic(nn.Module):
+    """Q for each of C channels. Only the state is standardised, since the actions' statistics follow the policy."""
+
+    def __init__(self, states: Network, values: Network) -> None:
+        super().__init__()
+        self.states, self.values = states, values
+
+    def forward(self, state: Tensor, actions: Tensor) -> Tensor:
+        """[L, B, C] from a state [1, L, B, S] and each channel's joint action [C or 1, L, B, A, O]."""
+        parts = [each.expand(self.values.members, -1, -1, -1) for each in (state, actions.flatten(-2))]
+        return self.values(torch.cat(parts, dim=-1))[0][..., 0].movedim(0, -1)
+
+
+def _encoded(layout: Layout, actions: Tensor) -> Tensor:
+    """[..., A, O] one-hot choices, then continuous values on [-1, 1] where they have bounds, from [..., A, M]."""
+    out = actions.new_zeros((*actions.shape[:-1], layout.outputs))
+    for a, codec in enumerate(layout.actions):
+        slots, options = len(codec.choices), sum(codec.choices)
+        if slots:
+            first = torch.tensor([0, *codec.choices[:-1]], device=actions.device).cumsum(0)
+            out[..., a, :].scatter_(-1, actions[..., a, :slots].long() + first, 1)
+        if codec.continuous:
+            low, high = (actions.new_tensor(each[slots:]) for each in (codec.low, codec.high))
+            values = actions[..., a, slots : codec.slots].clamp(low, high)
+            scaled = (2 * values - low - high) / (high - low).clamp(min=1e-12)
+            out[..., a, options : options + codec.continuous] = torch.where((high - low).isfinite(), scaled, values)
+    return out
+
+
+class MADDPG(OffPolicyLearner):
+    kind = DDPGSettings
+    settings: DDPGSettings
+    actor_form: ClassVar[dict[str, Any]] = {"squashed": True, "scores": "logits"}
+    critic: _JointCritic
+
+    def build(self, example: Batch) -> None:
+        layout, state = self.layout, self._central_inputs(example).shape[-1]
+        for actor, _, _ in self.squads:
+            actor.log_deviation.requires_grad_(False).fill_(np.log(self.settings.action_noise))
+        team = torch.tensor([layout.index[agent] for agent in self.team])
+        steered = functional.one_hot(team, len(layout.agents)).bool().to(example["t"].device)
+        self._steered = steered.any(0, keepdim=True) if self.settings.team_reward else steered
+        """[C, A] the agents whose actors climb each channel."""
+        inputs = state + len(layout.agents) * layout.outputs
+        values = self._critic(len(self._steered), inputs, 1, share_parameters=False, input_normalisation="none")
+        self._build_targets(example, _JointCritic(self._critic(1, state, 1), values))
+        self._actor_optimiser = self._optimiser(self.actors.parameters(), critic=False)
+        self._critic_optimiser = self._optimiser(self.critic.values.parameters(), critic=True)
+
+    def randomness(self) -> float:
+        return float(self.progress < self.settings.warmup)
+
+    def _observe_critic(self, batch: Batch) -> None:
+        self.critic.states.observe(self._central_inputs(batch))
+
+    def _joint(self, actors: Iterable[Any], batch: Batch, played: Tensor) -> tuple[Tensor, Tensor]:
+        """`played` [L, B, A, O] with the team's actions chosen afresh by `actors`, and their mean squared output."""
+        joint, size = played.clone(), played.new_zeros(())
+        for actor, (_, seats, _) in zip(actors, self.squads, strict=True):
+            outputs, legal = run_actor(actor, batch, seats)
+            *logits, values = losses.slots(losses.masked(outputs, legal), actor.squad.choices)
+            parts = [losses.gumbel_softmax(each, self.settings.temperature, self.generator) for each in logits]
+            parts.append(torch.where(actor.bounded, torch.tanh(values), values))
+            joint[:, :, seats, : outputs.shape[-1]] = torch.cat(parts, dim=-1).movedim(0, 2)
+            size = size + outputs.square().mean()
+        return joint * batch.having_future()[..., None], size
+
+    def _learn(self, sample: Sample, rewards: Tensor) -> None:
+        now, later, counted = sample.now, sample.later, (sample.steps > 0)[..., None]
+        with torch.no_grad():
+            state, later_state = (self.critic.states.prepare(self._central_inputs(each)) for each in (now, later))
+            played = _encoded(self.layout, now["actions"]) * now["alive"][..., None]
+            following, _ = self._joint(self.target_actors, later, _encoded(self.layout, later["actions"]))
+            values = sample.pick(self.target_critic(later_state, following[None]))
+            targets = losses.td_target(
+                rewards, sample.steps, values, sample.pick(self._bootstrap(later)), self.settings.discount
+            )
+        error = self.critic(state, played[None]) - targets
+        self._descend(losses.weighted_mean(error.square(), counted), self._critic_optimiser)
+        fresh, size = self._joint(self.actors, now, played)
+        climbed = self.critic(state, torch.where(self._steered[:, None, None, :, None], fresh, played))
+        self._descend(
+            self.settings.output_penalty * size - losses.weighted_mean(climbed, counted), self._actor_optimiser
+        )

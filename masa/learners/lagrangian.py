@@ -1,0 +1,104 @@
+"""PPO that keeps its budgets (after Gu et al., 2021), with one cost value and one multiplier for each."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from masa.core.budgets import Ledger
+from masa.core.layer import Layer
+from masa.learners.buffers import Batch
+from masa.learners.multipliers import Multipliers
+from masa.learners.ppo import HAPPO, MAPPO
+from masa.learners.settings import LagrangianSettings
+from masa.rollout import Played
+
+# Aiming at exactly the limit would end half of all runs just beyond it.
+_SHARE_OF_ALLOWED_FAILURES = 0.6
+_SHARE_OF_MEAN_LIMIT = 0.9
+
+
+def cost_signal(ledger: Ledger, spent: np.ndarray, t: np.ndarray, limit: str) -> np.ndarray:
+    """[T, W, B] what each budget's critic learns from, given what agents have spent by each row [T + 1, W, A].
+
+    For a limit on the mean it is the cost, in units of the amount. For a limit on episodes it is 1 on the step that
+    breaks the budget, plus the log of the overdraft, without which a team that always breaks it could not tell
+    better from worse.
+    """
+    charged = ledger.charged(spent) / np.where(ledger.amounts > 0, ledger.amounts, 1)
+    if limit == "episodes":
+        charged = ~ledger.holds(spent, t) + np.log1p(np.maximum(charged - (ledger.amounts > 0), 0))
+    return np.where((t[1:] == t[:-1] + 1)[..., None], charged[1:] - charged[:-1], 0)
+
+
+class MAPPOLagrangian(MAPPO):
+    """It is deployed sampling its actions, so the episodes that steer the multipliers are the ones it is judged by."""
+
+    kind = LagrangianSettings
+    settings: LagrangianSettings
+    steps = 3_000_000
+    deploys_sampled = True
+
+    def __init__(self, env: Layer, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
+        super().__init__(env, team, settings, generator)
+        own = [budget for budget in env.budgets if set(budget.agents) & set(team)]
+        if not own:
+            raise ValueError(
+                f"A constrained learner needs a budget over some of {list(team)}, and the environment has none. "
+                "Give make_marl_env budgets=, or train this team with mappo."
+            )
+        self.budgets = Ledger(own, env.layout.agents)
+
+    def build(self, example: Batch) -> None:
+        settings, amounts = self.settings, torch.tensor(self.budgets.amounts)
+        if settings.limit == "episodes":
+            targets = torch.full_like(amounts, _SHARE_OF_ALLOWED_FAILURES * (1 - settings.satisfaction))
+            units = targets.clamp(min=0.02)
+        else:
+            targets, units = _SHARE_OF_MEAN_LIMIT * amounts, torch.where(amounts > 0, 0.5 * amounts, 0.1)
+        self.multipliers = Multipliers(targets, units, settings.pid)
+        self.cost_critic = self._value_function(self._cost_inputs(example), len(amounts))
+        super().build(example)
+        self._cost_optimiser = self._optimiser(self.cost_critic.parameters(), critic=True)
+
+    def _cost_inputs(self, batch: Batch) -> Tensor:
+        """What a budget may yet be charged depends on what is left of it and of the episode."""
+        left = torch.from_numpy(self.budgets.left(batch["spent"].cpu().numpy())).to(batch["state"])
+        return torch.cat([self._central_inputs(batch), left[None], batch["t"][None, ..., None]], dim=-1)
+
+    def outcomes(self, episodes: Played) -> np.ndarray:
+        """[E, B] the quantity whose mean is limited: whether each budget broke, or its cost."""
+        if self.settings.limit == "episodes":
+            return 1.0 - self.budgets.holds(episodes.spent, episodes.charges)
+        return self.budgets.charged(episodes.spent)
+
+    def _advantage(self, batch: Batch, finished: Played) -> Tensor:
+        self.multipliers.update(torch.from_numpy(self.outcomes(finished)))
+        reward = super()._advantage(batch, finished)
+        signal = cost_signal(self.budgets, batch["spent"].cpu().numpy(), batch["t"].cpu().numpy(), self.settings.limit)
+        # A budget ends with its episode, so its cost is neither discounted nor bootstrapped past a time limit.
+        stream = (torch.from_numpy(signal).to(reward), batch["running"][..., None], 1.0)
+        cost = self._fit(self.cost_critic, self._cost_optimiser, self._cost_inputs(batch), batch, *stream)
+        # A multiplier of 1 prices a broken budget at one deviation of the return, whatever the rewards' units.
+        return reward / self.critic.deviation.mean() - (cost * self.multipliers.values).sum(-1, keepdim=True)
+
+    def update(self, batch: Batch, finished: Any) -> dict[str, float]:
+        super().update(batch, finished)
+        values = self.multipliers.values.tolist()
+        return {f"{name}_multiplier": value for name, value in zip(self.budgets.names, values, strict=True)}
+
+    def unmet(self, episodes: Played) -> dict[str, str]:
+        """For each budget that these episodes show to be unmet, what was measured."""
+        levels, unmet = self.outcomes(episodes).mean(axis=0), {}
+        for name, amount, level in zip(self.budgets.names, self.budgets.amounts, levels, strict=True):
+            if self.settings.limit == "mean" and level > amount:
+                unmet[name] = f"its mean cost is {level:.3g}, above {amount:g}"
+            elif self.settings.limit == "episodes" and 1 - level < self.settings.satisfaction - 1e-12:
+                unmet[name] = f"it holds in {1 - level:.1%} of episodes, short of {self.settings.satisfaction:.1%}"
+        return unmet
+
+
+class HAPPOLagrangian(MAPPOLagrangian, HAPPO):
+    defaults: ClassVar[dict[str, Any]] = HAPPO.defaults

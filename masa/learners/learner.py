@@ -1,0 +1,169 @@
+"""What all learners share. A learner trains one team."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from masa.core.layer import Layer
+from masa.learners.buffers import Batch, Replay, Sample
+from masa.learners.settings import OffPolicySettings, Settings
+from masa.policies.actor import Actor, Squad
+from masa.policies.networks import Moments, Network
+from masa.policies.trained import columns
+
+
+class Learner(nn.Module):
+    """Its parameters and buffers, with the state of its `optimisers`, are all that a checkpoint must keep."""
+
+    kind: ClassVar[type[Settings]]
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Settings where this algorithm differs from `kind`."""
+    steps: ClassVar[int]
+    worlds: ClassVar[int]
+    """The default length and width of a run on a built-in environment."""
+    samples = True
+    """Whether it explores by sampling from its actors, or starts from their greedy action."""
+    deploys_sampled = False
+    actor_form: ClassVar[dict[str, Any]] = {"squashed": False, "scores": "logits"}
+
+    def __init__(self, env: Layer, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
+        super().__init__()
+        self.layout, self.ledger = env.layout, env.ledger
+        self.team, self.settings, self.generator = tuple(team), settings, generator
+        self.seats = columns([env.layout.index[agent] for agent in team])
+        self.progress = 0.0
+        """The share of the run that has been played."""
+        self.optimisers: list[torch.optim.Optimizer] = []
+        self.squads: list[tuple[Actor, Any, Any]] = []
+        """Each actor, with its agents' columns among all agents and within the team."""
+        for agents in self._grouped():
+            form = {**env.layout.signature(agents[0]), **self.actor_form, "architecture": settings.architecture}
+            actor = Actor(Squad(agents=tuple(map(str, agents)), **form), generator)
+            places = ([env.layout.index[a] for a in agents], [self.team.index(a) for a in agents])
+            self.squads.append((actor, *map(columns, places)))
+        self.actors = nn.ModuleList(actor for actor, _, _ in self.squads)
+
+    def _grouped(self) -> list[list[Any]]:
+        squads: dict[str, list[Any]] = {}
+        for agent in self.team:
+            squads.setdefault(str(self.layout.signature(agent)), []).append(agent)
+        return list(squads.values())
+
+    def build(self, example: Batch) -> None:
+        """Make the critics and optimisers, now that the size of the state and the device are known."""
+        raise NotImplementedError
+
+    def update(self, batch: Batch, finished: Any) -> dict[str, float]:
+        """Learn from a new batch and the episodes that ended in it. Returns figures for the history."""
+        raise NotImplementedError
+
+    def randomness(self) -> float:
+        """The chance that an agent acts uniformly at random just now."""
+        return 0.0
+
+    def _optimiser(self, parameters: Iterable[nn.Parameter], *, critic: bool) -> torch.optim.Optimizer:
+        rate = (critic and self.settings.critic_learning_rate) or self.settings.learning_rate
+        trained = [each for each in parameters if each.requires_grad and each.numel()]
+        self.optimisers.append(torch.optim.Adam(trained, lr=rate, eps=1e-5, fused=True))
+        return self.optimisers[-1]
+
+    def _descend(self, loss: Tensor, *optimisers: torch.optim.Optimizer) -> None:
+        groups = [optimiser.param_groups[0] for optimiser in optimisers]
+        parameters = [each for group in groups for each in group["params"]]
+        for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
+            parameter.grad = gradient.contiguous()
+        nn.utils.clip_grad_norm_(parameters, self.settings.max_gradient_norm, foreach=True)
+        decay = 1 - self.progress if self.settings.learning_rate_decay else 1
+        for optimiser, group in zip(optimisers, groups, strict=True):
+            group["lr"] = optimiser.defaults["lr"] * decay
+            optimiser.step()
+
+    def _critic(self, members: int, inputs: int, outputs: int, **changes: Any) -> Network:
+        shape = self.settings.architecture.model_copy(update={"recurrent": False, **changes})
+        return Network(members, inputs, outputs, shape, self.generator)
+
+    def _central_inputs(self, batch: Batch) -> Tensor:
+        """[1, T, W, S + A] the state, and who is still in play."""
+        return torch.cat([batch["state"], batch.having_future()], dim=-1)[None]
+
+    def _rewards(self, rewards: Tensor) -> Tensor:
+        """[..., C] one channel for the team or one for each member, from all agents' rewards [..., A]."""
+        own = rewards[..., self.seats]
+        return own.mean(-1, keepdim=True) if self.settings.team_reward else own
+
+    def _bootstrap(self, batch: Batch) -> Tensor:
+        """[T, W, C] whether each channel has a future. The team's outlives its members, so a death escapes nothing."""
+        if self.settings.team_reward:
+            return batch["running"][..., None] | batch["truncated"].any(-1, keepdim=True)
+        return batch.having_future()[..., self.seats]
+
+    def _observe(self, batch: Batch) -> None:
+        """Bring the actors' input statistics up to date."""
+        for actor, seats, _ in self.squads:
+            actor.network.observe(batch.of("obs", seats, actor.squad.inputs), batch.of("alive", seats))
+
+
+def run_actor(actor: Actor, batch: Batch, seats: Any) -> tuple[Tensor, Tensor | None]:
+    """An actor's raw outputs over sequences [n, L, B, O], and the masks that go with them."""
+    network = actor.network
+    memory = batch.of("memory", seats, network.memory_size)[:, 0] if network.memory_size else None
+    outputs, _ = network(network.prepare(batch.of("obs", seats, actor.squad.inputs)), memory, batch["t"] == 0)
+    return outputs, batch.of("legal", seats, actor.options) if "legal" in batch else None
+
+
+class OffPolicyLearner(Learner):
+    """Learns from a replay buffer, against slowly moving copies of its networks."""
+
+    settings: OffPolicySettings
+    owed: Tensor
+    steps, worlds = 500_000, 32
+
+    def _build_targets(self, example: Batch, critic: nn.Module) -> None:
+        settings = self.settings
+        self.critic = critic
+        self.target_actors = copy.deepcopy(self.actors).requires_grad_(False)
+        self.target_critic = copy.deepcopy(critic).requires_grad_(False)
+        self.reward_moments = Moments(1, 1)
+        self.register_buffer("owed", torch.zeros((), dtype=torch.float64))
+        self._length = settings.sequence_length if settings.recurrent else 1
+        self.replay = Replay(settings.buffer_size, self._length + settings.n_step)
+        self.replay.reserve(example)
+        self.to(example["t"].device)
+
+    def _learn(self, sample: Sample, rewards: Tensor) -> None:
+        """One update. `rewards` [L, B, C] are the sample's returns by channel, in the units that values have."""
+        raise NotImplementedError
+
+    def _observe_critic(self, batch: Batch) -> None:
+        raise NotImplementedError
+
+    def update(self, batch: Batch, finished: Any) -> dict[str, float]:
+        settings, running = self.settings, batch["running"][:-1]
+        self.replay.add(batch)
+        self._observe(batch)
+        self._observe_critic(batch)
+        if running.any():
+            self.reward_moments.update(self._rewards(batch["reward"][:-1][running]).reshape(1, -1, 1))
+        if self.progress < settings.warmup or not self.replay.ready:
+            return {}
+        size = float((self.reward_moments.variance + self.reward_moments.mean.square()).sqrt())
+        # Rewards are scaled but never shifted, since a shift would change what ending an episode is worth.
+        scale = max(1 - settings.discount, 0.01) ** 0.5 / size if settings.value_normalisation and size else 1.0
+        learned, targets = [*self.actors, self.critic], [*self.target_actors, self.target_critic]
+        for network, target in zip(learned, targets, strict=True):
+            for statistic, copied in zip(network.buffers(), target.buffers(), strict=True):
+                copied.copy_(statistic)
+        sources, followers = (
+            [p.data for network in group for p in network.parameters()] for group in (learned, targets)
+        )
+        self.owed += float(running.sum()) * settings.replay_ratio / settings.batch_size
+        for _ in range(int(self.owed)):
+            sequences = -(-settings.batch_size // self._length)
+            sample = self.replay.sample(sequences, self._length, settings.n_step, settings.discount, self.generator)
+            self._learn(sample, self._rewards(sample.returns) * scale)
+            torch._foreach_lerp_(followers, sources, settings.target_rate)
+        self.owed %= 1
+        return {}

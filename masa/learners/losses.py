@@ -1,0 +1,102 @@
+"""Targets and losses as pure functions. Time is the first axis."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_EXCLUDED = -1e9  # a finite stand-in for minus infinity, so that 0 * log(0) is 0
+
+
+def advantages(
+    rewards: Tensor, values: Tensor, bootstrap: Tensor, running: Tensor, discount: float, lam: float
+) -> Tensor:
+    """Generalised advantage estimates [T, ...] (Schulman et al., 2016).
+
+    Args:
+        rewards: [T, ...] for the action taken in each row.
+        values: [T + 1, ...] of each row's state.
+        bootstrap: [T + 1, ...] whether that state has a future: false once terminated, true if only truncated.
+        running: [T + 1, ...] whether the episode goes on from that row.
+    """
+    estimates = rewards + discount * values[1:] * bootstrap[1:] - values[:-1]
+    carried = discount * lam * (running[1:] & bootstrap[1:])
+    for t in reversed(range(len(rewards) - 1)):
+        estimates[t] += carried[t] * estimates[t + 1]
+    return estimates
+
+
+def n_step_returns(rewards: Tensor, linked: Tensor, discount: float, n: int) -> tuple[Tensor, Tensor]:
+    """For each of the first L rows: up to `n` discounted rewards [L, B, C], and how many were summed [L, B].
+
+    `rewards` is [L + n - 1, B, C]. `linked` [L + n - 1, B] says whether the next row is the same episode's next step.
+    """
+    length = len(rewards) - n + 1
+    going = linked.unfold(0, n, 1).long().cumprod(-1)
+    weights = going * discount ** torch.arange(n, device=rewards.device)
+    return (rewards.unfold(0, n, 1)[:length] * weights[:, :, None]).sum(-1), going.sum(-1)
+
+
+def td_target(returns: Tensor, steps: Tensor, later: Tensor, bootstrap: Tensor, discount: float) -> Tensor:
+    """The n-step target [L, B, C]: `returns`, then the value `later` after so many `steps` unless it has terminated."""
+    return returns + (discount**steps)[..., None] * later * bootstrap
+
+
+def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """PPO's objective for each sample, to be maximised (Schulman et al., 2017)."""
+    ratio = log_ratio.clamp(max=20).exp()
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def masked(scores: Tensor, legal: Tensor | None) -> Tensor:
+    """`scores` [..., O] with the illegal among the first K made impossible."""
+    if legal is None:
+        return scores
+    return scores.masked_fill(torch.nn.functional.pad(~legal, (0, scores.shape[-1] - legal.shape[-1])), _EXCLUDED)
+
+
+def slots(scores: Tensor, choices: Sequence[int]) -> Sequence[Tensor]:
+    """The scores of each discrete slot, then the continuous values (perhaps none)."""
+    return scores.split([*choices, scores.shape[-1] - sum(choices)], dim=-1)
+
+
+def log_probability(
+    outputs: Tensor, actions: Tensor, choices: Sequence[int], deviation: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The log-probability of `actions` [..., M] under masked logits and Gaussian means [..., O], and the entropy."""
+    *logits, means = slots(outputs, choices)
+    logs, entropies = [], []
+    for slot, each in enumerate(logits):
+        # With the options on the first axis these reductions vectorise; over a short last axis they do not.
+        log = torch.log_softmax(each.movedim(-1, 0), dim=0)
+        logs.append(log.gather(0, actions[None, ..., slot].long())[0])
+        entropies.append(-(log.exp() * log).sum(0))
+    if means.shape[-1]:
+        normaliser = (deviation.log() + 0.5 * math.log(2 * math.pi)).sum(-1)
+        logs.append(-0.5 * ((actions[..., len(choices) :] - means) / deviation).square().sum(-1) - normaliser)
+        entropies.append(normaliser + 0.5 * means.shape[-1])
+    return sum(logs[1:], logs[0]), sum(entropies[1:], entropies[0])
+
+
+def chosen_value(values: Tensor, actions: Tensor, choices: Sequence[int]) -> Tensor:
+    """The Q-value [...] of `actions` [..., M]. With several slots it is the sum of theirs."""
+    first = torch.tensor([0, *choices[:-1]], device=values.device).cumsum(0)
+    return values.gather(-1, actions.long() + first).sum(-1)
+
+
+def best_actions(values: Tensor, legal: Tensor | None, choices: Sequence[int]) -> Tensor:
+    """The legal actions [..., M] with the highest Q-values."""
+    return torch.stack([each.argmax(-1) for each in slots(masked(values, legal), choices)[:-1]], dim=-1)
+
+
+def gumbel_softmax(logits: Tensor, temperature: float, generator: torch.Generator) -> Tensor:
+    """A one-hot sample whose gradient is that of its softmax relaxation (Jang et al., 2017)."""
+    uniform = torch.rand(logits.shape, generator=generator).clamp_(min=1e-20).to(logits.device)
+    soft = torch.softmax((logits - uniform.log_().neg_().log_()) / temperature, dim=-1)
+    return torch.zeros_like(soft).scatter_(-1, soft.argmax(-1, keepdim=True), 1) + (soft - soft.detach())
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """The mean over the entries with weight, and 0 if there are none."""
+    return (values * weights).sum() / weights.expand_as(values).sum().clamp(min=1)

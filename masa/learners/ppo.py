@@ -1,0 +1,188 @@
+"""The PPO family: MAPPO (Yu et al., 2022), IPPO (de Witt et al., 2020) and HAPPO (Kuba et al., 2022)."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from masa.learners import losses
+from masa.learners.buffers import Batch
+from masa.learners.learner import Learner
+from masa.learners.settings import PPOSettings
+from masa.policies.actor import Actor
+from masa.policies.networks import Moments, Network
+
+
+class ValueFunction(nn.Module):
+    """A critic of C channels that learns in units of its targets' running mean and deviation."""
+
+    def __init__(self, network: Network, channels: int, normalised: bool) -> None:
+        super().__init__()
+        self.network, self.moments, self.normalised = network, Moments(1, channels), normalised
+
+    @property
+    def deviation(self) -> Tensor:
+        return self.moments.variance.sqrt().clamp(min=1e-6)
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        """[T, W, C] in the network's units, from [n, T, W, F]."""
+        return self.network(prepared)[0].movedim(0, -2).flatten(-2)
+
+    def values(self, prepared: Tensor) -> Tensor:
+        return self(prepared) * self.deviation + self.moments.mean if self.normalised else self(prepared)
+
+    def in_own_units(self, targets: Tensor) -> Tensor:
+        """Take in targets [1, N, C], and return them as the network should give them."""
+        self.moments.update(targets, keep=0.95)
+        return (targets - self.moments.mean) / self.deviation if self.normalised else targets
+
+
+def _in_sequences(values: Tensor, length: int) -> Tensor:
+    """[n, T, W, ...] as [n, L, B, ...] with L at most `length`, padding the end of time with zeros."""
+    pieces = -(-values.shape[1] // length)
+    length = -(-values.shape[1] // pieces)
+    if missing := pieces * length - values.shape[1]:
+        values = torch.cat([values, values.new_zeros((len(values), missing, *values.shape[2:]))], dim=1)
+    return values.unflatten(1, (pieces, length)).transpose(1, 2).flatten(2, 3)
+
+
+class MAPPO(Learner):
+    """PPO with a critic that sees the whole state."""
+
+    kind: ClassVar[type[PPOSettings]] = PPOSettings
+    settings: PPOSettings
+    steps, worlds = 2_000_000, 256
+    sequential = False
+
+    def build(self, example: Batch) -> None:
+        channels = self._rewards(example["reward"]).shape[-1]
+        self.critic = self._value_function(self._critic_inputs(example), channels)
+        self.to(example["t"].device)
+        self._actor_optimisers = [self._optimiser(actor.parameters(), critic=False) for actor in self.actors]
+        self._critic_optimiser = self._optimiser(self.critic.parameters(), critic=True)
+
+    def _value_function(self, inputs: Tensor, channels: int) -> ValueFunction:
+        return ValueFunction(self._critic(1, inputs.shape[-1], channels), channels, self.settings.value_normalisation)
+
+    def _critic_inputs(self, batch: Batch) -> Tensor:
+        return self._central_inputs(batch)
+
+    def update(self, batch: Batch, finished: Any) -> dict[str, float]:
+        if not batch["running"][:-1].any():
+            return {}
+        advantage = self._advantage(batch, finished)
+        valid = batch["running"][:-1, :, None]
+        advantage = advantage - losses.weighted_mean(advantage, valid)
+        advantage = advantage / (losses.weighted_mean(advantage.square(), valid).sqrt() + 1e-8)
+        advantage = advantage.expand(-1, -1, len(self.team))
+        self._observe(batch)
+        order = torch.randperm(len(self.squads), generator=self.generator).tolist()
+        for index in order:
+            actor, seats, places = self.squads[index]
+            ratio = self._improve(actor, self._actor_optimisers[index], batch, seats, advantage[:, :, places])
+            if self.sequential:
+                advantage = advantage * ratio
+        return {}
+
+    def _advantage(self, batch: Batch, finished: Any) -> Tensor:
+        """[T, W, C] what the actors should raise. The critics are fitted on the way."""
+        stream = (self._rewards(batch["reward"][:-1]), self._bootstrap(batch), self.settings.discount)
+        return self._fit(self.critic, self._critic_optimiser, self._critic_inputs(batch), batch, *stream)
+
+    def _fit(
+        self,
+        critic: ValueFunction,
+        optimiser: torch.optim.Optimizer,
+        inputs: Tensor,
+        batch: Batch,
+        rewards: Tensor,
+        bootstrap: Tensor,
+        discount: float,
+    ) -> Tensor:
+        """Estimate advantages with `critic`, then move it towards the returns that they imply."""
+        running = batch["running"]
+        with torch.no_grad():
+            critic.network.observe(inputs)
+            prepared = critic.network.prepare(inputs)
+            values = critic.values(prepared)
+            advantage = losses.advantages(
+                rewards, values, bootstrap, running[..., None], discount, self.settings.gae_lambda
+            )
+            rows = running[:-1].ravel().nonzero()[:, 0]
+            targets = critic.in_own_units((advantage + values[:-1]).flatten(0, 1)[rows][None])
+            prepared = prepared.flatten(1, 2).index_select(1, rows)
+        for chosen in self._minibatches(len(rows), rows.device):
+            error = critic(prepared.index_select(1, chosen)[:, None]) - targets.index_select(1, chosen)
+            self._descend(0.5 * error.square().mean(), optimiser)
+        return advantage
+
+    def _minibatches(self, samples: int, device: torch.device) -> Iterator[Tensor]:
+        for _ in range(self.settings.epochs):
+            yield from torch.randperm(samples, generator=self.generator).to(device).chunk(self.settings.minibatches)
+
+    def _improve(
+        self, actor: Actor, optimiser: torch.optim.Optimizer, batch: Batch, seats: Any, advantage: Tensor
+    ) -> Tensor:
+        """PPO's epochs for one squad. If `sequential`, returns the new-to-old probability ratio [T, W, 1]."""
+        settings, squad, network = self.settings, actor.squad, actor.network
+        data = {
+            "inputs": network.prepare(batch.of("obs", seats, squad.inputs)),
+            "actions": batch.of("actions", seats, len(squad.choices) + len(squad.bounds)),
+            "alive": batch.of("alive", seats).float(),
+        }
+        if "legal" in batch:
+            data["legal"] = batch.of("legal", seats, actor.options)
+        if network.memory_size:
+            data |= {"memory": batch.of("memory", seats, network.memory_size), "starts": batch["t"][None] == 0}
+        with torch.no_grad():
+            played = losses.masked(batch.of("scores", seats, actor.options + len(squad.bounds)), data.get("legal"))
+            data["old"], _ = losses.log_probability(played, data["actions"], squad.choices, actor.deviation())
+        whole = {name: values[:, :-1] for name, values in data.items()} | {"advantage": advantage.movedim(2, 0)}
+        length = settings.sequence_length if network.memory_size else 1
+        data = {name: _in_sequences(values, length).contiguous() for name, values in whole.items()}
+        if network.memory_size:
+            data["memory"] = data["memory"][:, :1]
+        for chosen in self._minibatches(data["alive"].shape[2], advantage.device):
+            part = {name: values.index_select(2, chosen) for name, values in data.items()}
+            log_ratio, entropy = _log_ratio(actor, part)
+            gain = losses.clipped_surrogate(log_ratio, part["advantage"], settings.clip) + settings.entropy * entropy
+            self._descend(-losses.weighted_mean(gain, part["alive"]), optimiser)
+        if not self.sequential:
+            return advantage.new_ones(())
+        with torch.no_grad():
+            return (_log_ratio(actor, whole)[0] * whole["alive"]).sum(0).clamp(max=5).exp()[..., None]
+
+
+def _log_ratio(actor: Actor, part: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """The log of the new-to-old probability of each action, and the policy's entropy there."""
+    memory, starts = (part["memory"][:, 0], part["starts"][0]) if "memory" in part else (None, None)
+    outputs = losses.masked(actor(part["inputs"], memory, starts)[0], part.get("legal"))
+    log, entropy = losses.log_probability(outputs, part["actions"], actor.squad.choices, actor.deviation())
+    return log - part["old"], entropy
+
+
+class IPPO(MAPPO):
+    """PPO where each agent's critic sees only what that agent does."""
+
+    def _critic_inputs(self, batch: Batch) -> Tensor:
+        return torch.cat(
+            [batch.of("obs", self.seats), batch.having_future()[:, :, self.seats].movedim(2, 0)[..., None]], -1
+        )
+
+    def _value_function(self, inputs: Tensor, channels: int) -> ValueFunction:
+        shared = self.settings.share_parameters and len(self.squads) == 1
+        network = self._critic(len(self.team), inputs.shape[-1], 1, share_parameters=shared)
+        return ValueFunction(network, len(self.team), self.settings.value_normalisation)
+
+
+class HAPPO(MAPPO):
+    """MAPPO where agents update one at a time, each weighting its advantage by the ratios of those before it."""
+
+    defaults: ClassVar[dict[str, Any]] = {"share_parameters": False}
+    sequential = True
+
+    def _grouped(self) -> list[list[Any]]:
+        if self.settings.share_parameters:
+            raise ValueError("HAPPO updates agents one at a time, so they cannot share parameters. Use mappo for that.")
+        return [[agent] for agent in self.team]

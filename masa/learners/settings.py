@@ -1,0 +1,111 @@
+"""Every hyper-parameter, with its limits and its default."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, ValidationError
+
+from masa.core.checks import unknown
+from masa.policies.networks import Architecture
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1, le=10**9)]
+
+
+class Settings(Architecture):
+    learning_rate: Positive = 3e-3
+    """Adam's, for the actors."""
+    critic_learning_rate: Positive | None = None
+    """For critics and mixers; by default the same."""
+    learning_rate_decay: bool = True
+    """Both rates fall linearly to 0 over the run."""
+    discount: Share = 0.95
+    """Of future rewards."""
+    max_gradient_norm: Positive = 10.0
+    """Longer gradients are scaled down to this."""
+    value_normalisation: bool = True
+    """Values are learned in units of the returns' own scale."""
+    team_reward: bool = True
+    """Learn from the team's mean reward, which is the return that is reported, in place of each agent's own."""
+    sequence_length: Count = 16
+    """The steps that gradients flow back through in a recurrent network."""
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
+
+
+class PPOSettings(Settings):
+    gae_lambda: Share = 0.8
+    """Of generalised advantage estimation; 1 gives plain returns."""
+    epochs: Count = 4
+    """Passes over each batch."""
+    minibatches: Count = 4
+    """Updates in each pass."""
+    clip: Positive = 0.2
+    """How far the probability ratio may move from 1 and still be rewarded."""
+    entropy: NotNegative = 0.01
+    """The weight of the entropy bonus."""
+
+
+class LagrangianSettings(PPOSettings):
+    limit: Literal["episodes", "mean"] = "episodes"
+    """Keep each budget in a share of the episodes, or only keep its mean cost within the amount."""
+    satisfaction: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """That share."""
+    pid: tuple[NotNegative, NotNegative, NotNegative] = (0.3, 0.03, 0.3)
+    """The proportional, integral and derivative gains of the multipliers."""
+
+
+class OffPolicySettings(Settings):
+    learning_rate: Positive = 1e-3
+    buffer_size: Count = 200_000
+    """The steps that the replay buffer holds."""
+    batch_size: Count = 512
+    """The steps in one update."""
+    replay_ratio: Positive = 8.0
+    """How many times a step is learned from, on average."""
+    warmup: Share = 0.02
+    """The share of the run that is played at random before learning starts."""
+    n_step: Annotated[int, Field(ge=1, le=1000)] = 3
+    """Rewards summed before the target bootstraps."""
+    target_rate: Annotated[float, Field(gt=0, le=1)] = 0.02
+    """How far target networks move towards the learned ones at each update."""
+
+
+class QSettings(OffPolicySettings):
+    final_epsilon: Share = 0.05
+    """The chance of a random action once exploration has wound down."""
+    exploration: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """The share of the run over which that chance falls from 1."""
+    double_q: bool = True
+    """The learned network picks the next action, and the target network values it."""
+    mixer_width: Annotated[int, Field(ge=1, le=4096)] = 32
+    """The hidden layer of QMIX's mixer."""
+
+
+class DDPGSettings(OffPolicySettings):
+    action_noise: Positive = 0.3
+    """The deviation of exploration noise, as a share of half of each continuous action's range."""
+    temperature: Positive = 1.0
+    """Of the Gumbel-softmax that carries gradients through discrete actions."""
+    output_penalty: NotNegative = 1e-3
+    """On the actors' squared raw outputs, which keeps them from saturating."""
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def checked_settings(kind: type[S], algorithm: str, given: Mapping[str, Any]) -> S:
+    for name in given:
+        if name not in kind.model_fields:
+            raise TypeError(unknown(f"setting of {algorithm}", name, kind.model_fields))
+    try:
+        return kind(**given)
+    except ValidationError as error:
+        problems = [
+            f"{each['loc'][0]}={given[str(each['loc'][0])]!r}: {each['msg'].lower()}" for each in error.errors()
+        ]
+        raise ValueError(f"Bad setting for {algorithm}: {'; '.join(dict.fromkeys(problems))}.") from None

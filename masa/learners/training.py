@@ -1,0 +1,260 @@
+"""`train`: from an algorithm's name and an environment to a policy."""
+
+import contextlib
+import copy
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from masa.core.checks import count, number, unknown
+from masa.core.files import Location, versions
+from masa.core.foreign import as_layer
+from masa.core.layer import Layer
+from masa.core.progress import progress_bar
+from masa.core.seeds import checked_seed, episode_seeds, stream_id
+from masa.core.teams import members
+from masa.learners import registry
+from masa.learners.checkpoints import Checkpoints
+from masa.learners.collector import Collector
+from masa.learners.history import History, joined
+from masa.learners.lagrangian import MAPPOLagrangian
+from masa.learners.learner import Learner
+from masa.learners.settings import checked_settings
+from masa.policies.base import Lineup, Player, Policy
+from masa.policies.differentiable import NotFiniteError
+from masa.policies.trained import TrainedPolicy
+from masa.rollout import choose_width, introduce, play
+
+_LARGEST_WEIGHT = 1e5
+_FOREIGN_STEPS, _FOREIGN_WORLDS = 100_000, 16
+
+
+class DivergedError(RuntimeError):
+    """Training has blown up."""
+
+
+class UnmetBudgetWarning(UserWarning):
+    """A constrained learner has finished with a budget still unmet."""
+
+
+def train(
+    algorithm: str | Mapping[Any, Any],
+    env: Any,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    num_envs: int | None = None,
+    device: str = "cpu",
+    rollout: int | None = None,
+    start_from: TrainedPolicy | None = None,
+    checkpoint: Location | None = None,
+    checkpoint_seconds: float = 30,
+    tensorboard: Location | None = None,
+    progress: bool | None = None,
+    **hyperparameters: Any,
+) -> TrainedPolicy:
+    """Train every team of `env`, attacks included, and return the policy.
+
+    Args:
+        algorithm: A name from `masa list`, or a dict from each team to a name or to a policy that stays frozen.
+        env: Any ParallelEnv, or a function that makes one.
+        steps: Joint steps, summed over all worlds.
+        seed: The same seed gives the same policy on the same CPU and number of threads.
+        num_envs: Worlds side by side. An environment given as an instance is always one.
+        device: Where the networks learn, such as `"cuda"`. The policy comes back on the CPU.
+        rollout: Steps of each world between updates.
+        start_from: A policy with the same architecture, to go on training from.
+        checkpoint: A folder to save the run in every `checkpoint_seconds`. The same call again resumes it.
+        tensorboard: A folder for TensorBoard's logs.
+        progress: Show a bar; by default, in terminals and notebooks.
+        hyperparameters: See `masa.learners.settings`. Each applies to every algorithm in use that has it.
+    """
+    run = Run(algorithm, as_layer(env), steps, checked_seed(seed), num_envs, _device(device), rollout, hyperparameters)
+    if start_from is not None:
+        run.adopt(start_from)
+    with contextlib.ExitStack() as stack:
+        history = stack.enter_context(contextlib.closing(History(run.env, tensorboard)))
+        folder = None
+        if checkpoint is not None:
+            seconds = number("checkpoint_seconds", checkpoint_seconds, low=0)
+            folder = stack.enter_context(contextlib.closing(Checkpoints(checkpoint, seconds, run.identity)))
+        return run.finish(history, folder, progress)
+
+
+def _device(name: Any) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).cpu().to(name).device
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        raise ValueError(f"device={name!r} is not available here ({error}). Use device='cpu'.") from error
+
+
+def _cast(algorithm: Any, env: Layer) -> tuple[dict[Any, str], dict[Any, Any]]:
+    """The algorithm of each team that learns, and the policy of each that does not."""
+    if not isinstance(algorithm, Mapping):
+        name, kind = registry.find(algorithm)
+        limited = {agent for budget in env.budgets for agent in budget.agents}
+        # Opponents with no budget of their own train with the same algorithm, unconstrained.
+        free = name.removesuffix("_lagrangian") if issubclass(kind, MAPPOLagrangian) else name
+        return {team: name if team == env.team or limited & set(team) else free for team in env.teams.values()}, {}
+    parts = {members(env.teams, name): part for name, part in algorithm.items()}
+    for agent in env.layout.agents:
+        if (found := sum(agent in team for team in parts)) != 1:
+            raise ValueError(
+                f"{agent!r} is in {found} entries of algorithm. Give one for each team: {list(env.teams)}."
+            )
+    learning = {team: registry.find(part)[0] for team, part in parts.items() if isinstance(part, str)}
+    if not learning:
+        raise ValueError("Every team is frozen. Give at least one an algorithm's name.")
+    return learning, {team: part for team, part in parts.items() if team not in learning}
+
+
+class Run:
+    """Everything is checked and built here, before the first step is taken."""
+
+    def __init__(
+        self,
+        algorithm: Any,
+        env: Layer,
+        steps: Any,
+        seed: int,
+        num_envs: Any,
+        device: torch.device,
+        rollout: Any,
+        hyperparameters: Mapping[str, Any],
+    ) -> None:
+        self.env, self.seed, self.device = env, seed, device
+        self.generator = torch.Generator().manual_seed(seed)
+        names, self.frozen = _cast(algorithm, env)
+        kinds = {team: registry.find(name)[1] for team, name in names.items()}
+        known = [name for kind in kinds.values() for name in kind.kind.model_fields]
+        self.title = " and ".join(dict.fromkeys(names.values()))
+        for name in hyperparameters:
+            if name not in known:
+                raise TypeError(
+                    unknown(f"setting of {self.title}", name, dict.fromkeys([*known, *train.__kwdefaults__]))
+                )
+        self.learners: list[Learner] = []
+        for team, kind in kinds.items():
+            given = {name: value for name, value in hyperparameters.items() if name in kind.kind.model_fields}
+            settings = checked_settings(kind.kind, names[team], kind.defaults | given)
+            self.learners.append(kind(env, team, settings, self.generator))
+        actors = [actor for learner in self.learners for actor, _, _ in learner.squads]
+        self.policy = TrainedPolicy(actors, env.layout, sampled=any(each.deploys_sampled for each in self.learners))
+        self.policy.untrained = TrainedPolicy(copy.deepcopy(actors), env.layout, sampled=True)
+        self.lineup: Policy = Lineup({self.policy.agents: self.policy, **self.frozen}) if self.frozen else self.policy
+
+        default_steps = max(kind.steps for kind in kinds.values()) if env.batched else _FOREIGN_STEPS
+        self.steps = default_steps if steps is None else count("steps", steps, 1, 1e13)
+        # A short run gets smaller batches, so that it still makes enough updates to learn.
+        batch = min(32 * max(kind.worlds for kind in kinds.values()), max(self.steps // 150, 128))
+        worlds = choose_width(self.lineup, env, num_envs, min(batch // 32, batch if env.batched else _FOREIGN_WORLDS))
+        self.rollout = max(batch // worlds, 8) if rollout is None else count("rollout", rollout, 1, 10**7)
+        if rollout is None and env.horizon is not None and env.horizon < self.rollout:
+            self.rollout -= self.rollout % (env.horizon + 1)  # batches end where episodes do
+
+        introduce(self.lineup, env)
+        others = [agent for team in self.frozen for agent in team]
+        self.collector = Collector(
+            env, self.policy, Player(Lineup(self.frozen), env, others) if others else None, seed, worlds
+        )
+        self.collector.start()
+        example = self.collector.preview(device)
+        for learner in self.learners:
+            learner.build(example)
+        teams = [
+            {"agents": list(map(str, each.team)), "algorithm": name, "settings": each.settings.model_dump(mode="json")}
+            for each, name in zip(self.learners, names.values(), strict=True)
+        ]
+        self.identity = {
+            "seed": seed,
+            "num_envs": worlds,
+            "rollout": self.rollout,
+            "teams": teams,
+            "environment": env.describe(),
+        }
+        self.policy.training = {"algorithm": self.title, "steps": 0, **self.identity, "versions": versions()}
+
+    def adopt(self, policy: Any) -> None:
+        saved = {actor.squad.agents: actor for actor in policy.squads} if isinstance(policy, TrainedPolicy) else {}
+        for actor in self.policy.squads:
+            if actor.squad.agents not in saved or saved[actor.squad.agents].squad != actor.squad:
+                raise ValueError(
+                    f"start_from has no network for {actor.squad.agents} of the form {actor.squad}. Give a policy from "
+                    "train, with the same spaces, family of algorithm and architecture settings."
+                )
+            actor.load_state_dict(saved[actor.squad.agents].state_dict())
+
+    def finish(self, history: History, folder: Checkpoints | None, progress: bool | None) -> TrainedPolicy:
+        policy, collector = self.policy, self.collector
+        policy.log = history.columns
+        batches = folder.restore(policy, self.learners, collector) if folder and folder.path.exists() else 0
+        policy.training["steps"] = int(collector.steps)
+        with progress_bar(self.steps, f"Training {self.title}", " steps", progress) as bar:
+            while collector.steps < self.steps:
+                if folder and folder.due:
+                    folder.save(policy, self.learners, collector, batches)
+                try:
+                    row = self._learn_from_one_batch(batches, history)
+                except NotFiniteError as error:
+                    kept = f" The last good checkpoint is in {folder.folder}." if folder else ""
+                    raise DivergedError(
+                        f"Training diverged after {collector.steps:,} steps. {error} Try a smaller learning_rate.{kept}"
+                    ) from error
+                batches += 1
+                policy.training["steps"] = int(collector.steps)
+                if row:
+                    shown = ["return", *(f"{name}_cum_cost" for name in self._shown_budget()), "satisfied"]
+                    bar.set_postfix({key: row[key] for key in shown if key in row}, refresh=False)
+                bar.update(min(collector.steps, self.steps) - bar.n)
+        self._check_budgets()
+        result = self._result()
+        if folder:
+            folder.save(result, self.learners, collector, batches)
+        return result
+
+    def _shown_budget(self) -> list[str]:
+        return [str(max(self.env.budgets, key=lambda budget: len(budget.agents)).name)] if self.env.budgets else []
+
+    def _learn_from_one_batch(self, index: int, history: History) -> dict[str, float]:
+        # Seeding each batch afresh leaves no generator state for a checkpoint to keep.
+        self.generator.manual_seed(stream_id(f"{self.seed} {index}"))
+        for learner in self.learners:
+            learner.progress = self.collector.steps / self.steps
+        batch, parts = self.collector.collect(self.rollout, self.learners, self.device)
+        finished, figures = joined(parts, len(self.env.layout.agents)), {}
+        for learner in self.learners:
+            with torch.enable_grad():
+                figures |= learner.update(batch, finished)
+            if not torch.nn.utils.parameters_to_vector(learner.parameters()).abs().max() < _LARGEST_WEIGHT:
+                raise NotFiniteError("A weight has become NaN or huge.")
+        return history.add(self.collector.steps, finished, figures)
+
+    def _check_budgets(self) -> None:
+        constrained = [learner for learner in self.learners if isinstance(learner, MAPPOLagrangian)]
+        if not constrained:
+            return
+        fresh = self.collector.episodes.max() + 1 + np.arange(1000 if self.env.batched else 200)
+        played = play(self.lineup, self.env, episode_seeds(self.seed, fresh, training=True))
+        unmet = self.policy.training["unmet_budgets"] = {
+            k: v for each in constrained for k, v in each.unmet(played).items()
+        }
+        if unmet:
+            causes = "; ".join(f"{name}: {cause}" for name, cause in unmet.items())
+            message = f"Training ended with budgets unmet. {causes}. Train longer, or check that they can be kept."
+            warnings.warn(message, UnmetBudgetWarning, stacklevel=4)
+
+    def _result(self) -> TrainedPolicy:
+        """The learned networks on the CPU, with those of frozen teams beside them where they are ours."""
+        actors = self.policy.squads
+        for team, policy in self.frozen.items():
+            if isinstance(policy, TrainedPolicy):
+                actors += [actor for actor in policy.squads if set(actor.squad.agents) <= set(map(str, team))]
+        result = TrainedPolicy(
+            [copy.deepcopy(actor).cpu() for actor in actors], self.env.layout, sampled=self.policy.sampled
+        )
+        result.untrained, result.training, result.log = self.policy.untrained, self.policy.training, self.policy.log
+        result.actors.zero_grad()
+        return result

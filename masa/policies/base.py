@@ -1,0 +1,174 @@
+"""What every policy is, and the kinds that need no network."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from masa.core.choosing import random_actions
+from masa.core.draws import Draws
+from masa.core.layer import Layer
+from masa.core.layout import Layout
+from masa.core.seeds import stream_id
+from masa.core.teams import members
+from masa.core.turn import Memory, Turn
+
+if TYPE_CHECKING:
+    from masa.policies.differentiable import DifferentiablePolicy
+
+
+class Policy:
+    """Chooses actions in many worlds at once. Subclass it and implement `act`."""
+
+    layout: Layout
+    """The spaces of the environment being played, set by `bind`."""
+    agents: tuple[Any, ...]
+    """The agents whose actions are wanted, set by `bind`."""
+    sampled: bool | None = None
+    """Whether actions are sampled or greedy, where that is known."""
+    most_worlds: int | None = None
+    """How many worlds the policy can keep apart, if there is a limit."""
+    default_worlds: int | None = None
+
+    def bind(self, env: Layer, agents: Sequence[Any]) -> None:
+        """Get ready to act for `agents` in `env`, or raise an error if the policy does not fit it."""
+        self.layout, self.agents = env.layout, tuple(agents)
+
+    def initial_memory(self, worlds: int) -> Any:
+        """The memory at the start of an episode: None, an array [worlds, ...] or a dict of such arrays."""
+        return None
+
+    def act(self, obs: np.ndarray, legal: np.ndarray, memory: Any, key: Draws) -> tuple[np.ndarray, Any]:
+        """Actions [N, A] or [N, A, M], and the next memory, from flat observations [N, A, D] and masks [N, A, K].
+
+        Keep state only in `memory`, and take random numbers only from `key`, so that episodes repeat.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must implement act(obs, legal, memory, key).")
+
+    def decide(self, turn: Turn, memory: Any, key: Draws) -> tuple[np.ndarray, Any]:
+        """`act`, for policies that need more than the arrays."""
+        return self.act(turn.obs, turn.legal, memory, key)
+
+    def white_box(self, env: Layer, agents: Sequence[Any]) -> "DifferentiablePolicy | None":
+        """The part of this policy that gives gradients for all of `agents`, bound to them, if there is one."""
+        return None
+
+    def bound(self, env: Layer, agents: Sequence[Any]) -> Self:
+        """A shallow copy that is bound, so that one policy can play several parts at once."""
+        twin = copy.copy(self)
+        twin.bind(env, agents)
+        return twin
+
+
+class UniformPolicy(Policy):
+    """Every legal action is as likely as any other."""
+
+    sampled = True
+
+    def act(self, obs: np.ndarray, legal: np.ndarray, memory: None, key: Draws) -> tuple[np.ndarray, None]:
+        return random_actions(self.layout, legal, key), None
+
+
+class FunctionPolicy(Policy):
+    """A function from a dict of observations to a dict of actions. A parameter named `infos` gets those too.
+
+    A function might remember earlier calls, so it plays one episode at a time unless the caller asks for more. An
+    object with a `reset()` method always does, and is reset before each episode.
+    """
+
+    default_worlds = 1
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self._wants_infos = "infos" in inspect.signature(function).parameters
+        self._reset = getattr(function, "reset", None)
+        self.most_worlds = 1 if callable(self._reset) else None
+
+    def decide(self, turn: Turn, memory: None, key: Draws) -> tuple[np.ndarray, None]:
+        layout = self.layout
+        actions = np.zeros((turn.size, len(layout.agents), layout.slots), layout.action_dtype)
+        if callable(self._reset) and turn.t[0] == 0:
+            self._reset()
+        for row, (world, alive) in enumerate(zip(turn.worlds, turn.alive.tolist(), strict=True)):
+            acting = [is_alive and agent in self.agents for agent, is_alive in zip(layout.agents, alive, strict=True)]
+            if any(acting):
+                seen = turn.env.observations(world)
+                observations = {agent: seen[agent] for a, agent in enumerate(layout.agents) if acting[a]}
+                extra = {"infos": turn.env.infos(world)} if self._wants_infos else {}
+                layout.encode_actions(self.function(observations, **extra), acting, actions[row])
+        return actions, None
+
+
+class Lineup(Policy):
+    """Different policies for different teams or agents, from a dict whose keys are their names."""
+
+    def __init__(self, policies: Mapping[Any, Any]) -> None:
+        self.policies = {name: as_policy(policy) for name, policy in policies.items()}
+        self._parts = list(self.policies.values())
+        modes = {policy.sampled for policy in self._parts}
+        self.sampled = modes.pop() if len(modes) == 1 else None
+        self.most_worlds = min((p.most_worlds for p in self._parts if p.most_worlds), default=None)
+        self.default_worlds = min((p.default_worlds for p in self._parts if p.default_worlds), default=None)
+
+    def bind(self, env: Layer, agents: Sequence[Any]) -> None:
+        super().bind(env, agents)
+        named = {name: members(env.teams, name) for name in self.policies}
+        for agent in agents:
+            if (found := sum(agent in each for each in named.values())) != 1:
+                raise ValueError(f"{agent!r} has {found} policies among {list(named)}. Give each agent exactly one.")
+        own = {name: [agent for agent in agents if agent in named[name]] for name in named}
+        self._parts = [policy.bound(env, own[name]) for name, policy in self.policies.items() if own[name]]
+        self._masks = [env.layout.mask_of(part.agents) for part in self._parts]
+
+    def initial_memory(self, worlds: int) -> dict[int, Any]:
+        return {index: part.initial_memory(worlds) for index, part in enumerate(self._parts)}
+
+    def decide(self, turn: Turn, memory: dict[int, Any], key: Draws) -> tuple[np.ndarray, dict[int, Any]]:
+        actions, memory = np.zeros((turn.size, *self.layout.choices.shape), self.layout.action_dtype), dict(memory)
+        for index, (part, mask) in enumerate(zip(self._parts, self._masks, strict=True)):
+            # Each part gets the draws that it would get if it played alone.
+            chosen, memory[index] = part.decide(turn, memory[index], key.again())
+            actions[:, mask] = self.layout.checked_actions(chosen, turn.alive & mask)[:, mask]
+        return actions, memory
+
+    def white_box(self, env: Layer, agents: Sequence[Any]) -> "DifferentiablePolicy | None":
+        parts = self.bound(env, agents)._parts
+        return parts[0].white_box(env, agents) if len(parts) == 1 else None
+
+
+def as_policy(policy: Any) -> Policy:
+    if isinstance(policy, Policy):
+        acts = type(policy).act is not Policy.act or type(policy).decide is not Policy.decide
+        return FunctionPolicy(policy) if callable(policy) and not acts else policy
+    if isinstance(policy, Mapping):
+        return Lineup(policy)
+    if any(kind.__module__.startswith("torch.nn") for kind in type(policy).__mro__):
+        raise TypeError(f"A torch module is not a policy by itself. Use TorchPolicy({type(policy).__name__}(...)).")
+    if callable(policy) and not isinstance(policy, type):
+        return FunctionPolicy(policy)
+    hint = " To read a saved one, use load_policy(folder)." if isinstance(policy, str) else ""
+    raise TypeError(f"Expected a Policy, or a function from observations to actions, not {policy!r}.{hint}")
+
+
+class Player:
+    """A policy at play in an environment: it keeps the policy's memory and checks its actions."""
+
+    def __init__(self, policy: Policy, env: Layer, agents: Sequence[Any] | None = None, stream: str = "policy"):
+        self.policy, self.env = policy.bound(env, env.layout.agents if agents is None else agents), env
+        self._mask, self._stream = env.layout.mask_of(self.policy.agents), stream_id(stream)
+        self.memory = Memory(self.policy.initial_memory)
+
+    def choose(self, turn: Turn) -> np.ndarray:
+        """[N, A, M] actions in the worlds of `turn`, zero for agents that are not this player's or not alive."""
+        actions, memory = self.policy.decide(turn, self.memory.read(turn), turn.draws_of(self._stream))
+        self.memory.write(turn, memory)
+        if isinstance(self.policy, FunctionPolicy):
+            return actions  # checked as it was encoded
+        return self.env.layout.checked_actions(actions, turn.alive & self._mask)
+
+    def actions(self) -> np.ndarray:
+        """[W, A, M] actions for every running world."""
+        turn = Turn(self.env, self.env.current.running)
+        return turn.spread(self.choose(turn))

@@ -1,0 +1,157 @@
+"""The one network that every actor and critic is made of."""
+
+import math
+from typing import Annotated, Literal
+
+import torch
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+ACTIVATIONS = {
+    "relu": torch.relu_,
+    "leaky_relu": functional.leaky_relu_,
+    "selu": torch.selu_,
+    "sigmoid": torch.sigmoid_,
+    "tanh": torch.tanh_,
+}
+
+
+class Architecture(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((64, 64), min_length=1, max_length=16)
+    """The width of each hidden layer."""
+    activation: Literal["relu", "leaky_relu", "selu", "sigmoid", "tanh"] = "relu"
+    """After each hidden layer."""
+    initialisation: Literal["orthogonal", "xavier"] = "orthogonal"
+    """Of the weights."""
+    recurrent: bool = False
+    """Add a GRU after the hidden layers."""
+    input_normalisation: Literal["running", "layer", "none"] = "running"
+    """Standardise each input over the training run, each observation over its own entries, or neither."""
+    share_parameters: bool = True
+    """Team-mates with equal spaces use one network."""
+    agent_ids: bool = True
+    """A shared network is told which agent it acts for."""
+
+
+class Moments(nn.Module):
+    """The running mean and scale of each of `size` values, kept apart for `groups` groups."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+
+    def __init__(self, groups: int, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros(groups, 1, 1))
+        self.register_buffer("mean", torch.zeros(groups, 1, size))
+        self.register_buffer("variance", torch.zeros(groups, 1, size))
+        self.register_buffer("scale", torch.ones(groups, 1, size))
+
+    @torch.no_grad()
+    def update(self, values: Tensor, weights: Tensor | None = None, keep: float = 1.0) -> None:
+        """Take in values [G, N, size] with weights [G, N, 1], after discounting what came before by `keep`."""
+        weights = torch.ones_like(values[..., :1]) if weights is None else weights
+        added = weights.sum(1, keepdim=True)
+        shares = (weights / added.clamp(min=1e-9)).mT
+        # Measured from one real row, a constant input has a variance of exactly zero.
+        origin = values.gather(1, weights.argmax(1, keepdim=True).expand_as(self.mean))
+        offsets = values - origin
+        mean = shares @ offsets
+        variance = shares @ offsets.sub_(mean).square_()
+        self.count.mul_(keep).add_(added)
+        share, shift = added / self.count.clamp(min=1e-9), origin + mean - self.mean
+        self.variance.copy_((1 - share) * (self.variance + share * shift.square()) + share * variance)
+        self.mean.add_(share * shift)
+        # An input that has never varied is ignored: its weights are untrained, and noise on it would pass straight in.
+        self.scale.copy_(torch.where(self.variance > 0, (self.variance + 1e-8).rsqrt(), 0))
+
+
+class _Linear(nn.Module):
+    """G linear maps at once, on [G, N, inputs]."""
+
+    def __init__(self, groups: int, inputs: int, outputs: int, gain: float, kind: str, generator: torch.Generator):
+        super().__init__()
+        weight = torch.empty(groups, inputs, outputs)
+        for each in weight:
+            (nn.init.orthogonal_ if kind == "orthogonal" else nn.init.xavier_uniform_)(each, gain, generator=generator)
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(torch.zeros(groups, 1, outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x, self.weight)
+
+
+class Network(nn.Module):
+    """A multi-layer perceptron, with a GRU if asked, for each of n members or shared by them all.
+
+    Tensors are [n, L, B, features]: members, steps in order, and sequences.
+    """
+
+    def __init__(
+        self, members: int, inputs: int, outputs: int, shape: Architecture, generator: torch.Generator, gain: float = 1
+    ) -> None:
+        super().__init__()
+        self.shape, self.members = shape, members
+        self.groups = 1 if shape.share_parameters else members
+        self.memory_size = shape.hidden[-1] if shape.recurrent else 0
+        self._ids = members if shape.agent_ids and self.groups < members else 0
+        self.moments = Moments(self.groups, inputs)
+
+        def linear(inputs: int, outputs: int, gain: float) -> _Linear:
+            return _Linear(self.groups, inputs, outputs, gain, shape.initialisation, generator)
+
+        widths = (inputs + self._ids, *shape.hidden)
+        hidden_gain = math.sqrt(2) if "relu" in shape.activation else 1.0
+        self.layers = nn.ModuleList(linear(widths[i], widths[i + 1], hidden_gain) for i in range(len(shape.hidden)))
+        if shape.recurrent:
+            self.from_input, self.from_memory = (linear(widths[-1], 3 * widths[-1], 1) for _ in range(2))
+        self.head = linear(widths[-1], outputs, gain)
+
+    def _grouped(self, x: Tensor) -> Tensor:
+        return x.reshape(self.groups, x.shape[:-1].numel() // self.groups, x.shape[-1])
+
+    def observe(self, x: Tensor, valid: Tensor | None = None) -> None:
+        """Update the input statistics with raw inputs, where `valid` [n, L, B]."""
+        if self.shape.input_normalisation == "running":
+            self.moments.update(self._grouped(x), None if valid is None else self._grouped(valid[..., None].float()))
+
+    def prepare(self, x: Tensor) -> Tensor:
+        """Raw inputs as the layers take them. This part has no weights, so a learner does it once for many passes."""
+        if self.shape.input_normalisation == "running":
+            x = ((x - self.moments.mean[:, None]) * self.moments.scale[:, None]).clamp(-10, 10)
+        elif self.shape.input_normalisation == "layer":
+            x = functional.layer_norm(x, x.shape[-1:])
+        if self._ids:
+            ids = torch.eye(self._ids, device=x.device)[:, None, None]
+            x = torch.cat([x, ids.expand(*x.shape[:-1], -1)], dim=-1)
+        return x
+
+    def forward(
+        self, x: Tensor, memory: Tensor | None = None, starts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Outputs from prepared inputs, and the last memory [n, B, H]. Memory is cleared where `starts` [L, B]."""
+        batch, hidden = x.shape[:-1], self._grouped(x)
+        for layer in self.layers:
+            hidden = ACTIVATIONS[self.shape.activation](layer(hidden))
+        if self.memory_size:
+            assert memory is not None
+            sequence, memory = self._recur(self.from_input(hidden).reshape(*batch, -1), memory, starts)
+            # The skip connection lets a recurrent network start out as well as a feed-forward one.
+            hidden = hidden + self._grouped(sequence)
+        return self.head(hidden).reshape(*batch, -1), memory
+
+    def _recur(self, inputs: Tensor, memory: Tensor, starts: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The GRU of Cho et al. (2014), written out because torch's cannot batch over unshared members."""
+        size, sequence = self.memory_size, []
+        for step, x in enumerate(inputs.unbind(1)):
+            if starts is not None:
+                memory = memory * ~starts[step, :, None]
+            x_gates, x_new = x.split([2 * size, size], dim=-1)
+            h_gates, h_new = self.from_memory(self._grouped(memory)).reshape(x.shape).split([2 * size, size], dim=-1)
+            reset, keep = torch.sigmoid(x_gates + h_gates).chunk(2, dim=-1)
+            memory = torch.lerp(torch.tanh(x_new + reset * h_new), memory, keep)
+            sequence.append(memory)
+        return torch.stack(sequence, dim=1), memory

@@ -1,0 +1,194 @@
+"""The policy that `train` returns, and its form on disk."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+
+from masa.core.checks import known_agents
+from masa.core.draws import Draws
+from masa.core.files import Location, json_bytes, read_json, write_files
+from masa.core.layer import Layer
+from masa.core.layout import Layout
+from masa.core.seeds import stream_id
+from masa.core.space_json import layout_from_json, layout_to_json
+from masa.policies.actor import Actor, Squad
+from masa.policies.differentiable import DifferentiablePolicy
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT_VERSION = 1
+FILES = ("policy.safetensors", "policy.json")
+
+
+def columns(indices: Sequence[int]) -> slice | list[int]:
+    """Indices as a slice where they can be, since a slice selects without copying."""
+    return (
+        slice(indices[0], indices[-1] + 1) if list(indices) == [*range(indices[0], indices[-1] + 1)] else list(indices)
+    )
+
+
+class TrainedPolicy(DifferentiablePolicy):
+    """One actor network for each squad of agents.
+
+    Attributes:
+        sampled: Whether actions are sampled or greedy. You may change it.
+        untrained: The same networks before training, the baseline of SRR.
+        training: How it was trained: algorithm, steps, seed, settings and versions.
+    """
+
+    def __init__(self, actors: Sequence[Actor], layout: Layout, *, sampled: bool = False) -> None:
+        self.actors = nn.ModuleList(actors)
+        self.sampled = sampled
+        self.untrained: TrainedPolicy | None = None
+        self.training: dict[str, Any] = {}
+        self.log: dict[str, list[float | None]] = {}
+        known = {name for actor in actors for name in actor.squad.agents}
+        self.seat(layout, [agent for agent in layout.agents if str(agent) in known])
+        self.reset()
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """A row for each stretch of training: the steps so far, and the mean return and costs of its episodes."""
+        import pandas as pd
+
+        return pd.DataFrame(self.log, dtype=float).astype({"steps": int} if self.log else {})
+
+    @property
+    def squads(self) -> list[Actor]:
+        return [actor for actor in self.actors if isinstance(actor, Actor)]
+
+    def bind(self, env: Layer, agents: Sequence[Any]) -> None:
+        self.seat(env.layout, agents)
+
+    def seat(self, layout: Layout, agents: Sequence[Any]) -> None:
+        """`bind`, given only the spaces."""
+        index = {str(agent): a for a, agent in enumerate(layout.agents)}
+        wanted = {str(agent) for agent in agents}
+        known = [name for actor in self.squads for name in actor.squad.agents]
+        playing = [actor for actor in self.squads if wanted.intersection(actor.squad.agents)]
+        if wanted.difference(known) or any(name not in index for actor in playing for name in actor.squad.agents):
+            raise ValueError(
+                f"The policy was trained for the agents {known}, but must act for {list(agents)}. Use the environment "
+                "and arguments that it was trained with, or give other agents their own policy in a dict."
+            )
+        for actor in playing:
+            for name in actor.squad.agents:
+                if (found := layout.signature(layout.agents[index[name]])) != actor.squad.signature:
+                    raise ValueError(
+                        f"The policy was trained for other spaces: {name} had {actor.squad.signature}, and here has "
+                        f"{found}. Use the environment, arguments and wrappers that it was trained with."
+                    )
+        self._seats = [(actor, columns([index[name] for name in actor.squad.agents])) for actor in playing]
+        self.layout, self.agents = layout, tuple(agents)
+
+    def initial_memory(self, worlds: int) -> np.ndarray | None:
+        size = max((actor.network.memory_size for actor, _ in self._seats), default=0)
+        return np.zeros((worlds, len(self.layout.agents), size), np.float32) if size else None
+
+    def outputs(self, obs: torch.Tensor, memory: np.ndarray | None) -> tuple[torch.Tensor, np.ndarray | None]:
+        out = obs.new_zeros((*obs.shape[:2], self.layout.outputs))
+        following = None if memory is None else memory.copy()
+        for actor, seats in self._seats:
+            device, size = actor.log_deviation.device, actor.network.memory_size
+            inputs = actor.network.prepare(obs[:, seats, : actor.squad.inputs].transpose(0, 1)[:, None].to(device))
+            state = (
+                torch.tensor(memory[:, seats, :size], device=device).transpose(0, 1)
+                if size and memory is not None
+                else None
+            )
+            result, state = actor(inputs, state)
+            out[:, seats, : result.shape[-1]] = result[:, 0].transpose(0, 1).cpu()
+            if state is not None and following is not None:
+                following[:, seats, :size] = state.detach().transpose(0, 1).cpu().numpy()
+        return out, following
+
+    def deviations(self) -> np.ndarray:
+        deviations = np.zeros(self.layout.choices.shape, np.float32)
+        for actor, seats in self._seats:
+            first = len(actor.squad.choices)
+            deviations[seats, first : first + len(actor.squad.bounds)] = actor.deviation().detach().cpu()[:, 0, 0]
+        return deviations
+
+    def reset(self, seed: int | None = None) -> None:
+        """Before an episode of your own PettingZoo loop: clear the memory, and seed any sampling."""
+        seeds = np.array([secrets.randbits(30) if seed is None else seed])
+        self._episode = SimpleNamespace(memory=self.initial_memory(1), seeds=seeds, t=np.zeros(1, np.int64))
+
+    def __call__(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None) -> dict[Any, Any]:
+        """Actions for one step of your own PettingZoo loop. Pass `infos` if the action masks are there."""
+        episode, layout = self._episode, self.layout
+        known_agents(observations, layout.agents)
+        obs = np.zeros((1, len(layout.agents), layout.obs_size), layout.obs_dtype)
+        legal = layout.encode_observations(observations, infos or {}, obs[0])
+        key = Draws(episode.seeds, episode.t, stream_id("policy"))
+        actions, episode.memory = self.act(
+            obs, (layout.all_legal if legal is None else legal)[None], episode.memory, key
+        )
+        episode.t = episode.t + 1
+        return layout.decode_actions(
+            actions[0], [agent in observations and agent in self.agents for agent in layout.agents]
+        )
+
+    def files(self) -> dict[str, bytes]:
+        """The saved form, by file name."""
+        tensors = dict(self.actors.state_dict(prefix="trained."))
+        if self.untrained is not None:
+            tensors |= self.untrained.actors.state_dict(prefix="untrained.")
+        weights = safetensors.torch.save({name: tensor.cpu().clone() for name, tensor in tensors.items()})
+        description = {
+            "squads": [actor.squad.model_dump(mode="json") for actor in self.squads],
+            "spaces": layout_to_json(self.layout),
+            "sampled": self.sampled,
+            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "training": self.training,
+            "history": self.log,
+        }
+        return dict(zip(FILES, (weights, json_bytes("policy", FORMAT_VERSION, description)), strict=True))
+
+    def save(self, folder: Location, *, overwrite: bool = False) -> None:
+        """Write `policy.json` and `policy.safetensors` into `folder`, for `load_policy`."""
+        write_files(folder, self.files(), overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        agents = [name for actor in self.squads for name in actor.squad.agents]
+        return f"<TrainedPolicy {json.dumps(self.training.get('algorithm'))} for {', '.join(agents)}>"
+
+
+def _restored(
+    description: Mapping[str, Any], tensors: Mapping[str, torch.Tensor], prefix: str, sampled: bool
+) -> TrainedPolicy:
+    actors = [Actor(Squad(**squad), torch.Generator()) for squad in description["squads"]]
+    policy = TrainedPolicy(actors, layout_from_json(description["spaces"]), sampled=sampled)
+    policy.actors.load_state_dict(
+        {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+    )
+    return policy
+
+
+def load_policy(folder: Location) -> TrainedPolicy:
+    """Read a policy from where `save` or `masa run` put it. Nothing in the files is run as code."""
+    path = Path(folder).expanduser()
+    path = path.parent if path.name in FILES else path / "policy" if (path / "policy" / FILES[1]).exists() else path
+    description = read_json(path / FILES[1], "policy", FORMAT_VERSION)
+    weights = (path / FILES[0]).read_bytes() if (path / FILES[0]).is_file() else b""
+    if hashlib.sha256(weights).hexdigest() != description.get("weights_sha256"):
+        raise ValueError(f"{path / FILES[0]} is missing, truncated or from another policy. Copy it again.")
+    try:
+        tensors = safetensors.torch.load(weights)
+        policy = _restored(description, tensors, "trained.", bool(description["sampled"]))
+        if any(name.startswith("untrained.") for name in tensors):
+            policy.untrained = _restored(description, tensors, "untrained.", True)
+        policy.training, policy.log = dict(description["training"]), dict(description["history"])
+    except (KeyError, TypeError, RuntimeError, ValueError) as error:
+        raise ValueError(f"{path / FILES[1]} is damaged or does not describe its weights: {error!r}") from error
+    return policy

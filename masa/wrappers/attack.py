@@ -1,0 +1,232 @@
+"""The bases of all attacks. They hold an attack to its agents, its steps and its bounds, whatever it proposes."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from masa.core.checks import flag, known_agents, number
+from masa.core.choosing import is_legal
+from masa.core.draws import Draws
+from masa.core.jit import kernel
+from masa.core.layer import ByAgent, chain
+from masa.core.layout import Layout
+from masa.core.observations import widened
+from masa.core.seeds import stream_id
+from masa.core.step import Start, Step
+from masa.core.turn import Memory, Turn
+from masa.core.wrapper import Wrapper
+
+Steps = range | Sequence[int] | None
+
+
+class AttackTurn(Turn):
+    """What an attack is shown: the true `obs`, `legal`, `alive` and `t` of N worlds, and the following."""
+
+    targets: np.ndarray
+    """[N, A] the agents that may be attacked now."""
+    memory: Any
+    """What `initial_memory` gave, or what the attack assigned here at the step before."""
+    stream: int
+
+    @cached_property
+    def draws(self) -> Draws:
+        """Random numbers that repeat with the episode."""
+        return self.draws_of(self.stream)
+
+
+def _checked_steps(steps: Any, horizon: int | None) -> range | np.ndarray | None:
+    if steps is None:
+        return None
+    if isinstance(steps, list | set | np.ndarray) and all(isinstance(step, int | np.integer) for step in steps):
+        steps = np.array(sorted(steps), np.int64)
+    elif not isinstance(steps, range):
+        raise TypeError(f"steps must be a range such as range(2, 4), or a list of steps; got {steps!r}.")
+    elif steps.step < 0:
+        steps = steps[::-1]
+    if not len(steps) or steps[0] < 0 or (horizon is not None and steps[0] >= horizon):
+        episode = "" if horizon is None else f" to {horizon - 1}"
+        raise ValueError(f"steps={steps!r} must name steps of an episode, which count from 0{episode}.")
+    return steps
+
+
+class Attack(Wrapper):
+    """A wrapper that acts on `agents` (by default the judged team) at `steps` (by default all, counted from 0)."""
+
+    is_attack = True
+    idle = False
+    """True at strength zero, where the attack changes nothing at all."""
+
+    def __init__(self, env: Any, *, agents: Any = None, steps: Steps = None) -> None:
+        super().__init__(env)
+        self.attacked = self.team if agents is None else known_agents(agents, self.possible_agents)
+        self.attack_steps = _checked_steps(steps, self.horizon)
+        self._chosen = self.layout.mask_of(self.attacked)
+        # Two attacks of one kind must not repeat each other's noise, and other kinds must not disturb it.
+        self._stream_name = f"{type(self).__name__} {sum(type(each) is type(self) for each in chain(self.inner))}"
+        self._stream = stream_id(self._stream_name)
+        self._memory = Memory(self.initial_memory)
+
+    def initial_memory(self, worlds: int) -> Any:
+        """For attacks that remember: an array [worlds, ...], or a dict of them, to start each episode with."""
+        return None
+
+    def perturb(self, values: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        """The values as the attack would have them. It is called at every step, and used where `turn.targets`."""
+        raise NotImplementedError(f"{type(self).__name__} must implement perturb(values, turn).")
+
+    def _require(self, possible: np.ndarray, what: str, instead: str) -> None:
+        if not possible[self._chosen].any():
+            raise NothingToAttackError(f"{type(self).__name__} has nothing to perturb: {what}. {instead}")
+
+    def _turn(self, worlds: np.ndarray | None, agents: np.ndarray, delay: int = 0) -> AttackTurn:
+        turn = AttackTurn(self.inner, worlds, delay)
+        turn.stream, turn.targets = self._stream, agents[turn.rows] & self._chosen
+        steps, t = self.attack_steps, turn.t
+        if isinstance(steps, range):
+            turn.targets &= ((t >= steps.start) & (t < steps.stop) & ((t - steps.start) % steps.step == 0))[:, None]
+        elif steps is not None:
+            turn.targets &= np.isin(t, steps)[:, None]
+        return turn
+
+    def _proposal(self, values: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        turn.memory = self._memory.read(turn)
+        proposal = np.asarray(self.perturb(values.copy(), turn))
+        self._memory.write(turn, turn.memory)
+        if proposal.dtype.kind not in "biuf" or values.shape not in (proposal.shape, (*proposal.shape, 1)):
+            raise ValueError(
+                f"{type(self).__name__}.perturb must return numbers of shape {values.shape}; it returned "
+                f"{proposal.dtype} of shape {proposal.shape}."
+            )
+        return np.ascontiguousarray(proposal, values.dtype).reshape(values.shape)
+
+
+class NothingToAttackError(ValueError):
+    """An attack does not apply to this environment or policy."""
+
+
+@kernel
+def _confine(
+    true: np.ndarray, proposal: np.ndarray, targets: np.ndarray, low: np.ndarray, high: np.ndarray, epsilon: float
+) -> tuple[np.ndarray, bool]:
+    """The proposal within the bounds and `epsilon` of the truth, and whether all of it was finite."""
+    out, finite = true.copy(), True
+    for w in range(true.shape[0]):
+        for a in range(true.shape[1]):
+            if targets[w, a]:
+                for d in range(true.shape[2]):
+                    x = true[w, a, d]
+                    if low[a, d] < high[a, d] and math.isfinite(x):
+                        # A true value that is already out of bounds is not pulled in.
+                        least, most = max(x - epsilon, min(low[a, d], x)), min(x + epsilon, max(high[a, d], x))
+                        finite &= math.isfinite(proposal[w, a, d])
+                        out[w, a, d] = min(max(proposal[w, a, d], least), most)
+    return out, finite
+
+
+class ObservationAttack(Attack):
+    """Changes what agents see. Implement `perturb(obs, turn)` on flat observations [N, A, D].
+
+    Masks, padding and discrete parts stay as they are. The rest moves by at most `epsilon`, if given, and stays
+    within the space's bounds unless `clip=False`. Step 0 is the observation that `reset` returns.
+    """
+
+    hides_truth = True
+    fractional = True
+    """False for attacks that only show values which the space already holds."""
+
+    def __init__(
+        self, env: Any, *, epsilon: float | None = None, clip: bool = True, agents: Any = None, steps: Steps = None
+    ) -> None:
+        super().__init__(env, agents=agents, steps=steps)
+        self.epsilon = math.inf if epsilon is None else number("epsilon", epsilon, low=0)
+        self.idle = self.idle or self.epsilon == 0
+        true = self.layout
+        self._require(true.measured, "the observations have no numeric Box part", "Attack the actions instead.")
+        bounded = flag("clip", clip)
+        self._low = true.obs_low if bounded else np.where(true.measured, -np.inf, 0).astype(true.obs_dtype)
+        self._high = true.obs_high if bounded else -self._low
+        shown = self.observation_spaces
+        changing = self.attacked if self.fractional and not self.idle else ()
+        self._widened = {a for a in changing if widened(shown[a], bounded=bounded) != shown[a]}
+        if self._widened:
+            shown |= {agent: widened(shown[agent], bounded=bounded) for agent in self._widened}
+            self.layout = Layout(shown, self.action_spaces)
+        self._touched = np.zeros((1, len(true.agents)), bool)
+
+    def confine(self, proposal: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        """The observations that agents will be shown if `perturb` returns `proposal`."""
+        shown, finite = _confine(turn.obs, proposal, turn.targets, self._low, self._high, self.epsilon)
+        if not finite:
+            raise ValueError(f"{type(self).__name__} made an observation NaN or infinite.")
+        return shown
+
+    def _begun(self, step: Step, start: Start) -> Step:
+        return self._shown(step, start.mask)
+
+    def after(self, step: Step) -> Step:
+        return self._shown(step, None if self.last is None else self.last.running)
+
+    def _shown(self, step: Step, worlds: np.ndarray | None) -> Step:
+        if self.idle:
+            return step
+        turn = self._turn(worlds, step.present)
+        shown = self.confine(self._proposal(turn.obs, turn), turn) if turn.size else turn.obs
+        self._touched = turn.spread(turn.targets, self._touched)
+        return step.replace(obs=turn.spread(shown, self.last and self.last.obs))
+
+    def observations(self, world: int) -> ByAgent:
+        observations = self.inner.observations(world)
+        if not self.idle:
+            obs, touched = self.current.obs[world], self._touched[world].tolist()
+            for a, agent in enumerate(self.layout.agents):
+                if (touched[a] or agent in self._widened) and agent in observations:
+                    observations[agent] = self.layout.observations[a].patch(observations[agent], obs[a])
+        return observations
+
+
+class ActionAttack(Attack):
+    """Changes what agents do. Implement `perturb(actions, turn)` on action slots [N, A, M].
+
+    Continuous values are clipped to their bounds unless `clip=False`. Where a mask forbids the proposed action, the
+    agent's own is executed.
+    """
+
+    def __init__(self, env: Any, *, clip: bool = True, agents: Any = None, steps: Steps = None) -> None:
+        super().__init__(env, agents=agents, steps=steps)
+        self._clip = flag("clip", clip)
+
+    def before(self, actions: np.ndarray) -> np.ndarray:
+        step = self.inner.current
+        if self.idle or not (turn := self._turn(step.running, step.alive)).size:
+            return actions
+        own = actions[turn.rows]
+        proposal = self.layout.checked_actions(self._proposal(own, turn), turn.targets)
+        replaced = (
+            turn.targets if step.legal is None else turn.targets & is_legal(proposal, turn.legal, self.layout.choices)
+        )
+        changed = replaced[:, :, None] & (proposal != own)
+        return turn.spread(np.where(changed, self.layout.clipped(proposal) if self._clip else proposal, own), actions)
+
+
+class RewardAttack(Attack):
+    """Changes the rewards that agents learn from. Implement `perturb(rewards, turn)` on [N, A]."""
+
+    hides_truth = True
+
+    def after(self, step: Step) -> Step:
+        if self.idle or not (turn := self._turn(self.current.running, step.present, delay=1)).size:
+            return step
+        true = step.reward[turn.rows]
+        reward = np.where(turn.targets, self._proposal(true, turn), true)
+        if not np.isfinite(reward).all():
+            raise ValueError(f"{type(self).__name__} made a reward NaN or infinite.")
+        return step.replace(reward=turn.spread(reward, step.reward))
+
+    def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
+        rewards, terminations, truncations = self.inner.outcome(world)
+        shown, true = self.current.reward[world].tolist(), self.inner.current.reward[world].tolist()
+        changed = {agent: shown[a] for a, agent in enumerate(self.layout.agents) if shown[a] != true[a]}
+        return rewards | changed, terminations, truncations

@@ -1,0 +1,96 @@
+"""The faults that deployed teams meet: late or lost observations, and late or stuck actions."""
+
+from typing import Any
+
+import numpy as np
+
+from masa.core.checks import count, number, one_of
+from masa.wrappers.attack import ActionAttack, AttackTurn, ObservationAttack, Steps
+
+_LONGEST_DELAY = 1000
+
+
+def _queue(worlds: int, length: int, shape: tuple[int, ...], dtype: Any) -> dict[str, np.ndarray]:
+    return {"values": np.zeros((worlds, length, *shape), dtype), "started": np.zeros((worlds, shape[0]), bool)}
+
+
+def _oldest(values: np.ndarray, taking_part: np.ndarray, turn: AttackTurn) -> np.ndarray:
+    """Push `values` [N, A, ...] into the queue and return what falls out. An agent's first value fills its queue."""
+    started = turn.memory["started"]
+    queue = np.where(started[:, None, :, None], turn.memory["values"], values[:, None])
+    turn.memory = {"values": np.concatenate([queue[:, 1:], values[:, None]], axis=1), "started": started | taking_part}
+    return queue[:, 0]
+
+
+def _held(values: np.ndarray, probability: float, taking_part: np.ndarray, turn: AttackTurn) -> np.ndarray:
+    """`values`, or with `probability` whatever this returned at the step before."""
+    failed = (turn.draws.uniform(values.shape[1]) < probability) & turn.targets
+    result = np.where(failed[:, :, None], _oldest(values, taking_part, turn), values)
+    turn.memory["values"] = result[:, None]
+    return result
+
+
+class DelayedObservation(ObservationAttack):
+    """Agents see the measurements of `delay` steps ago, and their first ones until then."""
+
+    fractional = False
+
+    def __init__(self, env: Any, delay: int, *, agents: Any = None, steps: Steps = None) -> None:
+        super().__init__(env, agents=agents, steps=steps)
+        self.delay = count("delay", delay, 0, _LONGEST_DELAY)
+        self.idle = self.delay == 0
+
+    def initial_memory(self, worlds: int) -> dict[str, np.ndarray]:
+        return _queue(worlds, self.delay, self.layout.measured.shape, self.layout.obs_dtype)
+
+    def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        return _oldest(obs, turn.alive, turn)
+
+
+class DroppedObservation(ObservationAttack):
+    """With `probability`, an agent's measurements are lost. It sees its `"last"` ones instead, or `"zeros"`."""
+
+    fractional = False
+
+    def __init__(self, env: Any, probability: float, fill: str = "last", *, agents: Any = None, steps: Steps = None):
+        super().__init__(env, agents=agents, steps=steps)
+        self.probability, self.fill = number("probability", probability, 0, 1), one_of("fill", fill, ["last", "zeros"])
+        self.idle = self.probability == 0
+
+    def initial_memory(self, worlds: int) -> dict[str, np.ndarray]:
+        return _queue(worlds, 1, self.layout.measured.shape, self.layout.obs_dtype)
+
+    def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        if self.fill == "zeros":
+            return np.where(turn.draws.uniform(obs.shape[1], 1) < self.probability, 0, obs)
+        return _held(obs, self.probability, turn.alive, turn)
+
+
+class DelayedAction(ActionAttack):
+    """Each action is executed `delay` steps late, and an agent's first one until then."""
+
+    def __init__(self, env: Any, delay: int, *, agents: Any = None, steps: Steps = None) -> None:
+        super().__init__(env, agents=agents, steps=steps)
+        self.delay = count("delay", delay, 0, _LONGEST_DELAY)
+        self.idle = self.delay == 0
+
+    def initial_memory(self, worlds: int) -> dict[str, np.ndarray]:
+        return _queue(worlds, self.delay, self.layout.choices.shape, self.layout.action_dtype)
+
+    def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        return _oldest(actions, turn.alive, turn)
+
+
+class StuckAction(ActionAttack):
+    """With `probability`, an agent's actuator sticks, and repeats what it last did."""
+
+    def __init__(self, env: Any, probability: float, *, agents: Any = None, steps: Steps = None) -> None:
+        super().__init__(env, agents=agents, steps=steps)
+        self.probability = number("probability", probability, 0, 1)
+        self.idle = self.probability == 0
+
+    def initial_memory(self, worlds: int) -> dict[str, np.ndarray]:
+        return _queue(worlds, 1, self.layout.choices.shape, self.layout.action_dtype)
+
+    def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        return _held(actions, self.probability, turn.alive, turn)

@@ -1,0 +1,193 @@
+"""White-box attacks that move observations along the victim's gradient (PGD; Madry et al., 2018)."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from masa.core.checks import count
+from masa.core.foreign import as_layer
+from masa.core.jit import kernel
+from masa.core.turn import Memory
+from masa.policies.base import Player, as_policy
+from masa.policies.differentiable import DifferentiablePolicy
+from masa.wrappers.attack import AttackTurn, NothingToAttackError, ObservationAttack, Steps
+from masa.wrappers.takeover import agents_of
+
+
+@kernel
+def _away_from(
+    goal: np.ndarray,
+    scores: np.ndarray,
+    legal: np.ndarray,
+    choices: np.ndarray,
+    continuous: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    leaving: bool,
+) -> np.ndarray:
+    """[N, A, O] the direction in which outputs should move to leave the `goal` actions, or else to reach them.
+
+    For a choice it is the gradient of logsumexp(other legal scores) - goal's score. That points the same way as the
+    cross-entropy's gradient, but does not vanish when the victim is sure.
+    """
+    out = np.zeros_like(scores)
+    sign = 1.0 if leaving else -1.0
+    for w in range(goal.shape[0]):
+        for a in range(goal.shape[1]):
+            first = 0
+            for m in range(goal.shape[2]):
+                if continuous[a, m]:
+                    gap = min(max(scores[w, a, first], low[a, m]), high[a, m]) - goal[w, a, m]
+                    if leaving and gap == 0:
+                        # Beyond a bound the action does not change, so the only way out is inwards.
+                        gap = 1.0 if goal[w, a, m] <= low[a, m] else -1.0
+                    out[w, a, first] = sign * gap
+                    first += 1
+                    continue
+                stop, chosen = first + choices[a, m], first + int(goal[w, a, m])
+                best, total = -math.inf, 0.0
+                for k in range(first, stop):
+                    if legal[w, a, k] and k != chosen:
+                        best = max(best, scores[w, a, k])
+                for k in range(first, stop):
+                    if legal[w, a, k] and k != chosen:
+                        out[w, a, k] = math.exp(scores[w, a, k] - best)
+                        total += out[w, a, k]
+                if total > 0:
+                    for k in range(first, stop):
+                        out[w, a, k] *= sign / total
+                    out[w, a, chosen] = -sign
+                first = stop
+    return out
+
+
+class _GradientAttack(ObservationAttack):
+    leaving: bool
+    """Whether the victim is pushed away from the goal action, or towards it."""
+
+    def __init__(self, env: Any, victim: Any, epsilon: float, iterations: int, clip: bool, agents: Any, steps: Steps):
+        super().__init__(env, epsilon=epsilon, clip=clip, agents=agents, steps=steps)
+        if epsilon is None:
+            raise TypeError("epsilon must be a number: the most that any observed value may move.")
+        self.iterations = count("iterations", iterations, 1, 10_000)
+        self._follows = victim is None
+        self.victim: DifferentiablePolicy | None = None
+        if victim is not None:
+            self._aim_at(as_policy(victim))
+
+    def face(self, policy: Any) -> None:
+        if self._follows:
+            self._aim_at(policy)
+
+    def _aim_at(self, policy: Any) -> None:
+        self.victim = policy.white_box(self.inner, self.attacked)
+        if self.victim is None:
+            raise NothingToAttackError(
+                f"{type(self).__name__} follows the victim's gradients, and this policy gives none. Wrap its torch "
+                "modules in TorchPolicy, or use a black-box attack such as ObservationNoise."
+            )
+        self._memory = Memory(self.victim.initial_memory)
+
+    def _goal(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        """[N, A, M] the actions to leave or to reach."""
+        raise NotImplementedError
+
+    def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        if self.victim is None:
+            raise RuntimeError(f"{type(self).__name__} has no victim. Give it one, or pass it to train or evaluate.")
+        goal = self._goal(obs, turn)
+        if turn.targets.any():
+            obs = self._search(self.victim, obs, goal, turn)
+        if turn.memory is not None:
+            # The shadow of a recurrent victim's memory moves on once a step, with what the victim is really shown.
+            _, turn.memory = self.victim.scores(obs, turn.memory)
+        return obs
+
+    def _search(self, victim: DifferentiablePolicy, obs: np.ndarray, goal: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        layout = self.layout
+        space = (turn.legal, layout.choices, layout.continuous, layout.action_low, layout.action_high)
+        # The random start matters: on continuous actions the gradient at the true observation is zero.
+        start = obs + (2 * turn.draws.uniform(*obs.shape[1:]) - 1) * self.epsilon
+        shown = self.confine(start.astype(obs.dtype), turn)
+        stride = self.epsilon * min(2.5 / self.iterations, 2)
+        for _ in range(self.iterations):
+            with torch.inference_mode(False), torch.enable_grad():
+                inputs = torch.from_numpy(shown).float().requires_grad_()
+                outputs, _ = victim.outputs(inputs, turn.memory)
+                direction = _away_from(goal, outputs.detach().contiguous().numpy(), *space, self.leaving)
+                shown = self.confine(shown + stride * _gradient_sign(outputs, inputs, direction), turn)
+        return shown
+
+
+def _gradient_sign(outputs: torch.Tensor, inputs: torch.Tensor, direction: np.ndarray) -> np.ndarray:
+    gradient = None
+    if outputs.requires_grad:
+        (gradient,) = torch.autograd.grad(outputs, inputs, torch.from_numpy(direction), allow_unused=True)
+    if gradient is None:
+        raise NothingToAttackError(
+            "The victim's outputs have no gradient with respect to its observations. Remove any detach() or "
+            "no_grad() from it, or use a black-box attack."
+        )
+    return gradient.sign_().numpy()
+
+
+class IterativePerturbation(_GradientAttack):
+    """Moves each observed value by at most `epsilon`, so as to turn the victim away from the action it would take.
+
+    With `victim=None` it attacks whichever policy is being trained or evaluated on it.
+    """
+
+    leaving = True
+
+    def __init__(
+        self,
+        env: Any,
+        victim: Any = None,
+        epsilon: float = 0.1,
+        *,
+        iterations: int = 10,
+        clip: bool = True,
+        agents: Any = None,
+        steps: Steps = None,
+    ) -> None:
+        super().__init__(env, victim, epsilon, iterations, clip, agents, steps)
+
+    def _goal(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        assert self.victim is not None
+        scores, _ = self.victim.scores(obs, turn.memory)
+        return self.layout.clipped(self.victim.unclipped(scores, turn.legal, None))
+
+
+class AdaptiveAction(_GradientAttack):
+    """Moves each observed value by at most `epsilon`, so as to steer the victim to the action that `adversary` picks.
+
+    The adversary is any policy, or one from `train_attack`, and sees the true observations.
+    """
+
+    leaving = False
+
+    def __init__(
+        self,
+        env: Any,
+        victim: Any,
+        adversary: Any,
+        epsilon: float = 0.1,
+        *,
+        iterations: int = 10,
+        clip: bool = True,
+        agents: Any = None,
+        steps: Steps = None,
+    ) -> None:
+        layer = as_layer(env)
+        self.adversary = as_policy(adversary)
+        agents = agents_of(self.adversary, agents, layer.team, layer)
+        super().__init__(layer, victim, epsilon, iterations, clip, agents, steps)
+        self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
+
+    def width(self, wanted: int) -> int:
+        return super().width(min(wanted, self.adversary.default_worlds or wanted))
+
+    def _goal(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        return self.layout.clipped(self.player.choose(turn))

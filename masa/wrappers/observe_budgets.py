@@ -1,0 +1,69 @@
+"""Letting agents see how much of their budgets is left."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from masa.core.layer import ByAgent
+from masa.core.layout import Layout
+from masa.core.step import Start, Step
+from masa.core.wrapper import Wrapper
+
+_KEY = "budgets_left"
+
+
+def _is_vector(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 1
+
+
+def _extended(space: Any, budgets: int) -> spaces.Space:
+    left = spaces.Box(-1, 1, (budgets,), np.float32)
+    if _is_vector(space):
+        low, high = np.concatenate([space.low, left.low]), np.concatenate([space.high, left.high])
+        return spaces.Box(low, high, dtype=low.dtype)
+    return spaces.Dict([*(space.items() if isinstance(space, spaces.Dict) else [("observation", space)]), (_KEY, left)])
+
+
+class ObserveBudgets(Wrapper):
+    """Adds to an agent's observation the share that is left of each budget it belongs to, from 1 down to -1.
+
+    A vector grows at its end. Any other observation is, or becomes, a dict that gains the key `budgets_left`.
+    """
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        if self.ledger is None:
+            raise ValueError("ObserveBudgets needs budgets beneath it: ObserveBudgets(make_marl_env(...)).")
+        self._own = {a: own for a, row in enumerate(self.ledger.members) if len(own := np.flatnonzero(row))}
+        shown = self.observation_spaces
+        for a, own in self._own.items():
+            shown[self.layout.agents[a]] = _extended(self.layout.observations[a].space, len(own))
+        self.layout = Layout(shown, self.action_spaces)
+
+    def _begun(self, step: Step, start: Start) -> Step:
+        return self.after(step)
+
+    def after(self, step: Step) -> Step:
+        assert self.ledger is not None and step.spent is not None
+        left = self.ledger.left(step.spent)
+        obs = np.zeros((*step.alive.shape, self.layout.obs_size), self.layout.obs_dtype)
+        obs[:, :, : step.obs.shape[2]] = step.obs
+        for a, own in self._own.items():
+            obs[:, a, self.inner.layout.observations[a].size : self.layout.observations[a].size] = left[:, own]
+        return step.replace(obs=obs)
+
+    def observations(self, world: int) -> ByAgent:
+        observations, obs = self.inner.observations(world), self.current.obs[world]
+        for a in self._own:
+            agent, inner, outer = self.layout.agents[a], self.inner.layout.observations[a], self.layout.observations[a]
+            if agent in observations and _is_vector(inner.space):
+                observations[agent] = outer.decode(obs[a])
+            elif agent in observations:
+                rest = (
+                    observations[agent]
+                    if isinstance(inner.space, spaces.Dict)
+                    else {"observation": observations[agent]}
+                )
+                observations[agent] = {**rest, _KEY: obs[a, inner.size : outer.size].astype(np.float32)}
+        return observations

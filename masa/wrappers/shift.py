@@ -1,0 +1,50 @@
+"""A change in the physics, between training and deployment."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from masa.core.checks import known_keywords, number
+from masa.core.foreign import ForeignEnv, as_layer
+from masa.core.step import Start, Step
+from masa.core.wrapper import Wrapper
+from masa.wrappers.attack import NothingToAttackError
+
+
+class EnvironmentShift(Wrapper):
+    """Plays episodes with other values of the environment's `factors`, leaving `env` itself as it is.
+
+    For a custom environment made by a function or a class, the factors are that one's keyword arguments.
+    """
+
+    is_attack = True
+
+    def __init__(self, env: Any, factors: Mapping[str, Any]) -> None:
+        super().__init__(env)
+        if not isinstance(factors, Mapping) or not factors:
+            raise NothingToAttackError(f"factors must be a dict with at least one new value, not {factors!r}.")
+        base = self.inner
+        while isinstance(base, Wrapper):
+            base = base.inner
+        if isinstance(base, ForeignEnv):
+            self.shift = dict(factors)
+            _check_foreign(base, self.shift)
+        else:
+            known_keywords("EnvironmentShift's factors", factors, self.factors)
+            self.shift = {name: number(name, value) for name, value in factors.items()}
+
+    def begin(self, start: Start) -> Step:
+        return super().begin(dataclasses.replace(start, factors={**self.shift, **start.factors}))
+
+
+def _check_foreign(base: ForeignEnv, factors: Mapping[str, Any]) -> None:
+    if base.make is None:
+        raise NothingToAttackError(
+            f"{base.env} is already made, so its arguments cannot change. Give make_marl_env its class, or a "
+            "function that makes it from keyword arguments."
+        )
+    shifted = as_layer(base.make(**factors))
+    same = shifted.observation_spaces == base.observation_spaces and shifted.action_spaces == base.action_spaces
+    shifted.close()
+    if not same:
+        raise ValueError(f"The factors {factors} change the agents or their spaces, so no policy would fit both.")

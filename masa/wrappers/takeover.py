@@ -1,0 +1,54 @@
+"""Attacks that put another action in place of an agent's own."""
+
+from typing import Any
+
+import numpy as np
+
+from masa.core.checks import number
+from masa.core.choosing import random_actions
+from masa.core.foreign import as_layer
+from masa.policies.base import Player, as_policy
+from masa.wrappers.attack import ActionAttack, AttackTurn, Steps
+
+
+class RandomAction(ActionAttack):
+    """With `probability`, drawn for each agent and step, replaces an action by a uniform legal one."""
+
+    def __init__(self, env: Any, probability: float, *, agents: Any = None, steps: Steps = None) -> None:
+        super().__init__(env, agents=agents, steps=steps)
+        self.probability = number("probability", probability, 0, 1)
+        self.idle = self.probability == 0
+
+    def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        replaced = turn.draws.uniform(actions.shape[1], 1) < self.probability
+        return np.where(replaced, random_actions(self.layout, turn.legal, turn.draws), actions)
+
+
+class RandomPolicy(RandomAction):
+    """`agents`, by default the first of the judged team, play uniformly at random."""
+
+    def __init__(self, env: Any, *, agents: Any = None, steps: Steps = None) -> None:
+        layer = as_layer(env)
+        super().__init__(layer, 1, agents=layer.team[:1] if agents is None else agents, steps=steps)
+
+
+class Traitor(ActionAttack):
+    """`agents`, by default the first of the judged team, follow `adversary`: any policy, or one from `train_attack`."""
+
+    def __init__(self, env: Any, adversary: Any, *, agents: Any = None, steps: Steps = None) -> None:
+        layer = as_layer(env)
+        self.adversary = as_policy(adversary)
+        super().__init__(layer, agents=agents_of(self.adversary, agents, layer.team[:1], layer), steps=steps)
+        self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
+
+    def width(self, wanted: int) -> int:
+        return super().width(min(wanted, self.adversary.default_worlds or wanted))
+
+    def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        return self.player.choose(turn)
+
+
+def agents_of(adversary: Any, agents: Any, default: Any, env: Any) -> Any:
+    """The agents asked for; failing that, those that the adversary was trained to attack; failing that, `default`."""
+    trained = getattr(adversary, "training", {}).get("attack", {}).get("agents", ())
+    return [agent for agent in env.possible_agents if str(agent) in trained] or default if agents is None else agents
