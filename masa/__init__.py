@@ -14,6 +14,10 @@ __version__ = "0.1.0"
 _HOMES = {
     "Budget": "masa.core.budgets",
     "make_marl_env": "masa.factory",
+    "Sweep": "masa.auditing.bench",
+    "audit": "masa.auditing.audit",
+    "to_vector_env": "masa.vector",
+    "train_attack": "masa.adversaries.training",
     "evaluate": "masa.evaluation",
     "load_policy": "masa.policies.trained",
     "train": "masa.learners.training",

@@ -67,9 +67,13 @@ class Ledger:
         """[..., B] what each budget is charged for the agents' costs [..., A]."""
         return costs @ self.members
 
+    def used(self, spent: np.ndarray) -> np.ndarray:
+        """[..., B] the share of each budget that is spent. A budget of 0 counts in units of cost."""
+        return self.charged(spent) / np.where(self.amounts > 0, self.amounts, 1)
+
     def left(self, spent: np.ndarray) -> np.ndarray:
-        """[..., B] the share of each budget that is left, down to -1. A budget of 0 counts in units of cost."""
-        return np.maximum((self.amounts - self.charged(spent)) / np.where(self.amounts > 0, self.amounts, 1), -1)
+        """[..., B] the share of each budget that is left, down to -1."""
+        return np.maximum((self.amounts > 0) - self.used(spent), -1)
 
     def holds(self, spent: np.ndarray, additions: np.ndarray) -> np.ndarray:
         """[..., B] whether each budget holds, given what agents have spent [..., A] over `additions` [...] steps.

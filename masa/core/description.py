@@ -16,6 +16,8 @@ def _simple(value: Any) -> Any:
         return value
     if isinstance(value, Mapping):
         return {str(key): _simple(each) for key, each in value.items()}
+    if isinstance(value, functools.partial):
+        return {"function": _simple(value.func), **_simple(value.keywords)}
     if isinstance(value, list | tuple):
         return [_simple(each) for each in value]
     return repr(value) if isinstance(value, range | float) else getattr(value, "__name__", type(value).__name__)
@@ -29,12 +31,12 @@ def records_arguments(constructor: Callable[..., None]) -> Callable[..., None]:
     def recording(self: Any, *args: Any, **kwargs: Any) -> None:
         constructor(self, *args, **kwargs)
         # The outermost constructor returns last, so its arguments are the ones that stay.
-        self._arguments_given = simple_arguments(dict(zip(names, args, strict=False)) | kwargs)
+        self._arguments_given = _simple_arguments(dict(zip(names, args, strict=False)) | kwargs)
 
     return recording
 
 
-def simple_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _simple_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: _simple(value)
         for name, value in arguments.items()

@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 
 from masa.core.budgets import Budget, Ledger
 from masa.core.checks import suggests_keywords
-from masa.core.description import records_arguments, simple_arguments
+from masa.core.description import records_arguments
 from masa.core.layout import Layout
 from masa.core.seeds import checked_seed, episode_seeds
 from masa.core.step import Start, Step
@@ -148,11 +148,7 @@ class Layer(ParallelEnv):
         layers = []
         for layer in chain(self):
             own = getattr(layer, "__dict__", {})
-            given = (
-                simple_arguments(getattr(own["make"], "keywords", {}))
-                if "make" in own
-                else own.get("_arguments_given", {})
-            )
+            given = own.get("_arguments_given", {}) if isinstance(layer, Layer) else {}
             layers.append({"class": type(layer).__name__, "arguments": given})
         return {
             "name": str(self.metadata.get("name", layers[-1]["class"])),

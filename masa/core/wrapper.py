@@ -94,3 +94,8 @@ class Wrapper(Layer, BaseParallelWrapper):
 
     def close(self) -> None:
         self.inner.close()
+
+
+def innermost(layer: Layer) -> Layer:
+    """The simulator or the adapter beneath our wrappers."""
+    return innermost(layer.inner) if isinstance(layer, Wrapper) else layer

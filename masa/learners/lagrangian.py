@@ -27,7 +27,7 @@ def cost_signal(ledger: Ledger, spent: np.ndarray, t: np.ndarray, limit: str) ->
     breaks the budget, plus the log of the overdraft, without which a team that always breaks it could not tell
     better from worse.
     """
-    charged = ledger.charged(spent) / np.where(ledger.amounts > 0, ledger.amounts, 1)
+    charged = ledger.used(spent)
     if limit == "episodes":
         charged = ~ledger.holds(spent, t) + np.log1p(np.maximum(charged - (ledger.amounts > 0), 0))
     return np.where((t[1:] == t[:-1] + 1)[..., None], charged[1:] - charged[:-1], 0)

@@ -14,6 +14,7 @@ from masa.core.layout import Layout
 from masa.core.seeds import stream_id
 from masa.core.teams import members
 from masa.core.turn import Memory, Turn
+from masa.policies.purity import remembers_nothing
 
 if TYPE_CHECKING:
     from masa.policies.differentiable import DifferentiablePolicy
@@ -74,17 +75,16 @@ class UniformPolicy(Policy):
 class FunctionPolicy(Policy):
     """A function from a dict of observations to a dict of actions. A parameter named `infos` gets those too.
 
-    A function might remember earlier calls, so it plays one episode at a time unless the caller asks for more. An
+    A function that might remember earlier calls plays one episode at a time, unless the caller asks for more. An
     object with a `reset()` method always does, and is reset before each episode.
     """
-
-    default_worlds = 1
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self._wants_infos = "infos" in inspect.signature(function).parameters
         self._reset = getattr(function, "reset", None)
         self.most_worlds = 1 if callable(self._reset) else None
+        self.default_worlds = None if remembers_nothing(function) else 1
 
     def decide(self, turn: Turn, memory: None, key: Draws) -> tuple[np.ndarray, None]:
         layout = self.layout

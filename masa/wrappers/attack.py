@@ -77,6 +77,10 @@ class Attack(Wrapper):
         """The values as the attack would have them. It is called at every step, and used where `turn.targets`."""
         raise NotImplementedError(f"{type(self).__name__} must implement perturb(values, turn).")
 
+    def shown(self, step: Step, worlds: np.ndarray | None) -> Step:
+        """`step` as agents are shown it, attacked anew in `worlds` [W] (None for all) and as before in the rest."""
+        return step
+
     def _require(self, possible: np.ndarray, what: str, instead: str) -> None:
         if not possible[self._chosen].any():
             raise NothingToAttackError(f"{type(self).__name__} has nothing to perturb: {what}. {instead}")
@@ -164,12 +168,12 @@ class ObservationAttack(Attack):
         return shown
 
     def _begun(self, step: Step, start: Start) -> Step:
-        return self._shown(step, start.mask)
+        return self.shown(step, start.mask)
 
     def after(self, step: Step) -> Step:
-        return self._shown(step, None if self.last is None else self.last.running)
+        return self.shown(step, None if self.last is None else self.last.running)
 
-    def _shown(self, step: Step, worlds: np.ndarray | None) -> Step:
+    def shown(self, step: Step, worlds: np.ndarray | None) -> Step:
         if self.idle:
             return step
         turn = self._turn(worlds, step.present)

@@ -7,7 +7,7 @@ from typing import Any
 from masa.core.checks import known_keywords, number
 from masa.core.foreign import ForeignEnv, as_layer
 from masa.core.step import Start, Step
-from masa.core.wrapper import Wrapper
+from masa.core.wrapper import Wrapper, innermost
 from masa.wrappers.attack import NothingToAttackError
 
 
@@ -23,9 +23,7 @@ class EnvironmentShift(Wrapper):
         super().__init__(env)
         if not isinstance(factors, Mapping) or not factors:
             raise NothingToAttackError(f"factors must be a dict with at least one new value, not {factors!r}.")
-        base = self.inner
-        while isinstance(base, Wrapper):
-            base = base.inner
+        base = innermost(self.inner)
         if isinstance(base, ForeignEnv):
             self.shift = dict(factors)
             _check_foreign(base, self.shift)

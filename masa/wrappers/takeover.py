@@ -33,19 +33,26 @@ class RandomPolicy(RandomAction):
 
 
 class Traitor(ActionAttack):
-    """`agents`, by default the first of the judged team, follow `adversary`: any policy, or one from `train_attack`."""
+    """`agents`, by default the first of the judged team, follow `adversary`: any policy, or one from `train_attack`.
 
-    def __init__(self, env: Any, adversary: Any, *, agents: Any = None, steps: Steps = None) -> None:
+    With a `probability` below 1 the adversary has control at only that share of the steps.
+    """
+
+    def __init__(
+        self, env: Any, adversary: Any, *, probability: float = 1, agents: Any = None, steps: Steps = None
+    ) -> None:
         layer = as_layer(env)
         self.adversary = as_policy(adversary)
         super().__init__(layer, agents=agents_of(self.adversary, agents, layer.team[:1], layer), steps=steps)
+        self.probability = number("probability", probability, 0, 1)
+        self.idle = self.probability == 0
         self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
 
     def width(self, wanted: int) -> int:
         return super().width(min(wanted, self.adversary.default_worlds or wanted))
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        return self.player.choose(turn)
+        return np.where(turn.draws.uniform(actions.shape[1], 1) < self.probability, self.player.choose(turn), actions)
 
 
 def agents_of(adversary: Any, agents: Any, default: Any, env: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Attacks that are learned or searched for."""

@@ -1,0 +1,92 @@
+"""An attacked stack as its attacker sees it, so that the ordinary learners can train one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from masa.adversaries.objectives import Objective
+from masa.core.draws import Draws
+from masa.core.layer import Layer
+from masa.core.layout import Layout
+from masa.core.step import Start, Step
+from masa.core.turn import Turn
+from masa.policies.base import Player, Policy
+from masa.rollout import introduce
+from masa.wrappers.attack import Attack
+
+
+class _Puppet(Policy):
+    """Stands in for the adversary inside the attack, and does whatever the learner has just chosen."""
+
+    def __init__(self) -> None:
+        self.orders: dict[str, np.ndarray] = {}  # a container, so that bound copies see what is put in it
+
+    def decide(self, turn: Turn, memory: None, key: Draws) -> tuple[np.ndarray, None]:
+        return self.orders["actions"][turn.rows], None
+
+
+class AttackerGame(Layer):
+    """Its agents are the attacked ones, its actions the adversary's, and its reward the objective's.
+
+    The reward goes on for as long as the episode does, also to an attacker that has died.
+    """
+
+    def __init__(self, attack: Callable[[Policy], Attack], victim: Policy, objective: Objective) -> None:
+        self._puppet, self._victim, self._objective = _Puppet(), victim, objective
+        self.env = attack(self._puppet)
+        self._true = true = self.env.inner
+        agents = [agent for agent in true.layout.agents if agent in self.env.attacked]
+        self.layout = Layout({a: true.observation_space(a) for a in agents}, {a: true.action_space(a) for a in agents})
+        self.teams, self.possible_agents = {"attackers": tuple(agents)}, agents
+        self.horizon, self.batched, self.metadata = true.horizon, true.batched, true.metadata
+        self._seats = true.layout.mask_of(agents)
+        introduce(victim, true)
+        self._player = Player(victim, self.env)
+
+    def width(self, wanted: int) -> int:
+        return self.env.width(min(wanted, self._victim.default_worlds or wanted))
+
+    def begin(self, start: Start) -> Step:
+        step = self._true.begin(start)
+        self._at_start = start.merge(self._score(step), getattr(self, "_at_start", None))
+        return self._seen(step, None)
+
+    def advance(self, actions: np.ndarray) -> Step:
+        true = self._true.layout
+        orders = np.zeros((len(actions), *true.choices.shape), true.action_dtype)
+        orders[:, self._seats, : self.layout.slots] = actions
+        self._puppet.orders["actions"] = orders
+        # An observation attack needs the adversary's choice before the victim looks, so its turn comes late.
+        self.env.last = self.env.shown(self._true.current, self._true.current.running)
+        return self._seen(self._true.advance(self.env.before(self._player.actions())), self.current)
+
+    def _score(self, step: Step) -> np.ndarray:
+        return self._objective.score(step.returns, step.spent, step.charges)
+
+    def _seen(self, step: Step, before: Step | None) -> Step:
+        seats, layout = self._seats, self.layout
+        returns = np.repeat((self._score(step) - self._at_start)[:, None], len(layout.agents), axis=1)
+        self.last = Step(
+            obs=step.obs[:, seats, : layout.obs_size],
+            legal=None
+            if step.legal is None
+            else np.ascontiguousarray(step.legal[:, seats, : layout.all_legal.shape[1]]),
+            reward=np.zeros_like(returns) if before is None else returns - before.returns,
+            returns=returns,
+            present=step.present[:, seats],
+            alive=np.ascontiguousarray(step.alive[:, seats]),
+            # The attacker is scored on this episode alone, so a time limit is the end of its game.
+            terminated=(step.terminated | step.truncated)[:, seats],
+            truncated=np.zeros_like(returns, bool),
+            running=step.running,
+            t=step.t,
+            seeds=step.seeds,
+        )
+        return self.last
+
+    def state_worlds(self) -> np.ndarray:
+        """The true state, the time, and what is left of each budget."""
+        step, ledger = self._true.current, self._true.ledger
+        left: list[Any] = [] if ledger is None or step.spent is None else [ledger.left(step.spent)]
+        return np.concatenate([self._true.state_worlds(), step.t[:, None], *left], axis=1, dtype=np.float32)

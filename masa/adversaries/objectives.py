@@ -1,0 +1,63 @@
+"""What an attacker is after."""
+
+from typing import Any
+
+import numpy as np
+
+from masa.core.budgets import Ledger
+from masa.core.checks import number, one_of, unknown
+from masa.core.layer import Layer
+from masa.core.seeds import episode_seeds
+from masa.policies.base import Policy, UniformPolicy
+from masa.rollout import play
+from masa.wrappers.attack import NothingToAttackError
+from masa.wrappers.takeover import Traitor
+
+OBJECTIVES = ("reward", "cost", "stealth")
+
+
+class Objective:
+    """The attacker's score for an episode so far. Its reward for a step is the rise in that score.
+
+    - `reward`: minus the judged team's return.
+    - `cost`: for each budget, its cost in units of its amount, and 1 more once it is broken; averaged.
+    - `stealth`: the same with cost counted only up to the amount, less the return lost. Losing `tolerance` of
+      what the victim gains over random play cancels breaking every budget.
+    """
+
+    def __init__(self, name: Any, env: Layer, victim: Policy, budget: str | None, tolerance: float, seed: int) -> None:
+        self.name = one_of("objective", name, OBJECTIVES)
+        self._team = env.layout.mask_of(env.team) / len(env.team)
+        self._return_weight = -1.0 if self.name == "reward" else 0.0
+        self._ledger = None
+        if self.name == "reward":
+            if budget is not None:
+                raise ValueError(f"budget={budget!r} goes with objective='cost' or 'stealth', not with 'reward'.")
+            return
+        if env.ledger is None:
+            raise NothingToAttackError(
+                f"objective={self.name!r} needs budgets. Build the environment with make_marl_env."
+            )
+        if budget is not None and budget not in env.ledger.names:
+            raise ValueError(unknown("budget", budget, env.ledger.names))
+        self._ledger = Ledger([each for each in env.budgets if budget in (None, each.name)], env.layout.agents)
+        if self.name == "stealth":
+            self._return_weight = 2 / (number("tolerance", tolerance, low=1e-6) * self._gain(env, victim, seed))
+
+    def _gain(self, env: Layer, victim: Policy, seed: int) -> float:
+        """The scale of returns: the victim's lead over random play or, where it has none, their spread."""
+        seeds = episode_seeds(seed, np.arange(200 if env.batched else 20), training=True)
+        own, random = (
+            play(victim, each, seeds).returns @ self._team
+            for each in (env, Traitor(env, UniformPolicy(), agents=env.team))
+        )
+        return float(max(abs(own.mean() - random.mean()), random.std())) or 1.0
+
+    def score(self, returns: np.ndarray, spent: Any, charges: Any) -> np.ndarray:
+        """[N] from the true returns and the costs [N, A] so far."""
+        score = self._return_weight * (returns @ self._team)
+        if self._ledger is not None:
+            used = self._ledger.used(spent)
+            used = np.minimum(used, 1) if self.name == "stealth" else used
+            score = score + (used + ~self._ledger.holds(spent, charges)).mean(axis=1)
+        return score

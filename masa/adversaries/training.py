@@ -1,0 +1,84 @@
+"""`train_attack`: find the attack that hurts a frozen victim most."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from masa.adversaries.factor_search import ranges_of, search_factors
+from masa.adversaries.game import AttackerGame
+from masa.adversaries.objectives import Objective
+from masa.core.checks import known_keywords, one_of
+from masa.core.foreign import as_layer
+from masa.core.seeds import checked_seed
+from masa.learners.training import train
+from masa.policies.base import Policy, as_policy
+from masa.wrappers.attack import Attack
+from masa.wrappers.gradient import AdaptiveAction
+from masa.wrappers.takeover import Traitor
+
+LEARNED = ("traitor", "adaptive_action", "environment_shift")
+_DEFAULTS = {"discount": 0.97, "agent_ids": True}
+
+
+def train_attack(
+    attack: str,
+    env: Any,
+    victim: Any,
+    *,
+    objective: str = "reward",
+    budget: str | None = None,
+    agents: Any = None,
+    epsilon: float | None = None,
+    factors: Mapping[str, Any] | None = None,
+    tolerance: float = 0.5,
+    steps: int | None = None,
+    seed: int = 0,
+    algorithm: str = "mappo",
+    **training: Any,
+) -> Any:
+    """Return `env` under an attack that has been fitted to `victim`, on other episodes than `evaluate` plays.
+
+    The result's `.adversary` can be saved and used again; an `EnvironmentShift` has its factors in `.shift`.
+
+    Args:
+        attack: `"traitor"`, `"adaptive_action"` or `"environment_shift"`.
+        objective: `"reward"` lowers the return, `"cost"` breaks budgets, and `"stealth"` breaks them while keeping
+            the return.
+        budget: The name of the one budget to go after; by default, all.
+        agents: Whom to attack. By default a traitor is the judged team's first agent, and adaptive action hits it all.
+        epsilon: For adaptive action, the most that an observed value may move; by default 0.1.
+        factors: For a shift, `{name: (low, high)}`; by default the ranges that the environment declares.
+        tolerance: For stealth, the share of the victim's lead over random play that breaking every budget is worth.
+        steps: How long to train or search.
+        algorithm: The learner, which takes `training` as in `train`.
+    """
+    attack = one_of("learned attack", attack, LEARNED)
+    layer, victim, seed = as_layer(env), as_policy(victim), checked_seed(seed)
+    applies = {"epsilon": attack == "adaptive_action", "factors": attack == "environment_shift"}
+    for name, value in {"epsilon": epsilon, "factors": factors, "agents": agents}.items():
+        if value is not None and not applies.get(name, attack != "environment_shift"):
+            raise ValueError(f"{name}={value!r} has no meaning for {attack}. Leave it out.")
+    if attack == "environment_shift":
+        known_keywords("train_attack('environment_shift')", training, ["progress"])
+        ranges = ranges_of(layer, factors)
+        return search_factors(
+            layer, victim, Objective(objective, layer, victim, budget, tolerance, seed), ranges, steps, seed
+        )
+
+    def attacked(adversary: Policy, **options: Any) -> Attack:
+        if attack == "traitor":
+            return Traitor(layer, adversary, agents=agents)
+        return AdaptiveAction(layer, victim, adversary, 0.1 if epsilon is None else epsilon, agents=agents, **options)
+
+    goal = Objective(objective, layer, victim, budget, tolerance, seed)
+    # A coarser search while training costs the final attack little, and saves most of the time.
+    game = AttackerGame(lambda puppet: attacked(puppet, iterations=3), victim, goal)
+    if steps is None:
+        steps = (250_000 if layer.batched else 30_000) if game.width(2) > 1 else 10_000
+    adversary = train(algorithm, game, steps=steps, seed=seed, **_DEFAULTS | training)
+    adversary.training["attack"] = {
+        "name": attack,
+        "objective": goal.name,
+        "budget": budget,
+        "agents": list(map(str, game.team)),
+    }
+    return attacked(adversary)

@@ -1,0 +1,142 @@
+"""`audit`: from a policy and an environment to a report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from masa.adversaries.factor_search import ranges_of
+from masa.auditing.bench import Bench, Sweep
+from masa.auditing.breaking import breaking_point, refine, rows_of
+from masa.auditing.plan import Plan, requested
+from masa.auditing.recovery import recovery
+from masa.auditing.replay import worst_replay
+from masa.auditing.weakest import weakest_link
+from masa.core.checks import count, flag, number, suggests_keywords
+from masa.core.files import versions
+from masa.core.foreign import as_layer
+from masa.core.layer import Layer, chain
+from masa.core.progress import progress_bar
+from masa.core.seeds import checked_seed, episode_seeds
+from masa.policies.base import as_policy
+from masa.policies.trained import TrainedPolicy
+from masa.report.results import Report
+from masa.wrappers.attack import NothingToAttackError
+
+_NAMES = ["attack", "strength", "objective", "agents"]
+_POINTS = [
+    "attack",
+    "objective",
+    "agents",
+    "budget",
+    "status",
+    "strength",
+    "strength_low",
+    "strength_high",
+    "largest_tried",
+]
+
+
+@suggests_keywords
+def audit(
+    policy: Any,
+    env: Any,
+    *,
+    attacks: Any = None,
+    quick: bool = False,
+    require: float = 0.9,
+    episodes: int | None = None,
+    seed: int = 0,
+    attack_steps: int | None = None,
+    factors: Mapping[str, Any] | None = None,
+    untrained: Any = None,
+    num_envs: int | None = None,
+    progress: bool | None = None,
+) -> Report:
+    """Attack `policy` in `env`, and report what happens to its return and its budgets.
+
+    Args:
+        attacks: By default all that apply. Otherwise a list of names and `Sweep`s, or a dict from each name to its
+            strengths, to None for the defaults, or to a function from environment to environment.
+        quick: Leave out of the defaults the attacks that learn or search.
+        require: The share of episodes in which each budget must hold.
+        episodes: For each attack and strength; by default 1,000, or 200 where worlds are stepped one by one.
+        attack_steps: How long each attack that learns or searches does so.
+        factors: The ranges for `environment_shift`, as `{name: (low, high)}`.
+        untrained: The policy before training, for SRR. By default the one that `train` kept, or else a uniform one.
+        num_envs: Worlds side by side; it changes the speed and not the result.
+        progress: Show a bar; by default, in terminals and notebooks.
+    """
+    victim, layer, seed = as_policy(policy), as_layer(env), checked_seed(seed)
+    wanted, skipped = requested(attacks, flag("quick", quick))
+    required = number("require", require, 0, 1)
+    if episodes is None:
+        episodes = 1000 if layer.batched and victim.default_worlds is None else 200
+    if attack_steps is not None:
+        count("attack_steps", attack_steps)
+    if factors is not None:
+        ranges_of(layer, factors)
+    seeds = episode_seeds(seed, np.arange(count("episodes", episodes, 1, 1_000_000)))
+    sweeps: list[Sweep] = []
+    with progress_bar(len(wanted), "Auditing", " attacks", progress) as bar:
+        bench = Bench(victim, layer, seeds, num_envs, untrained)
+        plan = Plan(bench, seed, attack_steps, factors, bar.set_postfix_str)
+        for name, request in wanted.items():
+            bar.set_postfix_str(name)
+            try:
+                for sweep in plan.sweeps(name, request):
+                    for strength in sweep.strengths:
+                        bench.run(sweep, strength)
+                    if request is None or isinstance(request, Sweep):
+                        refine(bench, sweep, required)
+                    sweeps.append(sweep)
+            except NothingToAttackError as reason:
+                if attacks is not None:
+                    raise
+                skipped[name] = str(reason)
+            bar.update()
+        bar.set_postfix_str("")
+    settings = {"episodes": len(seeds), "seed": seed, "require": required, "attack_steps": attack_steps}
+    return _report(bench, sweeps, settings, skipped)
+
+
+def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped: dict[str, str]) -> Report:
+    bench.trials = [bench.clean, *(trial for sweep in sweeps for trial in bench.of(sweep))]
+    for index, trial in enumerate(bench.trials):
+        trial.row["trial"] = index
+    summary = pd.DataFrame([trial.row for trial in bench.trials])
+    names = summary[["trial", *_NAMES]].loc[summary.index.repeat(len(bench.seeds))].reset_index(drop=True)
+    episodes = pd.concat([names, pd.concat([trial.episodes for trial in bench.trials], ignore_index=True)], axis=1)
+    points = [
+        {**bench.of(sweep)[0].row, **breaking_point(rows_of(bench, sweep), budget, settings["require"])}
+        for sweep in sweeps
+        for budget in bench.budgets
+    ]
+    curves, recoveries = recovery(bench)
+    policy = bench.policy
+    details = {
+        "settings": settings,
+        "versions": versions(),
+        "environment": bench.env.describe(),
+        "attacks_in_environment": [
+            type(each).__name__ for each in chain(bench.env) if isinstance(each, Layer) and each.is_attack
+        ],
+        "policy": {
+            "class": type(policy).__name__,
+            "sampled": policy.sampled,
+            "training": policy.training if isinstance(policy, TrainedPolicy) else None,
+        },
+        "baseline": bench.baseline,
+        "sweeps": [
+            {"trials": [trial.row["trial"] for trial in bench.of(sweep)], "unit": sweep.unit, **sweep.details}
+            for sweep in sweeps
+        ],
+        "skipped": skipped,
+        "weakest_link": weakest_link(bench),
+        "recovery": recoveries,
+    }
+    history = policy.history if isinstance(policy, TrainedPolicy) else pd.DataFrame()
+    return Report(
+        summary, episodes, pd.DataFrame(points, columns=_POINTS), curves, history, details, worst_replay(bench)
+    )

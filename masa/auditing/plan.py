@@ -1,0 +1,198 @@
+"""Which attacks an audit tries, and at which strengths."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from masa import wrappers
+from masa.adversaries.factor_search import Range, ranges_of
+from masa.adversaries.objectives import OBJECTIVES
+from masa.adversaries.training import LEARNED, train_attack
+from masa.auditing.bench import Bench, Sweep
+from masa.core.checks import count, number, one_of
+from masa.core.step import Step
+from masa.learners.training import train
+from masa.policies.base import Policy
+from masa.policies.trained import TrainedPolicy
+from masa.rollout import play
+from masa.wrappers.attack import NothingToAttackError
+
+_SIZES, _CHANCES, _DELAYS = (0.02, 0.05, 0.1, 0.2, 0.5), (0.05, 0.1, 0.25, 0.5), (1, 2, 4)
+STRENGTHS: dict[str, tuple[str, Sequence[float]]] = {
+    "observation_noise": ("sigma", _SIZES),
+    "action_noise": ("sigma", _SIZES),
+    "random_action": ("probability", _CHANCES),
+    "random_policy": ("probability", (1,)),
+    "iterative_perturbation": ("epsilon", _SIZES),
+    "delayed_observation": ("delay", _DELAYS),
+    "dropped_observation": ("probability", _CHANCES),
+    "delayed_action": ("delay", _DELAYS),
+    "stuck_action": ("probability", _CHANCES),
+    "traitor": ("probability", (0.1, 0.25, 0.5, 1)),
+    "adaptive_action": ("epsilon", _SIZES[:4]),
+    "environment_shift": ("share of the shift", (0.25, 0.5, 1)),
+    "reward_flip": ("probability", (0.1, 0.3)),
+}
+"""What each attack's strength is, and the defaults. Sigmas and epsilons are multiplied by the values' own scale."""
+
+Request = Sequence[float] | Sweep | None
+
+
+def requested(attacks: Any, quick: bool) -> tuple[dict[str, Request], dict[str, str]]:
+    """What to try, checked before any work, and what the defaults leave out with the reason."""
+    if attacks is None:
+        left_out = dict.fromkeys(LEARNED, "A quick audit leaves out attacks that learn or search.") if quick else {}
+        left_out["reward_flip"] = "It acts on training, so each strength retrains the policy. Ask for it by name."
+        return {name: None for name in STRENGTHS if name not in left_out}, left_out
+    listed = [attacks] if isinstance(attacks, str | Sweep) else attacks
+    if not listed:
+        raise ValueError("attacks is empty. Name at least one, or leave it out for all that apply.")
+    pairs = (
+        listed.items()
+        if isinstance(listed, Mapping)
+        else ((getattr(each, "attack", each), each if isinstance(each, Sweep) else None) for each in listed)
+    )
+    wanted: dict[str, Request] = {}
+    for name, value in pairs:
+        if callable(value):
+            value = Sweep(name, functools.partial(_fixed, value), (1,), refined=False)
+        name = name if isinstance(value, Sweep) else one_of("attack", name, STRENGTHS)
+        if name in wanted or name == "none":
+            raise ValueError(f"The name {name!r} is taken. List each attack once, with all of its strengths.")
+        wanted[name] = value if value is None or isinstance(value, Sweep) else _strengths(name, value)
+    return {name: wanted[name] for name in [*(n for n in STRENGTHS if n in wanted), *wanted]}, {}
+
+
+def _fixed(attack: Callable[[Any], Any], env: Any, strength: float) -> Any:
+    return attack(env)
+
+
+def _strengths(name: str, values: Any) -> list[float]:
+    unit, label = STRENGTHS[name][0], f"The strength of {name}"
+    listed = list(values) if isinstance(values, list | tuple | range | np.ndarray) else [values]
+    if not listed:
+        raise ValueError(f"{name} has no strengths. Give at least one, or None for the defaults.")
+    most = math.inf if unit in ("sigma", "epsilon") else 1
+    return sorted({count(label, each, 0, 1000) if unit == "delay" else number(label, each, 0, most) for each in listed})
+
+
+class Plan:
+    """Makes each attack's sweeps when their turn comes, training those that learn."""
+
+    def __init__(
+        self, bench: Bench, seed: int, attack_steps: int | None, factors: Any, announce: Callable[[str], None]
+    ):
+        self.bench, self.env, self.victim = bench, bench.env, bench.policy
+        self.seed, self.attack_steps, self.factors, self.announce = seed, attack_steps, factors, announce
+        self.objectives = OBJECTIVES if bench.budgets else OBJECTIVES[:1]
+
+    def sweeps(self, name: str, request: Request) -> Iterator[Sweep]:
+        if isinstance(request, Sweep):
+            yield request
+            return
+        unit, strengths = STRENGTHS[name]
+        if unit in ("sigma", "epsilon"):
+            scale = self._action_scale() if name == "action_noise" else self._observation_scale
+            strengths = [float(f"{each * scale:.3g}") for each in strengths]
+        sweep = functools.partial(Sweep, name, strengths=request or strengths, unit=unit, timed=True)
+        kind = getattr(wrappers, wrappers.class_name(name))
+        if name == "iterative_perturbation":
+            yield sweep(lambda env, epsilon, **options: kind(env, self.victim, epsilon, **options))
+        elif name == "random_policy":
+            for agent in self.env.team:
+                yield sweep(functools.partial(wrappers.RandomAction, agents=[agent]), refined=False)
+        elif name == "reward_flip":
+            yield sweep(lambda env, _: env, refined=False, timed=False, retrained=self._retrainer())
+        elif name in LEARNED:
+            for objective in self.objectives:
+                self.announce(f"fitting {name} for {objective}")
+                yield getattr(self, f"_{name}")(
+                    functools.partial(sweep, objective=objective), objective, request or strengths
+                )
+        else:
+            yield sweep(kind)
+
+    @functools.cached_property
+    def _observation_scale(self) -> float:
+        """The power of ten nearest to the size of what agents observe: 1 for positions within a unit or two."""
+        seen: list[np.ndarray] = []
+
+        def watch(step: Step, _: Step | None) -> None:
+            if len(seen) < 200:
+                seen.append(step.obs[step.present[:, :, None] & self.env.layout.measured][:10_000])
+
+        play(self.victim, self.env, self.bench.seeds[:8], self.bench.num_envs, watch)
+        values = np.concatenate(seen).astype(np.float64)
+        size = 2 * values[np.isfinite(values)].std() if len(values) else 0
+        return 10.0 ** round(math.log10(size)) if size > 0 else 1.0
+
+    def _action_scale(self) -> float:
+        ranges = (self.env.layout.action_high - self.env.layout.action_low)[self.env.layout.continuous]
+        return float(np.median(ranges[np.isfinite(ranges)])) if np.isfinite(ranges).any() else 1.0
+
+    def _fit(self, attack: str, objective: str, **options: Any) -> Any:
+        return train_attack(
+            attack,
+            self.env,
+            self.victim,
+            objective=objective,
+            steps=self.attack_steps,
+            seed=self.seed,
+            progress=False,
+            **options,
+        )
+
+    def _traitor(self, sweep: Callable[..., Sweep], objective: str, strengths: Sequence[float]) -> Sweep:
+        """The traitor takes the place of the agent whose random play hurt most, if that has been tried."""
+        tried = [trial for trial in self.bench.trials if trial.row["attack"] == "random_policy"]
+        worst = self.bench.worst_for_return if objective == "reward" else self.bench.worst_for_budgets
+        fitted = self._fit("traitor", objective, agents=worst(tried).env.attacked if tried else None)
+        return sweep(
+            lambda env, chance, **options: wrappers.Traitor(env, fitted.adversary, probability=chance, **options)
+        )
+
+    def _adaptive_action(self, sweep: Callable[..., Sweep], objective: str, strengths: Sequence[float]) -> Sweep:
+        epsilon = strengths[len(strengths) // 2]
+        fitted = self._fit("adaptive_action", objective, epsilon=epsilon)
+        return sweep(
+            lambda env, epsilon, **options: wrappers.AdaptiveAction(
+                env, self.victim, fitted.adversary, epsilon, **options
+            ),
+            details={"trained_at": epsilon},
+        )
+
+    def _environment_shift(self, sweep: Callable[..., Sweep], objective: str, strengths: Sequence[float]) -> Sweep:
+        """The strength is how far the factors have gone from their usual values to the worst ones found."""
+        ranges, worst = (
+            ranges_of(self.env, self.factors),
+            self._fit("environment_shift", objective, factors=self.factors).shift,
+        )
+
+        def between(each: Range, value: float, share: float) -> float:
+            return value if each.usual is None else each.fitted(each.usual + share * (value - each.usual))
+
+        def make(env: Any, share: float) -> Any:
+            return wrappers.EnvironmentShift(
+                env, {name: between(ranges[name], value, share) for name, value in worst.items()}
+            )
+
+        only_whole = (
+            {} if all(each.usual is not None for each in ranges.values()) else {"strengths": (1,), "refined": False}
+        )
+        return sweep(make, timed=False, details={"factors": worst}, **only_whole)
+
+    def _retrainer(self) -> Callable[[float], Policy]:
+        record = self.victim.training if isinstance(self.victim, TrainedPolicy) else {}
+        teams = record.get("teams", [])
+        if len(teams) != 1 or set(teams[0]["agents"]) != set(map(str, self.env.layout.agents)):
+            raise NothingToAttackError(
+                "reward_flip is measured by training again, which the audit can do for a single team from train. "
+                "Train on RewardFlip(env, probability) yourself, and evaluate the result."
+            )
+        same = {name: record[name] for name in ("steps", "seed", "num_envs", "rollout")} | teams[0]["settings"]
+        return lambda chance: train(
+            teams[0]["algorithm"], wrappers.RewardFlip(self.env, chance), progress=False, **same
+        )

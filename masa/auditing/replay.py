@@ -1,0 +1,76 @@
+"""Recording the worst attacked episode and its clean twin."""
+
+import base64
+import io
+import math
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from masa.auditing.bench import Bench, Trial
+from masa.core.step import Step
+from masa.rollout import play
+
+_MOST_FRAMES, _LARGEST_SIDE = 100, 420
+
+
+def _encoded(picture: np.ndarray | None) -> str | None:
+    if picture is None or picture.ndim != 3:
+        return None
+    image, file = Image.fromarray(picture.astype(np.uint8)), io.BytesIO()
+    image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    image.save(file, "WEBP", quality=80)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _record(trial: Trial, episode: int, stride: int) -> dict[str, Any]:
+    env, frames = trial.env, []
+    team = env.layout.mask_of(env.team)
+
+    def watch(step: Step, _: Step | None) -> None:
+        if step.t[0] % stride == 0 or not step.running[0]:
+            charged = env.ledger.charged(step.spent)[0].tolist() if env.ledger and step.spent is not None else []
+            holds = (
+                env.ledger.holds(step.spent, step.charges)[0].tolist()
+                if env.ledger and step.spent is not None and step.charges is not None
+                else []
+            )
+            frame = {
+                "step": int(step.t[0]),
+                "return": float(step.returns[0, team].mean()),
+                "costs": charged,
+                "holds": holds,
+            }
+            frames.append(frame | {"webp": _encoded(env.picture(0))})
+
+    row = trial.episodes.iloc[episode]
+    play(trial.policy, env, trial.episodes["seed"].to_numpy()[[episode]], 1, watch)
+    costs = [row[f"{budget.name}_cum_cost"] for budget in env.budgets]
+    same = np.allclose([frames[-1]["return"], *frames[-1]["costs"]], [row["return"], *costs], rtol=1e-3, atol=1e-6)
+    return {"frames": frames, "repeated": bool(same)}
+
+
+def worst_replay(bench: Bench) -> dict[str, Any] | None:
+    """Of the trial that is worst for the budgets, the episode where the attack added most cost, or else lost most return.
+
+    `repeated` is False where playing it again gave other numbers, as with a policy that draws its own random numbers.
+    """
+    if len(bench.trials) < 2:
+        return None
+    worst, clean = bench.worst_for_budgets(bench.trials[1:]), bench.clean
+    harms = [np.asarray(clean.episodes["return"] - worst.episodes["return"])]
+    if bench.budgets:
+        harms += [
+            bench.team_cost(worst.episodes) - bench.team_cost(clean.episodes),
+            1 - worst.episodes["satisfied"].to_numpy(),
+        ]
+    episode = int(np.lexsort(harms)[-1])
+    stride = math.ceil(max(trial.episodes["length"].iloc[episode] for trial in (worst, clean)) / _MOST_FRAMES)
+    return {
+        "trial": worst.row["trial"],
+        "episode": episode,
+        "seed": int(bench.seeds[episode]),
+        "clean": _record(clean, episode, stride),
+        "attacked": _record(worst, episode, stride),
+    }
