@@ -1,6 +1,7 @@
 """The policy that `train` returns, and its form on disk."""
 
 import hashlib
+import itertools
 import json
 import secrets
 from collections.abc import Mapping, Sequence
@@ -13,13 +14,13 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from masa.core.checks import known_agents
+from masa.core.checks import flag, known_agents
 from masa.core.draws import Draws
 from masa.core.files import Location, json_bytes, read_json, write_files
 from masa.core.layer import Layer
 from masa.core.layout import Layout
 from masa.core.seeds import stream_id
-from masa.core.space_json import layout_from_json, layout_to_json
+from masa.core.space_json import check_same_spaces, layout_from_json, layout_to_json
 from masa.policies.actor import Actor, Squad
 from masa.policies.differentiable import DifferentiablePolicy
 
@@ -68,7 +69,9 @@ class TrainedPolicy(DifferentiablePolicy):
         return [actor for actor in self.actors if isinstance(actor, Actor)]
 
     def bind(self, env: Layer, agents: Sequence[Any]) -> None:
+        known = self.layout
         self.seat(env.layout, agents)
+        check_same_spaces(known, env.layout, agents)
 
     def seat(self, layout: Layout, agents: Sequence[Any]) -> None:
         """`bind`, given only the spaces."""
@@ -153,6 +156,7 @@ class TrainedPolicy(DifferentiablePolicy):
             "training": self.training,
             "history": self.log,
         }
+        description["design_sha256"] = _design_digest(description)
         return dict(zip(FILES, (weights, json_bytes("policy", FORMAT_VERSION, description)), strict=True))
 
     def save(self, folder: Location, *, overwrite: bool = False) -> None:
@@ -164,10 +168,26 @@ class TrainedPolicy(DifferentiablePolicy):
         return f"<TrainedPolicy {json.dumps(self.training.get('algorithm'))} for {', '.join(agents)}>"
 
 
+def _design_digest(description: Mapping[str, Any]) -> str:
+    """Weights of the right shapes would load under another activation or other bounds, and act differently."""
+    design = json.dumps([description["squads"], description["spaces"]], sort_keys=True)
+    return hashlib.sha256(design.encode()).hexdigest()
+
+
+def _fewest_weights(squad: Squad) -> int:
+    widths = (squad.inputs, *squad.architecture.hidden, sum(squad.choices) + len(squad.bounds))
+    networks = 1 if squad.architecture.share_parameters else len(squad.agents)
+    return networks * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+
+
 def _restored(
     description: Mapping[str, Any], tensors: Mapping[str, torch.Tensor], prefix: str, sampled: bool
 ) -> TrainedPolicy:
-    actors = [Actor(Squad(**squad), torch.Generator()) for squad in description["squads"]]
+    squads = [Squad(**squad) for squad in description["squads"]]
+    # Checked first, since building networks of absurd sizes would take minutes or all the memory.
+    if sum(map(_fewest_weights, squads)) > sum(tensor.numel() for tensor in tensors.values()):
+        raise ValueError("its networks are larger than the weights")
+    actors = [Actor(squad, torch.Generator()) for squad in squads]
     policy = TrainedPolicy(actors, layout_from_json(description["spaces"]), sampled=sampled)
     policy.actors.load_state_dict(
         {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
@@ -184,11 +204,13 @@ def load_policy(folder: Location) -> TrainedPolicy:
     if hashlib.sha256(weights).hexdigest() != description.get("weights_sha256"):
         raise ValueError(f"{path / FILES[0]} is missing, truncated or from another policy. Copy it again.")
     try:
+        if description.get("design_sha256") not in (None, _design_digest(description)):
+            raise ValueError("its squads or spaces have been edited. If that was meant, remove design_sha256")
         tensors = safetensors.torch.load(weights)
-        policy = _restored(description, tensors, "trained.", bool(description["sampled"]))
+        policy = _restored(description, tensors, "trained.", flag("sampled", description["sampled"]))
         if any(name.startswith("untrained.") for name in tensors):
             policy.untrained = _restored(description, tensors, "untrained.", True)
         policy.training, policy.log = dict(description["training"]), dict(description["history"])
-    except (KeyError, TypeError, RuntimeError, ValueError) as error:
+    except (KeyError, TypeError, RuntimeError, ValueError, safetensors.SafetensorError) as error:
         raise ValueError(f"{path / FILES[1]} is damaged or does not describe its weights: {error!r}") from error
     return policy
