@@ -63,6 +63,11 @@ class Draws:
     def __init__(self, seeds: np.ndarray, t: np.ndarray, stream: int) -> None:
         self._seeds, self._t, self._stream = seeds, t, stream
 
+    @property
+    def origin(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """The arguments that make these draws again in another process."""
+        return self._seeds, self._t, self._stream
+
     def again(self) -> "Draws":
         """A copy that will give the same numbers as this one."""
         return Draws(self._seeds, self._t, self._stream)

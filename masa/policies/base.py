@@ -1,12 +1,15 @@
 """What every policy is, and the kinds that need no network."""
 
 import copy
+import functools
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from masa.core.checks import flag
 from masa.core.choosing import random_actions
 from masa.core.draws import Draws
 from masa.core.layer import Layer
@@ -31,7 +34,11 @@ class Policy:
     """Whether actions are sampled or greedy, where that is known."""
     most_worlds: int | None = None
     """How many worlds the policy can keep apart, if there is a limit."""
-    default_worlds: int | None = None
+
+    @functools.cached_property
+    def default_worlds(self) -> int | None:
+        """How many worlds to play unless the caller asks for a number."""
+        return self.most_worlds
 
     def bind(self, env: Layer, agents: Sequence[Any]) -> None:
         """Get ready to act for `agents` in `env`, or raise an error if the policy does not fit it."""
@@ -72,19 +79,34 @@ class UniformPolicy(Policy):
         return random_actions(self.layout, legal, key), None
 
 
+def _check_call(function: Callable[..., Any], *names: str, **keywords: Any) -> None:
+    signature = inspect.signature(function, follow_wrapped=False)
+    try:
+        signature.bind(*names, **keywords)
+    except TypeError as error:
+        raise TypeError(
+            f"{getattr(function, '__qualname__', type(function).__name__)}{signature} cannot be called with "
+            f"({', '.join([*names, *keywords])}): {error}. A policy is a function of `observations` and, if it wants "
+            "them, `infos`; or a Policy with act(obs, legal, memory, key)."
+        ) from None
+
+
 class FunctionPolicy(Policy):
     """A function from a dict of observations to a dict of actions. A parameter named `infos` gets those too.
 
-    A function that might remember earlier calls plays one episode at a time, unless the caller asks for more. An
-    object with a `reset()` method always does, and is reset before each episode.
+    A function that might remember earlier calls, or read the environment, plays one episode at a time, since episodes
+    side by side would be mixed up in it. `stateless=True` vouches that it does neither. An object with a `reset()`
+    method always plays one at a time, and is reset before each.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], *, stateless: bool = False) -> None:
         self.function = function
+        self.sampled = function.sampled if isinstance(function, Policy) else None
         self._wants_infos = "infos" in inspect.signature(function).parameters
+        _check_call(function, "observations", **({"infos": None} if self._wants_infos else {}))
         self._reset = getattr(function, "reset", None)
-        self.most_worlds = 1 if callable(self._reset) else None
-        self.default_worlds = None if remembers_nothing(function) else 1
+        stateless = flag("stateless", stateless) or remembers_nothing(function)
+        self.most_worlds = None if stateless and not callable(self._reset) else 1
 
     def decide(self, turn: Turn, memory: None, key: Draws) -> tuple[np.ndarray, None]:
         layout = self.layout
@@ -99,6 +121,17 @@ class FunctionPolicy(Policy):
                 extra = {"infos": turn.env.infos(world)} if self._wants_infos else {}
                 layout.encode_actions(self.function(observations, **extra), acting, actions[row])
         return actions, None
+
+
+def _decided(policy: Policy, turn: Turn, memory: Any, key: Draws) -> tuple[Any, Any]:
+    """`policy.decide`, checked because the actions of two worlds alone would unpack like a pair."""
+    result = policy.decide(turn, memory, key)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise TypeError(
+            f"{type(policy).__name__}.act must return (actions, memory), not {type(result).__name__}. Without "
+            "memory, return (actions, None)."
+        )
+    return result
 
 
 class Lineup(Policy):
@@ -129,26 +162,39 @@ class Lineup(Policy):
         actions, memory = np.zeros((turn.size, *self.layout.choices.shape), self.layout.action_dtype), dict(memory)
         for index, (part, mask) in enumerate(zip(self._parts, self._masks, strict=True)):
             # Each part gets the draws that it would get if it played alone.
-            chosen, memory[index] = part.decide(turn, memory[index], key.again())
+            chosen, memory[index] = _decided(part, turn, memory[index], key.again())
             actions[:, mask] = self.layout.checked_actions(chosen, turn.alive & mask)[:, mask]
         return actions, memory
 
     def white_box(self, env: Layer, agents: Sequence[Any]) -> "DifferentiablePolicy | None":
-        parts = self.bound(env, agents)._parts
-        return parts[0].white_box(env, agents) if len(parts) == 1 else None
+        boxes = [part.white_box(env, part.agents) for part in self.bound(env, agents)._parts]
+        found = [box for box in boxes if box is not None]
+        if len(found) < len(boxes):
+            return None
+        from masa.policies.differentiable import Joined
+
+        return found[0] if len(found) == 1 else Joined(found).bound(env, agents)
 
 
 def as_policy(policy: Any) -> Policy:
     if isinstance(policy, Policy):
-        acts = type(policy).act is not Policy.act or type(policy).decide is not Policy.decide
-        return FunctionPolicy(policy) if callable(policy) and not acts else policy
+        if callable(policy) and type(policy).act is Policy.act and type(policy).decide is Policy.decide:
+            return FunctionPolicy(policy)
+        _check_call(policy.act, "obs", "legal", "memory", "key")
+        return policy
     if isinstance(policy, Mapping):
         return Lineup(policy)
     if any(kind.__module__.startswith("torch.nn") for kind in type(policy).__mro__):
         raise TypeError(f"A torch module is not a policy by itself. Use TorchPolicy({type(policy).__name__}(...)).")
     if callable(policy) and not isinstance(policy, type):
         return FunctionPolicy(policy)
-    hint = " To read a saved one, use load_policy(folder)." if isinstance(policy, str) else ""
+    hint = ""
+    if isinstance(policy, str | os.PathLike):
+        hint = " Use HttpPolicy(url)." if "://" in str(policy) else " To read a saved one, use load_policy(folder)."
+    elif isinstance(policy, type):
+        hint = f" Make an instance: {policy.__name__}(...)."
+    elif hasattr(policy, "predict"):
+        hint = " Give TorchPolicy the modules of its actor, or call its predict() in a function."
     raise TypeError(f"Expected a Policy, or a function from observations to actions, not {policy!r}.{hint}")
 
 
@@ -162,7 +208,12 @@ class Player:
 
     def choose(self, turn: Turn) -> np.ndarray:
         """[N, A, M] actions in the worlds of `turn`, zero for agents that are not this player's or not alive."""
-        actions, memory = self.policy.decide(turn, self.memory.read(turn), turn.draws_of(self._stream))
+        if len(turn.step.t) > (self.policy.most_worlds or len(turn.step.t)):
+            raise ValueError(
+                f"The policy can keep {self.policy.most_worlds} episode(s) apart, and {len(turn.step.t)} are running. "
+                "Run fewer worlds, or subclass Policy and keep its state in `memory`."
+            )
+        actions, memory = _decided(self.policy, turn, self.memory.read(turn), turn.draws_of(self._stream))
         self.memory.write(turn, memory)
         if isinstance(self.policy, FunctionPolicy):
             return actions  # checked as it was encoded
