@@ -1,0 +1,176 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch import nn
+
+from masa import make_marl_env
+from masa.policies import TorchPolicy
+from masa.wrappers import IterativePerturbation
+from tests.custom_envs import Echo, Walk
+from tests.policies.examples import Masked, Paid, blocks, lively, mixed, rows, uneven
+
+
+@pytest.fixture(autouse=True)
+def _same_weights():
+    torch.manual_seed(0)
+
+
+def by_hand(module):
+    """The function that a user would write around a module for discrete actions."""
+    like = next(module.parameters())
+    return lambda seen: {a: int(module(torch.tensor(o[None]).to(like)).argmax()) for a, o in seen.items()}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_one_module_or_one_for_each_agent_takes_the_best_action(dtype):
+    first, second = (nn.Linear(2, 3, bias=False, dtype=dtype) for _ in range(2))
+    assert rows(TorchPolicy(first), uneven).equals(rows(by_hand(first), uneven))
+    expected = rows({0: by_hand(first), 1: by_hand(second)}, uneven)
+    assert rows(TorchPolicy({0: first, 1: second}), uneven).equals(expected)
+    assert rows(TorchPolicy(nn.ModuleDict({"0": first, "1": second})), uneven).equals(expected)
+
+
+def test_a_double_module_sees_double_observations_in_full():
+    module = nn.Linear(1, 2, dtype=torch.float64)
+    module.weight.data[:, 0], module.bias.data[:] = torch.tensor([0, 1]), torch.tensor([0, -(10**9)])
+    env = Paid(spaces.Box(1e9 - 1, 1e9 + 1, (1,), np.float64), spaces.Discrete(2))
+    assert rows(TorchPolicy(module), env).equals(rows(by_hand(module), env))
+
+
+@pytest.mark.parametrize("given", [lambda net: net, lambda net: net.forward, lambda net: lambda x: net(x)])
+def test_dropout_and_batch_norm_are_off_and_the_module_is_left_as_it_was(given):
+    net = nn.Sequential(nn.Linear(2, 16), nn.BatchNorm1d(16), nn.Dropout(0.5), nn.Linear(16, 3).eval())
+    expected = rows(by_hand(copy.deepcopy(net).eval()), Paid)
+    assert rows(TorchPolicy(given(net)), Paid).equals(expected)
+    rows(TorchPolicy(given(net)), IterativePerturbation(Paid, iterations=1))
+    assert [part.training for part in net] == [True, True, True, False]
+    assert net[1].num_batches_tracked == 0
+    assert all(weight.grad is None for weight in net.parameters())
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.GRUCell(2, 3)
+
+    def forward(self, obs, memory):
+        memory = self.cell(obs, memory)
+        return torch.sin(9 * memory), memory
+
+
+def test_each_agent_of_each_episode_has_its_own_memory():
+    net = Recurrent()
+
+    class ByHand:
+        def reset(self):
+            self.memory = dict.fromkeys(["ann", "bob"], torch.zeros(1, 3))
+
+        def __call__(self, seen):
+            results = {agent: net(torch.tensor(obs[None]), self.memory[agent]) for agent, obs in seen.items()}
+            self.memory = {agent: memory for agent, (_, memory) in results.items()}
+            return {agent: int(scores.argmax()) for agent, (scores, _) in results.items()}
+
+    policy = TorchPolicy(net, memory_size=3)
+    for each in (policy, copy.deepcopy(policy), pickle.loads(pickle.dumps(policy))):
+        assert rows(each, Walk, num_envs=3).equals(rows(ByHand(), Walk))
+
+
+def constant(*scores):
+    return lambda obs: 0 * obs[:, :1] + torch.tensor(scores)
+
+
+def test_sampled_actions_follow_the_softmax_within_the_mask():
+    env = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 50})
+    crashes = rows(TorchPolicy(constant(0, np.log(3)), sampled=True), env, 200)["player_0_cum_cost"]
+    assert crashes.mean() / 50 == pytest.approx(0.75**2, abs=0.02)
+    assert rows(TorchPolicy(constant(0, 0, 0), sampled=True), Masked)["return"].nunique() > 1
+
+
+def test_minus_infinity_rules_out_an_option():
+    policy = TorchPolicy(constant(-np.inf, -np.inf, -5), sampled=True)
+    assert rows(policy, IterativePerturbation(Walk, policy, iterations=2))["return"].tolist() == [18] * 8
+
+
+def test_unlike_agents_get_their_own_inputs_and_actions():
+    env = mixed()
+    env.length = env.leaves["bob"] = 1
+
+    def ann(obs):
+        assert obs.shape[1] == 7
+        return constant(0, 0, 1, 1, 0, 0, 1, 0.5, 9)(obs)
+
+    rows(TorchPolicy({"ann": ann, "bob": constant(1, 0, 0, 0, 0, 1)}), env, 1)
+    np.testing.assert_equal(env.given, {"ann": {"go": [0.5, 1], "say": (1, np.array([0, 1]))}, "bob": [0, 3]})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"modules": nn.Linear(2, 4)}, r"shape \(2, 3\).*returned \(2, 4\)"),
+        ({"modules": lambda obs: obs.numpy()}, "returned ndarray"),
+        ({"modules": lambda obs, memory: constant(0, 0, 0)(obs), "memory_size": 3}, "outputs and memory"),
+        ({"modules": lambda obs, memory: (memory, memory[:1]), "memory_size": 3}, "outputs and memory"),
+        *[
+            ({"modules": constant(*scores)}, "'ann' is not finite")
+            for scores in ([0, np.nan, 0], [0, np.inf, 0], [-np.inf] * 3)
+        ],
+        ({"modules": {"ann": nn.Linear(2, 3)}}, r"no module for \['bob'\]"),
+        ({"modules": {"anne": nn.Linear(2, 3)}}, "Did you mean 'ann'"),
+        ({"modules": nn.Linear}, "needs a torch module"),
+        ({"modules": nn.ModuleList([nn.Linear(2, 3)])}, "dict from agent to module"),
+    ],
+)
+def test_mistakes_are_named(arguments, message):
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
+        rows(TorchPolicy(**arguments), Walk, 2)
+
+
+def test_continuous_actions_are_not_reported_as_sampled():
+    with pytest.raises(ValueError, match="sampled=True"):
+        rows(TorchPolicy(nn.Linear(2, 2), sampled=True), Echo(moves=spaces.Box(-1, 1, (2,))))
+
+
+@pytest.mark.parametrize("cut", [lambda net: lambda x: net(x).detach(), lambda net: lambda x: net(x.detach())])
+@pytest.mark.parametrize("join", [TorchPolicy, lambda each: {agent: TorchPolicy(net) for agent, net in each.items()}])
+def test_a_white_box_attack_refuses_a_team_with_one_detached_member(cut, join):
+    net = nn.Linear(2, 3)
+    policy = join({"ann": net, "bob": cut(net)})
+    assert rows(policy, Walk).equals(rows(TorchPolicy(net), Walk))
+    with pytest.raises(ValueError, match="no gradient"):
+        rows(policy, IterativePerturbation(Walk, policy))
+
+
+def test_a_dict_of_white_boxes_is_attacked_like_the_whole():
+    whole = lively(Paid, recurrent=True)
+    parts = {"ann": whole, "bob": whole}
+    attacked = rows(whole, IterativePerturbation(Paid, whole, 0.5, iterations=2))
+    assert not attacked.equals(rows(whole, Paid))
+    assert attacked.equals(rows(parts, IterativePerturbation(Paid, parts, 0.5, iterations=2)))
+
+
+def test_modules_that_work_in_place_or_build_themselves_lazily_can_be_attacked():
+    policy = TorchPolicy(nn.Sequential(nn.LeakyReLU(inplace=True), nn.LazyLinear(3, bias=False)))
+    clean = rows(policy, Paid)
+    assert not rows(policy, IterativePerturbation(Paid, policy, 1, iterations=2)).equals(clean)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_the_documented_stable_baselines_policy_acts_like_predict_and_is_audited_white_box(continuous):
+    code = next(block for block in blocks("policies.md") if "stable_baselines3" in block)
+    names = {}
+    exec(code.replace('"simple_spread"', f'"simple_spread", env_kwargs={{"continuous_actions": {continuous}}}'), names)
+    model, env, summary = names["model"], names["env"], names["report"].summary
+
+    def predict(seen):
+        return {agent: model.predict(obs, deterministic=True)[0] for agent, obs in seen.items()}
+
+    ours, theirs = rows(names["policy"], env, 3, num_envs=1), rows(predict, env, 3)
+    assert ours.equals(theirs)
+    assert summary["attack"].tolist() == ["none", "iterative_perturbation"]
+    assert summary["return"].nunique() == 2
+    with pytest.raises(TypeError, match="TorchPolicy"):
+        rows(model, env)
