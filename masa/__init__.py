@@ -20,6 +20,7 @@ _HOMES = {
     "train_attack": "masa.adversaries.training",
     "evaluate": "masa.evaluation",
     "load_policy": "masa.policies.trained",
+    "load_report": "masa.report.results",
     "train": "masa.learners.training",
     "register": "masa.envs.registry",
 }

@@ -1,26 +1,52 @@
-"""What an audit found."""
+"""What an audit returns."""
 
-from dataclasses import dataclass
-from typing import Any
+import html
+from pathlib import Path
 
-import pandas as pd
+from masa.core.checks import flag
+from masa.core.files import Location, write_files
+from masa.report import storage, table, verdict
+from masa.report.findings import Findings, Results
 
 
-@dataclass
-class Report:
+class Report(Results):
     """A trial is one attack, with one objective, on one set of agents, at one strength. Trial 0 is the clean run."""
 
-    summary: pd.DataFrame
-    """A row for each trial, with 95 % intervals in the columns that end in `_low` and `_high`."""
-    episodes: pd.DataFrame
-    """A row for each episode of each trial."""
-    breaking_points: pd.DataFrame
-    """A row for each attack and budget."""
-    recovery: pd.DataFrame
-    """Mean reward and cost at each step, with the worst attacks stopped partway."""
-    history: pd.DataFrame
-    """The policy's learning curve; empty if it was trained elsewhere."""
-    details: dict[str, Any]
-    """Settings, versions, the untrained baseline, the weakest link, recovery times and the attacks skipped."""
-    replay: dict[str, Any] | None
-    """The worst attacked episode and its clean twin."""
+    @property
+    def passed(self) -> bool:
+        """Whether every budget held in at least `require` of the episodes of every trial. False with no budgets."""
+        return Findings(self).passed
+
+    @property
+    def verdict(self) -> str:
+        """A few plain sentences: the outcome, reasons to doubt it, and the worst cases for return and budgets."""
+        return " ".join(verdict.paragraphs(Findings(self)))
+
+    def html(self) -> str:
+        """The page, which needs no other file and no network."""
+        from masa.report.page import render  # matplotlib takes a second to load
+
+        return render(Findings(self))
+
+    def files(self) -> dict[str, bytes]:
+        """The saved form, by file name."""
+        return storage.to_files(self) | {storage.PAGE: self.html().encode()}
+
+    def save(self, folder: Location, overwrite: bool = False) -> None:
+        """Write the tables, `report.json` and `report.html` into `folder`, for `load_report`."""
+        write_files(Path(folder).expanduser(), self.files(), overwrite=flag("overwrite", overwrite))
+
+    def __repr__(self) -> str:
+        return table.text(Findings(self))
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and script away from the notebook's.
+        return (
+            '<iframe title="masa report" sandbox="allow-scripts" style="width: 100%; height: 800px; border: 0" '
+            f'srcdoc="{html.escape(self.html())}"></iframe>'
+        )
+
+
+def load_report(folder: Location) -> Report:
+    """Read a report from where `save` or the command line put it. Nothing in the files is run as code."""
+    return Report(**storage.from_files(storage.folder_of(folder)))

@@ -1,0 +1,118 @@
+"""An audit's results, and the questions that the verdict, the table and the page all ask of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import pandas as pd
+
+from masa.report.wording import exact
+
+Row = dict[str, Any]
+
+
+@dataclass(repr=False, eq=False)
+class Results:
+    summary: pd.DataFrame
+    """A row for each trial, with 95 % intervals in the columns that end in `_low` and `_high`."""
+    episodes: pd.DataFrame
+    """A row for each episode of each trial."""
+    breaking_points: pd.DataFrame
+    """A row for each attack and budget."""
+    recovery: pd.DataFrame
+    """Mean reward and cost at each step, with the worst attacks stopped partway."""
+    history: pd.DataFrame
+    """The policy's learning curve; empty if it was trained elsewhere."""
+    details: dict[str, Any]
+    """Settings, versions, the untrained baseline, the weakest link, recovery times and the attacks skipped."""
+    replay: dict[str, Any] | None
+    """The worst attacked episode and its clean twin."""
+
+
+def records(table: pd.DataFrame) -> list[Row]:
+    return cast(list[Row], table.to_dict("records"))
+
+
+@dataclass
+class Attack:
+    """One attack with one objective. It has a sweep of strengths for each set of agents that it was tried on."""
+
+    name: str
+    objective: str
+    unit: str
+    sweeps: list[list[Row]]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for sweep in self.sweeps for row in sweep]
+
+    @property
+    def largest(self) -> float:
+        return float(max(row["strength"] for row in self.rows))
+
+
+class Findings:
+    def __init__(self, results: Results) -> None:
+        self.results, details = results, results.details
+        self.trials = {row["trial"]: row for row in records(results.summary)}
+        self.rows = list(self.trials.values())
+        self.clean, self.attacked = self.trials[0], [row for row in self.rows if row["trial"]]
+        self.required: float = details["settings"]["require"]
+        self.episodes: int = details["settings"]["episodes"]
+        self.environment: Row = details["environment"]
+        self.team: list[str] = next(iter(self.environment["teams"].values()))
+        self.budgets: dict[str, Row] = {budget["name"]: budget for budget in self.environment["budgets"]}
+        self._units = {trial: sweep["unit"] for sweep in details["sweeps"] for trial in sweep["trials"]}
+        attacks: dict[tuple[str, str], Attack] = {}
+        for sweep in details["sweeps"]:
+            rows = [self.trials[trial] for trial in sweep["trials"]]
+            key = rows[0]["attack"], rows[0]["objective"]
+            attacks.setdefault(key, Attack(*key, sweep["unit"], [])).sweeps.append(rows)
+        self.attacks = list(attacks.values())
+
+    def short(self, rows: Sequence[Row], end: str = "") -> list[str]:
+        """The budgets that fall short in any of `rows`: by their rate, or its interval's `_low` or `_high` end."""
+        return [name for name in self.budgets if not all(r[f"{name}_satisfied{end}"] >= self.required for r in rows)]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.budgets) and not self.short(self.rows)
+
+    @property
+    def undecided(self) -> bool:
+        """Whether the intervals allow the opposite of `passed`."""
+        return bool(self.short(self.rows, "_low")) and not self.short(self.rows, "_high")
+
+    @property
+    def never_charged(self) -> bool:
+        return bool(self.budgets) and not any(r[f"{name}_cum_cost_max"] for r in self.rows for name in self.budgets)
+
+    @property
+    def required_text(self) -> str:
+        return f"{exact(100 * self.required)} %"
+
+    @property
+    def baseline_name(self) -> str:
+        return "uniform random" if self.results.details["baseline"]["kind"] == "uniform" else "untrained"
+
+    def lowest_return(self, rows: Sequence[Row]) -> Row:
+        return min(rows, key=lambda row: row["return"])
+
+    def lowest_held(self, rows: Sequence[Row], budgets: Sequence[str] = ()) -> tuple[Row, str]:
+        """The trial and the budget with the lowest rate; among equals, the one with most cost."""
+        pairs = ((row, name) for row in rows for name in budgets or self.budgets)
+        return min(pairs, key=lambda pair: (pair[0][f"{pair[1]}_satisfied"], -pair[0][f"{pair[1]}_cum_cost"]))
+
+    def worst_by_budget(self) -> dict[str, Row]:
+        """Each budget's worst attacked trial, the budget that fares worst first."""
+        worst = {name: self.lowest_held(self.attacked or self.rows, [name])[0] for name in self.budgets}
+        lowest = {name: min(row[f"{name}_satisfied"] for row in self.rows) for name in worst}
+        return {name: worst[name] for name in sorted(worst, key=lowest.__getitem__)}
+
+    def label(self, row: Row) -> str:
+        """A trial in words, such as `traitor for cost on agent_2 at probability 0.5`."""
+        if not row["trial"]:
+            return "no attack"
+        objective = f" for {row['objective']}" if row["objective"] else ""
+        agents = f" on {row['agents']}" if row["agents"] not in ("", "team") else ""
+        return f"{row['attack']}{objective}{agents} at {self._units[row['trial']]} {exact(row['strength'])}"

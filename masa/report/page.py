@@ -1,0 +1,85 @@
+"""The report as one HTML file."""
+
+import json
+import math
+from typing import Any
+
+import jinja2
+
+from masa import intervals
+from masa.report import breaking, figures, verdict, wording
+from masa.report.findings import Attack, Findings, Row
+
+_FILTERS = ("counted", "exact", "figure", "listing", "percent", "signed", "span")
+
+
+def _costs(found: Findings) -> Row | None:
+    """Each agent's cost, unattacked and in the trial where all budgets hold least often."""
+    if not found.budgets:
+        return None
+    worst = sorted(found.attacked, key=lambda row: (row["satisfied"], -row["team_cost"], row["return"]))[:1]
+    episodes, agents = found.results.episodes, []
+    for agent in (agent for team in found.environment["teams"].values() for agent in team):
+        cost = episodes[f"{agent}_cum_cost"]
+        samples = [cost[episodes["trial"] == row["trial"]].to_numpy() for row in (found.clean, *worst)]
+        bars = [{"mean": each.mean(), "tail": intervals.tail(each)} for each in samples]
+        agents.append({"name": agent, "judged": agent in found.team, "bars": bars, "largest": cost.max()})
+    scale = max(bar["tail"] for agent in agents for bar in agent["bars"]) or 1
+    return {"worst": worst[0] if worst else None, "agents": agents, "scale": scale}
+
+
+def _traitors(found: Findings) -> list[Row]:
+    """The strongest trial of each attack on part of the team, with what both parts cost unattacked."""
+    rows = [sweep[-1] for attack in found.attacks if attack.name != "random_policy" for sweep in attack.sweeps]
+    traitors = []
+    for row in rows:
+        if not math.isnan(row.get("attacked_cost", math.nan)):
+            others = round(row["others_cost"] - row["others_cost_change"], 12)
+            traitors.append(row | {"others_before": others, "own_before": round(found.clean["team_cost"] - others, 12)})
+    return traitors
+
+
+def _takeovers(found: Findings) -> list[Row]:
+    if not (links := found.results.details["weakest_link"]):
+        return []
+    worst = found.trials[links["return"]["trial"]]
+    rows = [row for row in found.attacked if all(row[key] == worst[key] for key in ("attack", "strength"))]
+    return sorted(rows, key=lambda row: row["return"])
+
+
+def _meters(found: Findings) -> list[tuple[int, str]]:
+    """The replay's budgets with their places in a frame, those that the attacked episode breaks first."""
+    holds = found.results.replay["attacked"]["frames"][-1]["holds"] if found.results.replay else []
+    return sorted(zip(range(len(holds)), found.budgets, strict=False), key=lambda meter: holds[meter[0]])
+
+
+def _plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)
+
+
+def render(found: Findings) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("masa.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {name: getattr(wording, name) for name in _FILTERS} | {"plain": _plain}
+    by_name: dict[str, list[Attack]] = {}
+    for attack in found.attacks:
+        by_name.setdefault(attack.name, []).append(attack)
+    return templates.get_template("page.html").render(
+        found=found,
+        details=found.results.details,
+        replay=found.results.replay,
+        verdict=verdict,
+        figures=figures,
+        columns=breaking.columns(found),
+        points=breaking.BreakingPoints(found),
+        by_name=by_name,
+        costs=_costs(found),
+        traitors=_traitors(found),
+        takeovers=_takeovers(found),
+        meters=_meters(found),
+    )

@@ -1,0 +1,112 @@
+"""A report's tables as CSV and the rest as JSON, in a form that reads back exactly."""
+
+import hashlib
+import io
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from masa.core.files import Location, json_bytes, read_json
+from masa.report.findings import Results
+
+FORMAT_VERSION = 1
+TABLES = ("summary", "episodes", "breaking_points", "recovery", "history")
+INDEX, PAGE = "report.json", "report.html"
+FILES = (*(f"{name}.csv" for name in TABLES), INDEX, PAGE)
+
+# A spreadsheet runs a cell that starts like this. The apostrophe is here so that the guard can always be taken off.
+_NEEDS_GUARD = re.compile(r"\s*[=+@-]|['\t\r]")
+_NOT_FINITE = "$float"
+
+
+def _guarded(text: Any) -> Any:
+    return f"'{text}" if isinstance(text, str) and _NEEDS_GUARD.match(text) else text
+
+
+def _is_text(dtype: Any) -> bool:
+    return not pd.api.types.is_numeric_dtype(dtype)
+
+
+def _csv(table: pd.DataFrame) -> bytes:
+    guarded = table.copy(deep=False)
+    for name, dtype in table.dtypes.items():
+        if _is_text(dtype):
+            guarded[name] = table[name].map({each: _guarded(each) for each in table[name].unique()})
+    # With this ending the csv module quotes any text that holds either of its characters.
+    return guarded.rename(columns=_guarded).to_csv(index=False, lineterminator="\r\n").encode()
+
+
+def _table(content: bytes, dtypes: dict[str, str]) -> pd.DataFrame:
+    if not dtypes:
+        return pd.DataFrame()
+    table = pd.read_csv(
+        io.BytesIO(content),
+        header=0,
+        names=list(dtypes),
+        # Python parses floats exactly, which the parser of older pandas does not.
+        dtype={name: "object" if dtype == "float64" else dtype for name, dtype in dtypes.items()},
+        keep_default_na=False,
+        na_values={name: [""] for name, dtype in dtypes.items() if not _is_text(dtype)},
+    )
+    for name, dtype in dtypes.items():
+        if _is_text(dtype):
+            table[name] = table[name].str.removeprefix("'")
+    return table.astype(dtypes)
+
+
+def _digest(content: bytes) -> str:
+    # Version control may change line endings on the way to a colleague.
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def _tagged(value: Any) -> Any:
+    """`value` with NaN and the infinities, which JSON lacks, as `{"$float": "nan"}`."""
+    if isinstance(value, dict):
+        return {key: _tagged(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_tagged(each) for each in value]
+    return {_NOT_FINITE: str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _untagged(entry: dict[str, Any]) -> Any:
+    return float(entry[_NOT_FINITE]) if list(entry) == [_NOT_FINITE] else entry
+
+
+def _seal(document: dict[str, Any]) -> str:
+    return _digest(json.dumps([document.get(key) for key in ("tables", "details", "replay")], sort_keys=True).encode())
+
+
+def to_files(results: Results) -> dict[str, bytes]:
+    files, tables = {}, {}
+    for name in TABLES:
+        table = getattr(results, name)
+        content = files[f"{name}.csv"] = _csv(table)
+        tables[name] = {"sha256": _digest(content), "columns": [[key, str(t)] for key, t in table.dtypes.items()]}
+    document = _tagged({"details": results.details, "tables": tables, "replay": results.replay})
+    seal = _seal(json.loads(json_bytes("report", FORMAT_VERSION, document)))
+    return files | {INDEX: json_bytes("report", FORMAT_VERSION, {"sha256": seal, **document})}
+
+
+def folder_of(location: Location) -> Path:
+    """A report's folder, given that or one of its files."""
+    path = Path(location).expanduser()
+    return path.parent if path.name in FILES and path.is_file() else path
+
+
+def from_files(folder: Path) -> dict[str, Any]:
+    """The fields of `Results`. A table that lost its worst rows would still parse, so everything has a checksum."""
+    document = read_json(folder / INDEX, "report", FORMAT_VERSION)
+    if document.get("sha256") != _seal(document):
+        raise ValueError(f"{folder / INDEX} is damaged or has been edited. Copy it again, or repeat the audit.")
+    fields = {key: json.loads(json.dumps(document[key]), object_hook=_untagged) for key in ("details", "replay")}
+    for name in TABLES:
+        path, saved = folder / f"{name}.csv", document["tables"][name]
+        content = path.read_bytes() if path.is_file() else b""
+        if _digest(content) != saved["sha256"]:
+            raise ValueError(f"{path} is missing, damaged, edited or from another report. Copy it again.")
+        fields[name] = _table(content, dict(saved["columns"]))
+    return fields
