@@ -1,0 +1,6 @@
+"""`python -m masa`."""
+
+from masa.cli import main
+
+if __name__ == "__main__":
+    main()

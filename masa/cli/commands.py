@@ -1,0 +1,146 @@
+"""The commands and their arguments. Each imports what it needs when it runs."""
+
+import dataclasses
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import masa
+from masa.cli.endings import explained
+from masa.cli.options import ENV_HELP, Auditing, Env, Output, PolicyName, Running, Stack, Training
+
+# Plain help, because loading rich would double the time to answer.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _command(function: Callable[..., int | None]) -> Callable[..., None]:
+    """Register a command that returns its exit code. A parameter that is a dataclass stands for all of its fields."""
+    own = inspect.signature(function).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [each for name in own for each in fields.get(name, {name: own[name]}).values()]
+
+    @functools.wraps(function)
+    def command(**given: Any) -> None:
+        grouped = {name: group(**{key: given.pop(key) for key in fields[name]}) for name, group in groups.items()}
+        with explained():
+            code = function(**given, **grouped)
+        sys.exit(code or 0)
+
+    vars(command)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])
+    command.__annotations__ = {each.name: each.annotation for each in flat}
+    return app.command(function.__name__.rstrip("_"))(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"masa {masa.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _masa(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Attack a multi-agent policy, and measure its reward and its safety budgets together.
+
+    Start with: masa run simple_spread --out runs/spread
+    """
+
+
+@_command
+def run(env: Env, output: Output, training: Training, running: Running, stack: Stack, auditing: Auditing) -> int:
+    """Train a team, audit it, and write the report.
+
+    The same command again goes on with a run that was stopped.
+    """
+    from masa.cli import jobs
+
+    return jobs.run(env, output, running, stack, training, auditing)
+
+
+@_command
+def train(env: Env, output: Output, training: Training, running: Running, stack: Stack) -> int:
+    """Train a team, and save it in DIR/policy.
+
+    The same command again goes on with a run that was stopped.
+    """
+    from masa.cli import jobs
+
+    return jobs.run(env, output, running, stack, training, None)
+
+
+@_command
+def audit(
+    policy: PolicyName,
+    env: Annotated[
+        str | None,
+        typer.Argument(metavar="ENV", help=f"{ENV_HELP} By default, the built-in one that POLICY was trained on."),
+    ] = None,
+    *,
+    output: Output,
+    auditing: Auditing,
+    running: Running,
+    stack: Stack,
+) -> int:
+    """Attack a policy, and write the report."""
+    from masa.cli import jobs
+
+    return jobs.audit(policy, env, output, running, stack, auditing)
+
+
+@_command
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where a report was saved.")]) -> None:
+    """Rebuild a report's page, and print its table."""
+    from masa.core.files import write_files
+    from masa.report.storage import PAGE, folder_of
+
+    folder = folder_of(folder)
+    saved = masa.load_report(folder)
+    write_files(folder, {PAGE: saved.html().encode()}, overwrite=True)
+    print(f"{saved}\n\nReport: {folder / PAGE}")
+
+
+@_command
+def serve(
+    policy: PolicyName,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8000,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+) -> None:
+    """Serve a saved policy over HTTP."""
+    from masa.cli.sources import policy_from
+    from masa.policies import server
+
+    server.serve(policy_from(policy), host=host, port=port)
+
+
+@_command
+def list_() -> None:
+    """List the environments, algorithms and attacks."""
+    from masa.envs.registry import registered
+    from masa.learners.registry import ALGORITHMS
+    from masa.wrappers import ATTACKS
+
+    sections = {"Environments": registered()} | {
+        title: {name: summary for name, (_, summary) in entries.items()}
+        for title, entries in (("Algorithms", ALGORITHMS), ("Attacks", ATTACKS))
+    }
+    width = max(len(name) for entries in sections.values() for name in entries)
+    blocks = (
+        "\n".join([title, *(f"  {name:{width}}  {summary}" for name, summary in entries.items())])
+        for title, entries in sections.items()
+    )
+    print("\n\n".join(blocks))

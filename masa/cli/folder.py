@@ -1,0 +1,97 @@
+"""The --out folder: what may be written there, and where a run in progress is kept."""
+
+import contextlib
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from masa.cli.endings import tell
+from masa.core.files import check_free
+from masa.learners.checkpoints import FILE as CHECKPOINT
+from masa.policies.trained import FILES as POLICY_FILES
+from masa.report.storage import FILES as REPORT_FILES
+
+POLICY, UNFINISHED = "policy", ".unfinished"
+RUN_FILES = (*(f"{POLICY}/{name}" for name in POLICY_FILES), *REPORT_FILES)
+
+
+@contextlib.contextmanager
+def writable(out: Path, names: Iterable[str]) -> Iterator[None]:
+    """Make sure now that these files can be written later. Folders made for that go again if they stay empty."""
+    paths = [out / name for name in names]
+    made = {folder for path in paths for folder in path.parents if not folder.exists()}
+    try:
+        try:
+            for path in paths:
+                if path.is_dir():
+                    raise ValueError(f"{path} is a folder, where a file must go. Choose another --out.")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=path.parent).close()
+        except OSError as error:
+            raise ValueError(f"Cannot write in {path.parent}: {error.strerror}. Choose another --out.") from error
+        yield
+    finally:
+        for folder in sorted(made, reverse=True):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _holds_policy_of(out: Path, checkpoint: Path) -> bool:
+    saved, own = out / POLICY / POLICY_FILES[0], checkpoint / POLICY_FILES[0]
+    return saved.exists() and own.exists() and saved.read_bytes() == own.read_bytes()
+
+
+def _check_unclaimed(out: Path, checkpoint: Path) -> None:
+    # A run that was stopped while auditing has already saved its own policy.
+    check_free(out, REPORT_FILES if _holds_policy_of(out, checkpoint) else RUN_FILES)
+    if not (checkpoint / CHECKPOINT).exists() and any((out / UNFINISHED).glob(f"*/{CHECKPOINT}")):
+        raise ValueError(
+            f"{out} holds an unfinished run with other settings. Repeat its command to go on with it, choose another "
+            "folder, or replace it with --overwrite."
+        )
+
+
+@contextlib.contextmanager
+def _resumable(checkpoint: Path) -> Iterator[None]:
+    """Say so when a run goes on from a checkpoint, and when it stops and leaves one."""
+    if (checkpoint / CHECKPOINT).exists():
+        tell(f"Going on with the unfinished run. To start afresh, delete {checkpoint}.")
+    try:
+        yield
+    except BaseException as error:
+        if (checkpoint / CHECKPOINT).exists():
+            error.add_note(f"Training so far is kept in {checkpoint}, and the same command goes on from it.")
+        raise
+
+
+@contextlib.contextmanager
+def claimed(out: Path, settings: dict[str, Any], overwrite: bool) -> Iterator[Path]:
+    """Hold `out` for one run, and yield the folder for its checkpoint, which is removed once the run has finished.
+
+    The folder is named by the settings, so that a run finds its own and disturbs no other until it has succeeded.
+    """
+    unfinished = out / UNFINISHED
+    name = hashlib.sha256(json.dumps(settings, sort_keys=True, default=repr).encode()).hexdigest()[:12]
+    checkpoint = unfinished / name
+    with writable(out, [*RUN_FILES, f"{UNFINISHED}/lock"]):
+        try:
+            held = FileLock(unfinished / "lock").acquire(blocking=False)
+        except Timeout:
+            raise ValueError(f"Another run is at work in {out}. Wait for it, or choose another folder.") from None
+        with held:
+            finished = False
+            try:
+                if not overwrite:
+                    _check_unclaimed(out, checkpoint)
+                with _resumable(checkpoint):
+                    yield checkpoint
+                finished = True
+            finally:
+                if finished or not any(unfinished.glob(f"*/{CHECKPOINT}")):
+                    shutil.rmtree(unfinished, ignore_errors=True)

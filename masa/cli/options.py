@@ -1,0 +1,71 @@
+"""The options that commands share, as they were typed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(flag: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
+
+
+Repeated = list[str] | None
+ENV_HELP = "An id from `masa list`, or module:name of a ParallelEnv or of a function that makes one."
+Env = Annotated[str, typer.Argument(metavar="ENV", help=ENV_HELP)]
+PolicyName = Annotated[
+    str, typer.Argument(metavar="POLICY", help="A saved policy's folder, a run's folder, a URL, or module:name.")
+]
+
+
+@dataclass
+class Output:
+    out: Annotated[Path, _option("--out", "DIR", "The folder for the results.")]
+    overwrite: Annotated[bool, _option("--overwrite", None, "Replace its results, once the new ones are done.")] = False
+
+
+@dataclass
+class Running:
+    seed: Annotated[int, _option("--seed", "N", "The same seed gives the same results. Default: 0.")] = 0
+    num_envs: Annotated[int | None, _option("--num-envs", "N", "Worlds side by side.")] = None
+
+
+@dataclass
+class Stack:
+    env_args: Annotated[Repeated, _option("--env-arg", "NAME=VALUE", "An argument for ENV. Repeatable.")] = None
+    budgets: Annotated[
+        Repeated,
+        _option("--budget", "NAME=AMOUNT[:AGENT,...]", "Repeatable. Together they replace the default budgets."),
+    ] = None
+    team: Annotated[str | None, _option("--team", "NAME|AGENT,...", "The team to attack and judge.")] = None
+    label_fn: Annotated[str | None, _option("--label-fn", "MODULE:NAME", "Labels what happened to an agent.")] = None
+    cost_fn: Annotated[str | None, _option("--cost-fn", "MODULE:NAME", "Turns labels into a cost.")] = None
+    reward_only: Annotated[bool, _option("--reward-only", None, "Do without labels, costs and budgets.")] = False
+
+
+@dataclass
+class Training:
+    algorithm: Annotated[str, _option("--algorithm", "NAME", "From `masa list`. Default: mappo.")] = "mappo"
+    steps: Annotated[str | None, _option("--steps", "N", "Training steps, such as 1e6 or 2_000_000.")] = None
+    device: Annotated[str, _option("--device", "NAME", "Where to learn, such as cuda. Default: cpu.")] = "cpu"
+    settings: Annotated[Repeated, _option("--set", "NAME=VALUE", "A hyper-parameter. Repeatable.")] = None
+
+
+@dataclass
+class Auditing:
+    episodes: Annotated[str | None, _option("--episodes", "N", "For each attack and strength.")] = None
+    quick: Annotated[bool, _option("--quick", None, "Leave out the attacks that learn or search.")] = False
+    attacks: Annotated[
+        Repeated, _option("--attack", "NAME[=S1,S2]", "Try only these attacks, at these strengths. Repeatable.")
+    ] = None
+    attack_steps: Annotated[
+        str | None, _option("--attack-steps", "N", "How long each attack that learns or searches does so.")
+    ] = None
+    factors: Annotated[
+        Repeated, _option("--factor", "NAME=LOW,HIGH", "A range for environment_shift to search. Repeatable.")
+    ] = None
+    require: Annotated[
+        float | None,
+        _option("--require", "SHARE", "Exit with 3 unless each budget holds in this share of episodes, such as 0.9."),
+    ] = None

@@ -1,0 +1,76 @@
+"""The arguments for `train` and `audit`. An audit's are checked here, since it may follow hours of training."""
+
+from typing import Any
+
+from masa import wrappers
+from masa.adversaries.factor_search import ranges_of
+from masa.auditing.plan import STRENGTHS, requested
+from masa.cli import parsing
+from masa.cli.options import Auditing, Running, Training
+from masa.core.checks import number, one_of
+from masa.core.layer import Layer
+from masa.core.seeds import checked_seed
+from masa.learners.registry import ALGORITHMS
+
+_NOT_SETTINGS = ("algorithm", "env", "steps", "seed", "num_envs", "device", "checkpoint", "start_from", "progress")
+
+
+def for_training(options: Training, running: Running) -> dict[str, Any]:
+    """All that decides which policy results, apart from the environment. `train` checks it before its first step."""
+    settings = parsing.values("--set", options.settings)
+    for name in settings:
+        if name in _NOT_SETTINGS:
+            raise ValueError(f"{name} is not a hyper-parameter, so --set cannot change it. See --help for the options.")
+    return {
+        "algorithm": one_of("algorithm", options.algorithm, ALGORITHMS),
+        "steps": parsing.whole("--steps", options.steps),
+        "seed": checked_seed(running.seed),
+        "num_envs": running.num_envs,
+        **settings,
+    }
+
+
+def _check_applies(name: str, env: Layer, factors: dict[str, Any] | None) -> None:
+    """Build the attack, or one with the same needs that takes no policy."""
+    if name == "environment_shift":
+        ranges = ranges_of(env, factors)
+        for end in ("low", "high"):
+            wrappers.EnvironmentShift(env, {key: each.fitted(getattr(each, end)) for key, each in ranges.items()})
+    elif name == "reward_flip":
+        if len(env.teams) > 1:
+            raise ValueError(f"reward_flip retrains a single team, and this environment has {list(env.teams)}.")
+    elif name not in ("traitor", "random_policy"):
+        unit, strengths = STRENGTHS[name]
+        getattr(wrappers, wrappers.class_name("observation_noise" if unit == "epsilon" else name))(env, strengths[0])
+
+
+def for_audit(options: Auditing, running: Running, env: Layer) -> dict[str, Any]:
+    attacks = {
+        name: [parsing.value(each) for each in parsing.items(text)] if text else None
+        for name, text in parsing.pairs("--attack", options.attacks, "NAME or NAME=S1,S2", bare=True).items()
+    } or None
+    factors = {
+        name: tuple(map(parsing.value, parsing.items(text)))
+        for name, text in parsing.pairs("--factor", options.factors, "NAME=LOW,HIGH").items()
+    } or None
+    wanted, _ = requested(attacks, options.quick)
+    if factors and "environment_shift" not in wanted:
+        raise ValueError("--factor is for environment_shift, which is not tried. Add --attack environment_shift.")
+    for name in wanted:
+        if attacks or (factors and name == "environment_shift"):
+            _check_applies(name, env, factors)
+    arguments: dict[str, Any] = {
+        "attacks": attacks,
+        "quick": options.quick,
+        "episodes": parsing.whole("--episodes", options.episodes, 1_000_000),
+        "attack_steps": parsing.whole("--attack-steps", options.attack_steps),
+        "factors": factors,
+        "seed": checked_seed(running.seed),
+    }
+    if options.require is not None:
+        arguments["require"] = number("--require", options.require, 0, 1)
+        if not env.budgets:
+            raise ValueError(
+                "--require needs budgets, and this audit has none. Give labels and budgets, or leave it out."
+            )
+    return arguments

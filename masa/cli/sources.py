@@ -1,0 +1,46 @@
+"""Finding the policies and functions that the command line names."""
+
+import importlib
+import inspect
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import masa
+from masa.core.checks import unknown
+
+_REFERENCE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+
+
+def imported(reference: str) -> Any:
+    """What `module:name` names, with the current directory importable. It must come from the user, never a file."""
+    module, _, path = reference.partition(":")
+    if not _REFERENCE.fullmatch(reference) or (module.endswith(".py") and Path(module).exists()):
+        raise ValueError(f"Expected module:name, such as my_env:make for make in my_env.py; got {reference!r}.")
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, here)
+    try:
+        found = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # the module is there, and one that it imports is not
+        raise ValueError(f"There is no module {module!r} in {here} or among the installed packages.") from error
+    for name in path.split("."):
+        if not hasattr(found, name):
+            raise ValueError(unknown(f"name in {module}", name, [each for each in dir(found) if each[0] != "_"]))
+        found = getattr(found, name)
+    return found
+
+
+def policy_from(source: str) -> Any:
+    if source.lower().startswith(("http://", "https://")):
+        return masa.policies.HttpPolicy(source)
+    if Path(source).expanduser().exists():
+        return masa.load_policy(source)
+    if ":" not in source:
+        raise ValueError(f"There is no folder {source!r}. Give a saved policy, a run's folder, a URL or module:name.")
+    found = imported(source)
+    # A policy takes observations, so a class or a function that takes nothing must be what makes one.
+    makes_one = inspect.isclass(found) or (inspect.isfunction(found) and not inspect.signature(found).parameters)
+    return found() if makes_one else found

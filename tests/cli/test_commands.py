@@ -1,0 +1,154 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import masa
+from masa.cli import parsing
+from masa.cli.environment import for_policy
+from masa.cli.options import Stack
+from masa.policies import server
+
+GAME = "chicken_matrix --env-arg max_moves=4 --steps 1e2 --set hidden=[8]"
+SHORT = "--attack random_action=1 --episodes 10"
+WALK = f"mine:Walk --env-arg wind=0 {SHORT} --out out"
+
+
+@pytest.mark.parametrize(
+    ("argument", "expected", "unwanted"),
+    [
+        ("--help", "audit", {"numpy", "torch", "pandas", "pettingzoo"}),
+        ("--version", f"masa {masa.__version__}", {"numpy"}),
+        ("list", "mappo_lagrangian", {"torch", "pandas"}),
+    ],
+)
+def test_light_commands_load_no_heavy_library(argument, expected, unwanted):
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "masa", argument], capture_output=True, text=True)
+    loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and expected in done.stdout
+    assert "typer" in loaded and not loaded & unwanted
+
+
+def test_run_trains_audits_and_reports_and_report_rebuilds_the_page(masa_command):
+    ending = masa_command(f"run {GAME} {SHORT} --seed 3 --out out")
+    report, policy = masa.load_report("out"), masa.load_policy("out")
+    assert ending.code == 0 and not report.passed
+    assert repr(report) in ending.out and "report.html" in ending.out
+    assert "Training" in ending.err and "Auditing" in ending.err
+    assert (policy.training["seed"], policy.training["teams"][0]["settings"]["hidden"]) == (3, [8])
+    assert report.summary["strength"].tolist() == [0, 1] and len(report.history)
+    assert not Path("out/.unfinished").exists()
+
+    Path("out/report.html").unlink()
+    assert repr(report) in masa_command("report out").out
+    assert "training steps" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("options", "code"), [("--budget b=0 --require 0.9", 3), ("--budget b=99 --require 1", 0)])
+def test_require_sets_the_exit_code_after_saving(masa_command, options, code):
+    assert masa_command(f"audit mine:stay {WALK} --label-fn mine:beyond_edge {options}").code == code
+    assert masa.load_report("out").passed == (code == 0)
+
+
+def test_audit_rebuilds_the_environment_that_a_policy_was_trained_on(masa_command):
+    masa_command(f"train {GAME} --budget own=2:player_1 --budget player_0_budget=1 --team player_1 --out out")
+    assert masa_command(f"audit out {SHORT} --out out").code == 0
+    used = masa.load_report("out").details["environment"]
+    assert used == masa.load_policy("out").training["environment"]
+    assert used["budgets"][0] == {"name": "own", "amount": 2, "agents": ["player_1"]}
+    assert next(iter(used["teams"].values())) == ["player_1"]
+    assert used["layers"][0]["arguments"] == {"max_moves": 4}
+
+
+def test_every_built_in_environment_is_rebuilt_from_its_record():
+    for name in masa.envs.BUILT_IN:
+        recorded = masa.make_marl_env(name).describe()
+        rebuilt = for_policy(SimpleNamespace(training={"environment": recorded}), None, Stack()).describe()
+        assert rebuilt | {"layers": None} == recorded | {"layers": None}
+
+
+def test_another_team_is_judged_by_its_own_default_budgets(masa_command):
+    masa_command("train simple_tag --steps 1 --set hidden=[8] --out out")
+    other = list(masa.make_marl_env("simple_tag").teams)[1]
+    assert masa_command(f"audit out --team {other} {SHORT} --out out").code == 0
+    expected = masa.make_marl_env("simple_tag", team=other).describe()["budgets"]
+    assert masa.load_report("out").details["environment"]["budgets"] == expected
+
+
+def test_a_saved_policy_never_names_code_to_run(masa_command):
+    masa_command(f"train {GAME} --cost-fn mine:double --out out")
+    ending = masa_command("audit out --out other")
+    assert ending.code == 2 and "--cost-fn" in ending.err
+
+    Path("planted.py").write_text("open('ran', 'w').close()")
+    path = Path("out/policy/policy.json")
+    saved = json.loads(path.read_text())
+    saved["training"]["environment"]["name"] = "planted:make"
+    path.write_text(json.dumps(saved))
+    ending = masa_command("audit out --out other")
+    assert ending.code == 2 and "not a built-in" in ending.err
+    assert not Path("ran").exists()
+
+
+def test_a_users_stack_keeps_its_budgets(masa_command):
+    assert masa_command(f"audit mine:make_policy mine:stack {SHORT} --out out").code == 0
+    assert masa.load_report("out").details["environment"]["budgets"] == [
+        {"name": "anns", "amount": 7, "agents": ["ann"]}
+    ]
+
+
+def test_without_labels_an_audit_is_of_reward_only_and_must_be_asked_for(masa_command):
+    ending = masa_command(f"audit mine:stay {WALK}")
+    assert ending.code == 2 and "--reward-only" in ending.err
+    ending = masa_command(f"audit mine:stay {WALK} --reward-only --require 0.9")
+    assert ending.code == 2 and "needs budgets" in ending.err
+    ending = masa_command(f"audit mine:stay {WALK} --reward-only --team bob")
+    assert ending.code == 0 and "no budgets" in ending.out
+    episodes = masa.load_report("out").episodes
+    assert episodes["return"].equals(episodes["bob_return"])
+
+
+def test_a_served_policy_is_audited_by_its_url(masa_command):
+    masa_command(f"run {GAME} {SHORT} --out out")
+    with server.serving(masa.load_policy("out"), "127.0.0.1", 0) as url:
+        assert masa_command(f"audit {url} chicken_matrix --env-arg max_moves=4 {SHORT} --out remote").code == 0
+    assert masa.load_report("remote").episodes.equals(masa.load_report("out").episodes)
+
+
+def test_serve_listens_on_loopback_by_default(masa_command, monkeypatch):
+    calls = []
+    monkeypatch.setattr(server, "serve", lambda policy, **address: calls.append((type(policy).__name__, address)))
+    masa_command(f"train {GAME} --out out")
+    assert masa_command("serve out --port 8123").code == 0
+    assert calls == [("TrainedPolicy", {"host": "127.0.0.1", "port": 8123})]
+
+
+def test_an_error_in_the_users_module_says_where(masa_command):
+    ending = masa_command(f"audit mine:stay {WALK} --label-fn mine:faulty")
+    assert ending.code == 1 and "Traceback" not in ending.err
+    assert "KeyError: 'position'" in ending.err and "mine.py, line" in ending.err and "in faulty" in ending.err
+
+
+def test_a_module_that_exits_with_0_does_not_pass_the_gate(masa_command):
+    assert masa_command(f"audit mine:leave mine:stack {SHORT} --require 0.9 --out out").code == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("true", True),
+        ("None", None),
+        ("2_000_000", 2_000_000),
+        ("1e-3", 0.001),
+        ("64,64", (64, 64)),
+        ("tanh", "tanh"),
+        ("007", "007"),
+        ("2**8", "2**8"),
+        ("open('ran', 'w')", "open('ran', 'w')"),
+    ],
+)
+def test_values_are_literals_or_text(text, value):
+    assert parsing.value(text) == value

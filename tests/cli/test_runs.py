@@ -1,0 +1,138 @@
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+import masa
+from masa.learners.collector import Collector
+
+GAME = "chicken_matrix --env-arg max_moves=4 --steps 300 --set hidden=[8] --out out"
+RUN = f"run {GAME} --attack random_action=1 --episodes 2"
+
+
+def contents():
+    files = (path for path in Path("out").rglob("*") if path.is_file() and ".unfinished" not in path.parts)
+    return {path: path.read_bytes() for path in files}
+
+
+def interrupt(*_, **__):
+    raise KeyboardInterrupt
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """Where each batch of training began. A number put in `stop_at` interrupts training at that batch."""
+
+    class Batches(list):
+        stop_at = None
+
+    began, collect = Batches(), Collector.collect
+
+    def recording(self, *arguments):
+        if len(began) == began.stop_at:
+            interrupt()
+        began.append(int(self.steps))
+        return collect(self, *arguments)
+
+    monkeypatch.setattr(Collector, "collect", recording)
+    return began
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("chiken_matrix", "Did you mean 'chicken_matrix'"),
+        ("absent:make", "no module 'absent'"),
+        ("mine.py:Walk", "Expected module:name"),
+        ("mine:Wlak", "Did you mean 'Walk'"),
+        ("mine:Walk", "--label-fn"),
+        ("chicken_matrix --algorithm mapo", "Did you mean 'mappo'"),
+        ("chicken_matrix --steps 1.5", "whole number"),
+        ("chicken_matrix --steps many", "--steps must be a number"),
+        ("chicken_matrix --seed -1", "seed"),
+        ("chicken_matrix --num-envs 0", "num_envs"),
+        ("chicken_matrix --device abacus", "not available"),
+        ("chicken_matrix --set learning_rat=1", "Did you mean 'learning_rate'"),
+        ("chicken_matrix --set learning_rate=-1", "greater than 0"),
+        ("chicken_matrix --set steps=5", "not a hyper-parameter"),
+        ("chicken_matrix --set clip", "NAME=VALUE"),
+        ("chicken_matrix --set clip=1 --set clip=2", "twice"),
+        ("chicken_matrix --env-arg max_move=3", "Did you mean 'max_moves'"),
+        ("chicken_matrix --budget b=-1", "at least 0"),
+        ("chicken_matrix --budget b=1:player_9", "player_9"),
+        ("chicken_matrix --budget b=1 --reward-only", "--reward-only"),
+        ("chicken_matrix --team nobody", "nobody"),
+        ("chicken_matrix --episodes 0", "--episodes"),
+        ("chicken_matrix --attack-steps 0", "--attack-steps"),
+        ("chicken_matrix --attack trator", "Did you mean 'traitor'"),
+        ("chicken_matrix --attack random_action=2", "at most 1"),
+        ("chicken_matrix --attack action_noise", "nothing to perturb"),
+        ("simple_tag --attack reward_flip", "single team"),
+        ("simple_spread --factor mas=1,2", "Did you mean 'mass'"),
+        ("simple_spread --factor mass=2", "pair"),
+        ("simple_spread --factor mass=-1,2", "mass"),
+        ("simple_spread --factor mass=1,2 --quick", "environment_shift"),
+        ("chicken_matrix --require 90", "at most 1"),
+        ("chicken_matrix --require nan", "finite"),
+        ("chicken_matrix --out mine.py/out", "Cannot write"),
+        ("chicken_matrix --out mine.py", "Cannot write"),
+    ],
+)
+def test_a_mistake_is_one_message_before_any_training(masa_command, batches, arguments, message):
+    batches.stop_at = 0
+    ending = masa_command(f"run --out out {arguments}")
+    assert ending.code == 2 and message in ending.err
+    assert ending.err.startswith("Error: ") and len(ending.err.splitlines()) <= 2
+    assert not Path("out").exists()
+
+
+def test_finished_results_are_replaced_only_when_asked_and_only_by_finished_ones(masa_command, monkeypatch):
+    masa_command(RUN)
+    before = contents()
+    for line in (RUN, f"{RUN} --seed 1", f"train {GAME}", "audit out --out out"):
+        ending = masa_command(line)
+        assert ending.code == 2 and "--overwrite" in ending.err
+    with monkeypatch.context() as patch:
+        patch.setattr(masa, "audit", interrupt)
+        assert masa_command(f"{RUN} --seed 1 --overwrite").code == 130
+    assert contents() == before
+
+    assert masa_command(f"{RUN} --seed 1 --overwrite").code == 0
+    assert masa.load_policy("out").training["seed"] == masa.load_report("out").details["settings"]["seed"] == 1
+
+
+def test_a_new_policy_is_not_left_beside_the_old_ones_report(masa_command):
+    masa_command(RUN)
+    Path("out/notes.txt").write_text("mine")
+    assert masa_command(f"train {GAME} --seed 1 --overwrite").code == 0
+    assert {path.name for path in Path("out").iterdir()} == {"policy", "notes.txt"}
+
+
+def test_a_stopped_run_goes_on_only_with_its_own_settings(masa_command, batches):
+    train = f"train {GAME} --set checkpoint_seconds=0"
+    batches.stop_at = 2
+    ending = masa_command(train)
+    assert ending.code == 130 and "Interrupted" in ending.err and "Traceback" not in ending.err
+
+    batches.stop_at = None
+    for other in ("--seed 1", "--steps 400", "--budget b=1"):
+        assert "unfinished run with other settings" in masa_command(f"{train} {other}").err
+    assert masa_command(f"{train} --set clip=-1 --overwrite").code == 2
+    assert masa_command(train).code == 0
+    assert len(batches) > 2 and batches == sorted(set(batches))
+
+
+def test_a_run_stopped_while_auditing_keeps_its_policy_and_does_not_train_again(masa_command, batches, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(masa, "audit", interrupt)
+        assert masa_command(RUN).code == 130
+    assert masa.load_policy("out/policy").training["steps"] >= 300
+    batches.stop_at = len(batches)
+    assert masa_command(RUN).code == 0
+    assert len(masa.load_report("out").summary) == 2
+
+
+def test_two_runs_cannot_share_a_folder(masa_command):
+    with FileLock("out/.unfinished/lock"):
+        ending = masa_command(f"{RUN} --overwrite")
+    assert ending.code == 2 and "Another run" in ending.err
