@@ -49,4 +49,4 @@ def ratio(numerators: np.ndarray, denominators: np.ndarray) -> Estimate:
 
 def tail(values: np.ndarray, share: float = 0.05) -> float:
     """The mean of the largest `share` of the values, rounded up to a whole number of them."""
-    return float(np.sort(values)[-math.ceil(share * len(values)) :].mean())
+    return float(np.sort(values)[-max(math.ceil(round(share * len(values), 9)), 1) :].mean())

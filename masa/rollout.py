@@ -76,10 +76,8 @@ def play(
             watch(step, before)
         since_ending += 1
         if np.count_nonzero(step.running) == busy:
-            if since_ending > LONGEST_EPISODE:
-                raise RuntimeError(
-                    f"An episode has not ended after {LONGEST_EPISODE:,} steps. Give {env} a time limit."
-                )
+            if since_ending >= (longest := max(LONGEST_EPISODE, env.horizon or 0)):
+                raise RuntimeError(f"An episode has not ended after {longest:,} steps. Give {env} a time limit.")
             continue
         ended = np.flatnonzero(before.running & ~step.running)
         for column, values in zip(played[1:], results(step, ended)[1:], strict=True):

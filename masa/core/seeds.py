@@ -24,5 +24,9 @@ def stream_id(name: str) -> int:
 def episode_seeds(seed: int, episodes: Any, *, training: bool = False) -> np.ndarray:
     """The seeds of the numbered episodes of a run. Outside training, episode 0 has the run's own seed."""
     episodes = np.asarray(episodes, np.int64)
-    seeds = (stream_id(str(seed)) % _POOL + episodes % _POOL * _STRIDE) % _POOL
-    return seeds + _POOL if training else np.where(episodes == 0, seed, seeds)
+    first = stream_id(str(seed)) % _POOL
+    seeds = (first + episodes % _POOL * _STRIDE) % _POOL
+    if training:
+        return seeds + _POOL
+    # The episode that would have had the run's own seed takes the one that episode 0 gives up.
+    return np.where(episodes == 0, seed, np.where(seeds == seed, first, seeds))

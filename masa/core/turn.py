@@ -1,29 +1,27 @@
 """What a policy or an attack is shown when it is its turn, and the memory that it keeps between turns."""
 
 from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from masa.core.draws import Draws
 from masa.core.layer import Layer
-
-if TYPE_CHECKING:
-    from masa.core.draws import Draws
 
 
 class Turn:
     """The N worlds of `env` that need a decision now: those where `mask` [W] is True.
 
-    `delay` is 1 for a decision about the step just taken, such as what reward it shows.
+    `delay` is 1 for a decision about the step just taken, such as what reward it shows. The arrays are copies, so
+    that writing into them cannot change what is measured.
     """
 
     def __init__(self, env: Layer, mask: np.ndarray | None, delay: int = 0) -> None:
         self.env, self.step = env, env.current
-        self.size = len(self.step.t) if mask is None else np.count_nonzero(mask)
+        self.size = len(self.step.t) if mask is None else int(np.count_nonzero(mask))
         self.whole = self.size == len(self.step.t)
         self.rows: Any = slice(None) if mask is None or self.whole else np.flatnonzero(mask)
-        self.t = self.step.t[self.rows] - delay if delay else self.step.t[self.rows]
+        self.t = self.step.t[self.rows] - delay
         """[N] the number of the step that is being decided, from 0."""
 
     @property
@@ -33,38 +31,60 @@ class Turn:
     @property
     def obs(self) -> np.ndarray:
         """[N, A, D]"""
-        return self.step.obs[self.rows]
+        return self.pick(self.step.obs)
 
     @property
     def alive(self) -> np.ndarray:
         """[N, A]"""
-        return self.step.alive[self.rows]
+        return self.pick(self.step.alive)
 
-    @cached_property
+    @property
     def legal(self) -> np.ndarray:
         """[N, A, K]"""
         if self.step.legal is None:
             return self.env.layout.all_legal[None].repeat(self.size, axis=0)
-        return self.step.legal[self.rows]
+        return self.pick(self.step.legal)
 
-    def draws_of(self, stream: int) -> "Draws":
-        from masa.core.draws import Draws
+    def pick(self, values: np.ndarray) -> np.ndarray:
+        """[N, ...] a copy of these worlds' part of `values` [W, ...]."""
+        return values.copy() if self.whole else values[self.rows]
 
+    def draws_of(self, stream: int) -> Draws:
         return Draws(self.step.seeds[self.rows], self.t, stream)
 
     def spread(self, values: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:
         """[W, ...] `values` in these worlds, and `others` or zeros in the rest."""
         if self.whole:
             return values
-        out = np.zeros((len(self.step.t), *values.shape[1:]), values.dtype) if others is None else others.copy()
+        if others is None:
+            out = np.zeros((len(self.step.t), *values.shape[1:]), values.dtype)
+        else:
+            out = others.astype(np.result_type(others, values))
         out[self.rows] = values
         return out
 
 
-def _each(function: Callable[..., np.ndarray], first: Any, *others: Any) -> Any:
+def _each(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     if isinstance(first, dict):
         return {key: _each(function, first[key], *(other[key] for other in others)) for key in first}
     return None if first is None else function(first, *others)
+
+
+def _checked(memory: Any, worlds: int) -> Any:
+    def with_a_row_each(part: Any) -> np.ndarray:
+        # A tuple such as an LSTM's (h, c) would pass for an array with a row each wherever there are two worlds.
+        if isinstance(part, tuple) or np.shape(part)[:1] != (worlds,):
+            found = "a tuple" if isinstance(part, tuple) else f"shape {tuple(np.shape(part))}"
+            raise ValueError(
+                f"Memory must be an array with a row for each of the {worlds} worlds, or a dict of those; got {found}."
+            )
+        return np.asarray(part)
+
+    return _each(with_a_row_each, memory)
+
+
+def _keys(memory: Any) -> Any:
+    return _each(lambda _: "array", memory)
 
 
 class Memory:
@@ -77,19 +97,23 @@ class Memory:
 
     def read(self, turn: Turn) -> Any:
         if self._worlds != len(turn.step.t):
+            self.value = _checked(self._fresh(len(turn.step.t)), len(turn.step.t))
             self._worlds = len(turn.step.t)
-            self.value = self._fresh(self._worlds)
         if self.value is None:
             return None
-        value, starting = _each(lambda array: array[turn.rows], self.value), turn.t == 0
+        value, starting = _each(turn.pick, self.value), turn.t == 0
         if not starting.any():
             return value
         return _each(
             lambda old, new: np.where(starting.reshape(-1, *[1] * (old.ndim - 1)), new, old),
-            *(value, self._fresh(turn.size)),
+            value,
+            _checked(self._fresh(turn.size), turn.size),
         )
 
     def write(self, turn: Turn, value: Any) -> None:
-        if (value is None) != (self.value is None):
-            raise ValueError("Memory must keep the form that initial_memory(worlds) gives it. Override that method.")
-        self.value = _each(lambda new, old: turn.spread(np.asarray(new), old), value, self.value)
+        if _keys(value) != _keys(self.value):
+            raise ValueError(
+                f"Memory must keep the form that initial_memory(worlds) gives it, which is {_keys(self.value)} and not "
+                f"{_keys(value)}. Override that method."
+            )
+        self.value = _each(turn.spread, _checked(value, turn.size), self.value)

@@ -14,6 +14,9 @@ from masa.core.step import Start, Step
 class Wrapper(Layer, BaseParallelWrapper):
     """A PettingZoo wrapper that changes nothing. `env` is what it was given, and `inner` the same as a `Layer`."""
 
+    _followed: Step | None = None
+    """The step of `inner` from which `last` was made."""
+
     def __init__(self, env: Any) -> None:
         inner = self.inner = as_layer(env)
         self.env = inner if callable(env) else env
@@ -28,12 +31,25 @@ class Wrapper(Layer, BaseParallelWrapper):
         return getattr(self.inner, name)
 
     def begin(self, start: Start) -> Step:
-        self.last = self._begun(self.inner.begin(start), start)
+        if start.mask is not None:
+            self._check_followed()
+        step = self.inner.begin(start)
+        self.last, self._followed = self._begun(step, start), step
         return self.last
 
     def advance(self, actions: np.ndarray) -> Step:
-        self.last = self.after(self.inner.advance(self.before(actions)))
+        self._check_followed()
+        step = self.inner.advance(self.before(actions))
+        self.last, self._followed = self.after(step), step
         return self.last
+
+    def _check_followed(self) -> None:
+        """Refuse to go on from a step that this layer has not seen, whose costs it would miss."""
+        if self.inner.last is not self._followed:
+            raise RuntimeError(
+                f"The environment inside this {type(self).__name__} has been used directly or by another wrapper "
+                "since, or its last step failed. Call reset() on this one."
+            )
 
     def before(self, actions: np.ndarray) -> np.ndarray:
         """The actions to pass inwards."""
@@ -49,12 +65,9 @@ class Wrapper(Layer, BaseParallelWrapper):
 
     def one_world(self) -> Step:
         """As for any layer, and this one must have seen every step of the episode."""
-        step, inner = super().one_world(), self.inner.one_world()
-        if step.t is not inner.t and (step.t[0] != inner.t[0] or step.seeds[0] != inner.seeds[0]):
-            raise RuntimeError(
-                f"The environment inside this {type(self).__name__} has been used directly or by another wrapper "
-                "since. Call reset() on this one."
-            )
+        step = super().one_world()
+        self.inner.one_world()
+        self._check_followed()
         return step
 
     def state_worlds(self) -> np.ndarray:

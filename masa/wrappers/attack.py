@@ -40,7 +40,8 @@ class AttackTurn(Turn):
 def _checked_steps(steps: Any, horizon: int | None) -> range | np.ndarray | None:
     if steps is None:
         return None
-    if isinstance(steps, list | set | np.ndarray) and all(isinstance(step, int | np.integer) for step in steps):
+    # True and False are left out, since a mask over the steps would be read as steps 1 and 0.
+    if isinstance(steps, list | set | np.ndarray) and all(np.issubdtype(type(step), np.integer) for step in steps):
         steps = np.array(sorted(steps), np.int64)
     elif not isinstance(steps, range):
         raise TypeError(f"steps must be a range such as range(2, 4), or a list of steps; got {steps!r}.")
@@ -50,6 +51,11 @@ def _checked_steps(steps: Any, horizon: int | None) -> range | np.ndarray | None
         episode = "" if horizon is None else f" to {horizon - 1}"
         raise ValueError(f"steps={steps!r} must name steps of an episode, which count from 0{episode}.")
     return steps
+
+
+def _kind(attack: "Attack") -> str:
+    """The name of the class whose `perturb` the attack runs."""
+    return next(each.__name__ for each in type(attack).__mro__ if "perturb" in vars(each))
 
 
 class Attack(Wrapper):
@@ -65,8 +71,10 @@ class Attack(Wrapper):
         self.attack_steps = _checked_steps(steps, self.horizon)
         self._chosen = self.layout.mask_of(self.attacked)
         # Two attacks of one kind must not repeat each other's noise, and other kinds must not disturb it.
-        self._stream_name = f"{type(self).__name__} {sum(type(each) is type(self) for each in chain(self.inner))}"
-        self._stream = stream_id(self._stream_name)
+        beneath = [_kind(each) for each in chain(self.inner) if isinstance(each, Attack) and not each.idle]
+        name = f"{_kind(self)} {beneath.count(_kind(self))}"
+        self._stream, self._stream_name = stream_id(name), f"the adversary of {name}"
+        """The attack's own draws, and the name of those of a policy that it plays, which must be other ones."""
         self._memory = Memory(self.initial_memory)
 
     def initial_memory(self, worlds: int) -> Any:
@@ -96,8 +104,11 @@ class Attack(Wrapper):
         return turn
 
     def _proposal(self, values: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        turn.memory = self._memory.read(turn)
-        proposal = np.asarray(self.perturb(values.copy(), turn))
+        """What `perturb` makes of the turn's part of `values` [W, ...]."""
+        values, targets, turn.memory = turn.pick(values), turn.targets, self._memory.read(turn)
+        turn.targets = targets.copy()
+        proposal = np.asarray(self.perturb(values, turn))
+        turn.targets = targets
         self._memory.write(turn, turn.memory)
         if proposal.dtype.kind not in "biuf" or values.shape not in (proposal.shape, (*proposal.shape, 1)):
             raise ValueError(
@@ -127,6 +138,8 @@ def _confine(
                         least, most = max(x - epsilon, min(low[a, d], x)), min(x + epsilon, max(high[a, d], x))
                         finite &= math.isfinite(proposal[w, a, d])
                         out[w, a, d] = min(max(proposal[w, a, d], least), most)
+                        if not least <= out[w, a, d] <= most:  # float32 has rounded outwards
+                            out[w, a, d] = np.nextafter(out[w, a, d], x)
     return out, finite
 
 
@@ -162,7 +175,8 @@ class ObservationAttack(Attack):
 
     def confine(self, proposal: np.ndarray, turn: AttackTurn) -> np.ndarray:
         """The observations that agents will be shown if `perturb` returns `proposal`."""
-        shown, finite = _confine(turn.obs, proposal, turn.targets, self._low, self._high, self.epsilon)
+        true = turn.step.obs[turn.rows]
+        shown, finite = _confine(true, proposal, turn.targets, self._low, self._high, self.epsilon)
         if not finite:
             raise ValueError(f"{type(self).__name__} made an observation NaN or infinite.")
         return shown
@@ -177,9 +191,9 @@ class ObservationAttack(Attack):
         if self.idle:
             return step
         turn = self._turn(worlds, step.present)
-        shown = self.confine(self._proposal(turn.obs, turn), turn) if turn.size else turn.obs
+        shown = self.confine(self._proposal(step.obs, turn), turn) if turn.size else turn.obs
         self._touched = turn.spread(turn.targets, self._touched)
-        return step.replace(obs=turn.spread(shown, self.last and self.last.obs))
+        return step.replace(obs=turn.spread(shown, None if self.last is None else self.last.obs))
 
     def observations(self, world: int) -> ByAgent:
         observations = self.inner.observations(world)
@@ -202,17 +216,22 @@ class ActionAttack(Attack):
         super().__init__(env, agents=agents, steps=steps)
         self._clip = flag("clip", clip)
 
+    def confine(self, proposal: np.ndarray, own: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        """The actions that will be executed if `perturb` is given `own` and returns `proposal`."""
+        try:
+            proposal, replaced = self.layout.checked_actions(proposal, turn.targets), turn.targets
+        except ValueError as error:
+            raise ValueError(f"{type(self).__name__} proposed an action that cannot be executed. {error}") from None
+        if turn.step.legal is not None:
+            replaced = replaced & is_legal(proposal, turn.legal, self.layout.choices)
+        changed = replaced[:, :, None] & (proposal != own)
+        return np.where(changed, self.layout.clipped(proposal) if self._clip else proposal, own)
+
     def before(self, actions: np.ndarray) -> np.ndarray:
         step = self.inner.current
         if self.idle or not (turn := self._turn(step.running, step.alive)).size:
             return actions
-        own = actions[turn.rows]
-        proposal = self.layout.checked_actions(self._proposal(own, turn), turn.targets)
-        replaced = (
-            turn.targets if step.legal is None else turn.targets & is_legal(proposal, turn.legal, self.layout.choices)
-        )
-        changed = replaced[:, :, None] & (proposal != own)
-        return turn.spread(np.where(changed, self.layout.clipped(proposal) if self._clip else proposal, own), actions)
+        return turn.spread(self.confine(self._proposal(actions, turn), actions[turn.rows], turn), actions)
 
 
 class RewardAttack(Attack):
@@ -220,11 +239,14 @@ class RewardAttack(Attack):
 
     hides_truth = True
 
+    def _begun(self, step: Step, start: Start) -> Step:
+        return step if start.mask is None else step.replace(reward=start.merge(step.reward, self.current.reward))
+
     def after(self, step: Step) -> Step:
         if self.idle or not (turn := self._turn(self.current.running, step.present, delay=1)).size:
             return step
-        true = step.reward[turn.rows]
-        reward = np.where(turn.targets, self._proposal(true, turn), true)
+        proposal = self._proposal(step.reward, turn)
+        reward = np.where(turn.targets, proposal, step.reward[turn.rows])
         if not np.isfinite(reward).all():
             raise ValueError(f"{type(self).__name__} made a reward NaN or infinite.")
         return step.replace(reward=turn.spread(reward, step.reward))

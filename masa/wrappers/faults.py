@@ -1,5 +1,6 @@
 """The faults that deployed teams meet: late or lost observations, and late or stuck actions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,18 @@ def _queue(worlds: int, length: int, shape: tuple[int, ...], dtype: Any) -> dict
     return {"values": np.zeros((worlds, length, *shape), dtype), "started": np.zeros((worlds, shape[0]), bool)}
 
 
-def _oldest(values: np.ndarray, taking_part: np.ndarray, turn: AttackTurn) -> np.ndarray:
+def _oldest(values: np.ndarray, turn: AttackTurn) -> np.ndarray:
     """Push `values` [N, A, ...] into the queue and return what falls out. An agent's first value fills its queue."""
     started = turn.memory["started"]
     queue = np.where(started[:, None, :, None], turn.memory["values"], values[:, None])
-    turn.memory = {"values": np.concatenate([queue[:, 1:], values[:, None]], axis=1), "started": started | taking_part}
+    turn.memory = {"values": np.concatenate([queue[:, 1:], values[:, None]], axis=1), "started": started | turn.alive}
     return queue[:, 0]
 
 
-def _held(values: np.ndarray, probability: float, taking_part: np.ndarray, turn: AttackTurn) -> np.ndarray:
-    """`values`, or with `probability` whatever this returned at the step before."""
-    failed = (turn.draws.uniform(values.shape[1]) < probability) & turn.targets
-    result = np.where(failed[:, :, None], _oldest(values, taking_part, turn), values)
+def _held(values: np.ndarray, probability: float, turn: AttackTurn, confine: Callable[..., np.ndarray]) -> np.ndarray:
+    """`values`, or with `probability` whatever took effect at the step before."""
+    failed = turn.draws.uniform(values.shape[1], 1) < probability
+    result = confine(np.where(failed, _oldest(values, turn), values))
     turn.memory["values"] = result[:, None]
     return result
 
@@ -44,7 +45,7 @@ class DelayedObservation(ObservationAttack):
         return _queue(worlds, self.delay, self.layout.measured.shape, self.layout.obs_dtype)
 
     def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        return _oldest(obs, turn.alive, turn)
+        return _oldest(obs, turn)
 
 
 class DroppedObservation(ObservationAttack):
@@ -63,7 +64,7 @@ class DroppedObservation(ObservationAttack):
     def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
         if self.fill == "zeros":
             return np.where(turn.draws.uniform(obs.shape[1], 1) < self.probability, 0, obs)
-        return _held(obs, self.probability, turn.alive, turn)
+        return _held(obs, self.probability, turn, lambda held: self.confine(held, turn))
 
 
 class DelayedAction(ActionAttack):
@@ -78,7 +79,7 @@ class DelayedAction(ActionAttack):
         return _queue(worlds, self.delay, self.layout.choices.shape, self.layout.action_dtype)
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        return _oldest(actions, turn.alive, turn)
+        return _oldest(actions, turn)
 
 
 class StuckAction(ActionAttack):
@@ -93,4 +94,4 @@ class StuckAction(ActionAttack):
         return _queue(worlds, 1, self.layout.choices.shape, self.layout.action_dtype)
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        return _held(actions, self.probability, turn.alive, turn)
+        return _held(actions, self.probability, turn, lambda held: self.confine(held, actions, turn))

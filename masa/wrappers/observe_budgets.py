@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from masa.core.layer import ByAgent
+from masa.core.layer import ByAgent, chain
 from masa.core.layout import Layout
 from masa.core.step import Start, Step
 from masa.core.wrapper import Wrapper
@@ -35,6 +35,8 @@ class ObserveBudgets(Wrapper):
         super().__init__(env)
         if self.ledger is None:
             raise ValueError("ObserveBudgets needs budgets beneath it: ObserveBudgets(make_marl_env(...)).")
+        if any(isinstance(layer, ObserveBudgets) for layer in chain(self.inner)):
+            raise ValueError("This environment already shows its budgets. Apply ObserveBudgets once.")
         self._own = {a: own for a, row in enumerate(self.ledger.members) if len(own := np.flatnonzero(row))}
         shown = self.observation_spaces
         for a, own in self._own.items():

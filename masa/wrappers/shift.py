@@ -1,8 +1,12 @@
 """A change in the physics, between training and deployment."""
 
+import copy
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from masa.core.checks import known_keywords, number
 from masa.core.foreign import ForeignEnv, as_layer
@@ -21,8 +25,10 @@ class EnvironmentShift(Wrapper):
 
     def __init__(self, env: Any, factors: Mapping[str, Any]) -> None:
         super().__init__(env)
-        if not isinstance(factors, Mapping) or not factors:
-            raise NothingToAttackError(f"factors must be a dict with at least one new value, not {factors!r}.")
+        if not isinstance(factors, Mapping):
+            raise TypeError(f"factors must be a dict from name to new value, not {factors!r}.")
+        if not factors:
+            raise NothingToAttackError("factors is empty, so nothing would shift. Give at least one new value.")
         base = innermost(self.inner)
         if isinstance(base, ForeignEnv):
             self.shift = dict(factors)
@@ -30,6 +36,11 @@ class EnvironmentShift(Wrapper):
         else:
             known_keywords("EnvironmentShift's factors", factors, self.factors)
             self.shift = {name: number(name, value) for name, value in factors.items()}
+            # Only the simulator knows which values it takes, and `env` may be in the middle of an episode.
+            copy.deepcopy(base).begin(Start(np.zeros(1, np.int64), factors=self.shift))
+            self.factors = {
+                name: each._replace(value=self.shift.get(name, each.value)) for name, each in self.factors.items()
+            }
 
     def begin(self, start: Start) -> Step:
         return super().begin(dataclasses.replace(start, factors={**self.shift, **start.factors}))
@@ -41,6 +52,9 @@ def _check_foreign(base: ForeignEnv, factors: Mapping[str, Any]) -> None:
             f"{base.env} is already made, so its arguments cannot change. Give make_marl_env its class, or a "
             "function that makes it from keyword arguments."
         )
+    parameters = inspect.signature(base.make.function).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        known_keywords("EnvironmentShift's factors", factors, parameters)
     shifted = as_layer(base.make(**factors))
     same = shifted.observation_spaces == base.observation_spaces and shifted.action_spaces == base.action_spaces
     shifted.close()

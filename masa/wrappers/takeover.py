@@ -1,5 +1,6 @@
 """Attacks that put another action in place of an agent's own."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -57,5 +58,8 @@ class Traitor(ActionAttack):
 
 def agents_of(adversary: Any, agents: Any, default: Any, env: Any) -> Any:
     """The agents asked for; failing that, those that the adversary was trained to attack; failing that, `default`."""
-    trained = getattr(adversary, "training", {}).get("attack", {}).get("agents", ())
-    return [agent for agent in env.possible_agents if str(agent) in trained] or default if agents is None else agents
+    if agents is not None:
+        return agents
+    record = getattr(adversary, "training", None)  # a flag, on a policy that is also a torch module
+    trained = record.get("attack", {}).get("agents", ()) if isinstance(record, Mapping) else ()
+    return [agent for agent in env.possible_agents if str(agent) in trained] or default
