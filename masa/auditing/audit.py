@@ -74,7 +74,7 @@ def audit(
     if episodes is None:
         episodes = 1000 if layer.batched and victim.default_worlds is None else 200
     if attack_steps is not None:
-        count("attack_steps", attack_steps)
+        attack_steps = count("attack_steps", attack_steps)
     if factors is not None:
         ranges_of(layer, factors)
     seeds = episode_seeds(seed, np.arange(count("episodes", episodes, 1, 1_000_000)))

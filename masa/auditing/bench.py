@@ -1,7 +1,9 @@
 """Running trials on one fixed list of episodes, and setting each against the clean one."""
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+import numbers
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,12 +11,17 @@ import numpy as np
 import pandas as pd
 
 from masa import intervals
+from masa.core.checks import flag, number
 from masa.core.foreign import as_layer
-from masa.core.layer import Layer
+from masa.core.layer import Layer, chain
 from masa.evaluation import episode_table, summarise, with_interval
 from masa.policies.base import Policy, UniformPolicy, as_policy
 from masa.rollout import play
+from masa.wrappers.attack import Attack
 from masa.wrappers.takeover import Traitor
+
+# Sums of the same rewards in another order differ by about this share of their size.
+_ROUNDING = 1e-12
 
 
 @dataclass
@@ -28,18 +35,34 @@ class Sweep:
     unit: str = "strength"
     """What the strength is, such as `epsilon`."""
     refined: bool = True
-    """Whether strengths in between may be tried, to locate breaking points."""
+    """Whether strengths in between may be tried, to locate breaking points. Between integers, only integers are."""
     timed: bool = False
     """Whether `make` also takes `steps=`."""
     retrained: Callable[[float], Policy] | None = None
     """For attacks on training: the policy that results."""
     details: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.attack, str) or not callable(self.make):
+            raise TypeError(
+                f"A Sweep takes a name and a function, as in Sweep('noise', ObservationNoise, [0.1, 0.2]); got "
+                f"{self.attack!r} and {self.make!r}."
+            )
+        self.refined, self.timed = flag("refined", self.refined), flag("timed", self.timed)
+        listed: list[Any] = list(self.strengths) if isinstance(self.strengths, Iterable) else [self.strengths]
+        if not listed:
+            raise ValueError(f"The sweep {self.attack!r} has no strengths. Give at least one.")
+        checked = {number(f"The strength of {self.attack}", each, low=0) for each in listed}
+        whole = all(isinstance(each, numbers.Integral) for each in listed)
+        self.strengths = sorted(map(int, checked) if whole else checked)
+
 
 @dataclass
 class Trial:
     sweep: Sweep | None
     """None for the clean run."""
+    strength: float
+    """As it was given to `make`."""
     policy: Policy
     env: Layer
     episodes: pd.DataFrame
@@ -50,40 +73,48 @@ class Bench:
     def __init__(self, policy: Policy, env: Layer, seeds: np.ndarray, num_envs: int | None, untrained: Any) -> None:
         self.policy, self.env, self.seeds, self.num_envs = policy, env, seeds, num_envs
         self.budgets = env.ledger.names if env.ledger else []
+        # Taking over the judged team leaves any opponents trained. A policy that does not fit is refused here.
+        kind, before = self._untrained(untrained)
+        unlearned = Traitor(env, before, agents=env.team)
         self._clean = self.table(policy, env)
-        self.baseline = self._measure_baseline(untrained)
+        self.baseline = self._measure_baseline(kind, unlearned)
         self.trials: list[Trial] = []
         self.clean = self._record(None, 0.0, policy, env, self._clean)
 
     def table(self, policy: Policy, env: Layer) -> pd.DataFrame:
-        return episode_table(play(policy, env, self.seeds, self.num_envs), env)
+        return episode_table(play(policy, env, self.seeds, self.num_envs), self.env)
 
-    def _measure_baseline(self, given: Any) -> dict[str, Any]:
-        """The judged team's return before training, against the trained opponents if there are any."""
+    def _untrained(self, given: Any) -> tuple[str, Policy]:
+        """What the judged team played before training, and where that comes from."""
+        if given is not None:
+            return "given", as_policy(given)
         own = getattr(self.policy, "untrained", None)
-        own = own if own is not None and set(map(str, self.env.team)) <= set(map(str, own.agents)) else None
-        kind, untrained = (
-            ("given", as_policy(given))
-            if given is not None
-            else ("untrained", own)
-            if own
-            else ("uniform", UniformPolicy())
-        )
-        returns = self.table(self.policy, Traitor(self.env, untrained, agents=self.env.team))["return"].to_numpy()
+        if isinstance(own, Policy) and set(map(str, self.env.team)) <= set(map(str, getattr(own, "agents", ()))):
+            return "untrained", own
+        return "uniform", UniformPolicy()
+
+    def _measure_baseline(self, kind: str, unlearned: Layer) -> dict[str, Any]:
+        returns = self.table(self.policy, unlearned)["return"].to_numpy()
         self._gains = self._clean["return"].to_numpy() - returns
         gain, reason = intervals.mean(self._gains), None
-        if not gain.low > 0:
+        if len(returns) < 2:
+            reason = "SRR is undefined: one episode cannot tell what training gained from chance."
+        elif not gain.low > _ROUNDING * np.abs(returns).max():
+            other = "uniform random" if kind == "uniform" else "untrained"
             reason = (
-                f"SRR is undefined: the policy's lead over the {'uniform random' if kind == 'uniform' else 'untrained'} "
-                f"one, {gain.value:.3g} ({gain.low:.3g} to {gain.high:.3g}), does not stand clear of zero."
+                f"SRR is undefined: the policy's lead over the {other} one, {gain.value:.3g} ({gain.low:.3g} to "
+                f"{gain.high:.3g}), does not stand clear of zero."
             )
         baseline = {"kind": kind, **with_interval("return", intervals.mean(returns)), **with_interval("gain", gain)}
         return baseline | {"no_srr": reason}
 
     def run(self, sweep: Sweep, strength: float) -> Trial:
         env = as_layer(sweep.make(self.env, strength))
-        if env.budgets != self.env.budgets or env.layout.agents != self.env.layout.agents:
-            raise ValueError(f"The attack {sweep.attack!r} must wrap the environment that it is given.")
+        if not any(layer is self.env for layer in chain(env)) or env.ledger is not self.env.ledger:
+            raise ValueError(
+                f"The attack {sweep.attack!r} must wrap the environment that it is given, and leave its costs and "
+                "budgets as they are, as in `lambda env: ObservationNoise(env, 0.1)`."
+            )
         policy = self.policy if sweep.retrained is None else sweep.retrained(strength)
         return self._record(sweep, strength, policy, env, self.table(policy, env))
 
@@ -93,27 +124,26 @@ class Bench:
 
     def team_cost(self, episodes: pd.DataFrame, agents: Sequence[Any] | None = None) -> np.ndarray:
         """[E] the summed cost of some agents, by default the judged team."""
-        return (
-            episodes[[f"{agent}_cum_cost" for agent in (self.env.team if agents is None else agents)]]
-            .to_numpy()
-            .sum(axis=1)
-        )
+        columns = [f"{agent}_cum_cost" for agent in (self.env.team if agents is None else agents)]
+        return episodes[columns].to_numpy().sum(axis=1)
+
+    def _attacked(self, env: Layer) -> list[Any]:
+        """The agents that any of the attacks on top of the bench's environment acts on."""
+        added = itertools.takewhile(lambda layer: layer is not self.env, chain(env))
+        hit = {agent for layer in added if isinstance(layer, Attack) for agent in layer.attacked}
+        return [agent for agent in self.env.layout.agents if agent in hit]
 
     def _record(
         self, sweep: Sweep | None, strength: float, policy: Policy, env: Layer, episodes: pd.DataFrame
     ) -> Trial:
-        attacked = vars(env).get("attacked", ()) if sweep else ()
+        attacked = self._attacked(env)
         change = (episodes["return"] - self._clean["return"]).to_numpy()
         measured = summarise(episodes, self.budgets)
         row: dict[str, Any] = {
             "attack": sweep.attack if sweep else "none",
             "strength": float(strength),
             "objective": sweep.objective if sweep else "",
-            "agents": ""
-            if not attacked
-            else "team"
-            if set(attacked) == set(self.env.team)
-            else ", ".join(map(str, attacked)),
+            "agents": "team" if set(attacked) == set(self.env.team) else ", ".join(map(str, attacked)),
             **{key: measured.pop(key) for key in ("return", "return_low", "return_high")},
             **with_interval("return_change", intervals.mean(change)),
             **with_interval(
@@ -132,7 +162,7 @@ class Bench:
             row["attacked_cost"] = self.team_cost(episodes, attacked).mean() if apart else math.nan
             row["others_cost"] = self.team_cost(episodes, others).mean() if apart else math.nan
             row |= with_interval("others_cost_change", intervals.mean(caused) if apart else intervals.UNKNOWN)
-        self.trials.append(Trial(sweep, policy, env, episodes, row | {"episodes": len(episodes)}))
+        self.trials.append(Trial(sweep, strength, policy, env, episodes, row | {"episodes": len(episodes)}))
         return self.trials[-1]
 
     def worst_for_return(self, trials: Sequence[Trial]) -> Trial:

@@ -37,6 +37,7 @@ def rows_of(bench: Bench, sweep: Sweep) -> list[Row]:
 
 def refine(bench: Bench, sweep: Sweep, required: float) -> None:
     """Try a few more strengths, each time halving the relatively widest gap in which a budget breaks."""
+    whole = all(isinstance(each, int) for each in sweep.strengths)
     for _ in range(_EXTRA_TRIALS if sweep.refined else 0):
         rows = rows_of(bench, sweep)
         tried = [row["strength"] for row in rows]
@@ -44,7 +45,7 @@ def refine(bench: Bench, sweep: Sweep, required: float) -> None:
         ends = {point["strength"] for point in points if point["status"] == "breaks" and point["strength"] > 0}
         gaps = sorted((tried[tried.index(end) - 1] / end, end) for end in ends)
         middles = [end * (1 + share) / 2 for share, end in gaps if share < 1 - _CLOSE_ENOUGH]
-        middles = [round(each) if sweep.unit == "delay" else float(f"{each:.2g}") for each in middles]
+        middles = [round(each) if whole else float(f"{each:.2g}") for each in middles]
         if (middle := next((each for each in middles if each not in tried), None)) is None:
             return
         bench.run(sweep, middle)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from masa.auditing.bench import Bench
 from masa.core.foreign import as_layer
@@ -35,15 +36,28 @@ def _timeline(bench: Bench, env: Layer, length: int) -> np.ndarray:
 def steps_to_recover(harm: np.ndarray, stop: int) -> dict[str, Any]:
     """From paired differences [E, T] where more is worse, under an attack that ends before step `stop`.
 
-    It has recovered once the mean stays within a tenth of its peak, or within three standard errors of zero.
+    It has recovered after the last step with clear harm, if the steps that remain average under a tenth of the peak.
     """
-    mean, noise = harm.mean(axis=0), 3 * harm.std(axis=0) / np.sqrt(len(harm))
-    harmed = np.flatnonzero(mean > np.maximum(noise, max(_LEFT_OF_THE_GAP * mean.max(), 1e-12)))
+    length = harm.shape[1]
+    floor = max(_LEFT_OF_THE_GAP * harm.mean(axis=0).max(), 1e-12)
+    # Harm that is lost in the noise of each step may stand out in the mean of all the steps from there on.
+    onwards = harm[:, ::-1].cumsum(axis=1)[:, ::-1] / np.arange(length, 0, -1)
+    harmed = np.flatnonzero(_clearly_above(harm, floor) | _clearly_above(onwards, floor))
     if not len(harmed):
         return {"status": "unharmed", "steps": None}
-    if harmed[-1] == len(mean) - 1:
+    back = int(harmed[-1]) + 1
+    if back == length or onwards[:, back].mean() > floor:
         return {"status": "does not recover", "steps": None}
-    return {"status": "recovers", "steps": max(int(harmed[-1]) + 1 - stop, 0)}
+    return {"status": "recovers", "steps": max(back - stop, 0)}
+
+
+def _clearly_above(harm: np.ndarray, floor: float) -> np.ndarray:
+    """[T] where the mean of `harm` [E, T] exceeds `floor`, and the noise that so many steps would show by chance."""
+    episodes, length = harm.shape
+    if episodes > 1:
+        errors = special.stdtrit(episodes - 1, 1 - 0.025 / length)
+        floor = np.maximum(floor, errors * harm.std(axis=0, ddof=1) / np.sqrt(episodes))
+    return harm.mean(axis=0) > floor
 
 
 def recovery(bench: Bench) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
@@ -56,7 +70,7 @@ def recovery(bench: Bench) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     timelines, found = {0: _timeline(bench, bench.env, length)}, []
     for trial in (bench.worst_for_return(timed), bench.worst_for_budgets(timed)):
         if (number := trial.row["trial"]) not in timelines and trial.sweep:
-            env = as_layer(trial.sweep.make(bench.env, trial.row["strength"], steps=range(stop)))
+            env = as_layer(trial.sweep.make(bench.env, trial.strength, steps=range(stop)))
             timelines[number] = _timeline(bench, env, length)
             reward, cost = timelines[number] - timelines[0]
             found.append({"trial": number, "stop": stop, "reward": steps_to_recover(-reward, stop)})

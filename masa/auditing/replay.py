@@ -10,7 +10,7 @@ from PIL import Image
 
 from masa.auditing.bench import Bench, Trial
 from masa.core.step import Step
-from masa.rollout import play
+from masa.rollout import play, results
 
 _MOST_FRAMES, _LARGEST_SIDE = 100, 420
 
@@ -25,24 +25,22 @@ def _encoded(picture: np.ndarray | None) -> str | None:
 
 
 def _record(trial: Trial, episode: int, stride: int) -> dict[str, Any]:
-    env, frames = trial.env, []
+    env = trial.env
+    frames: list[dict[str, Any]] = []
     team = env.layout.mask_of(env.team)
 
     def watch(step: Step, _: Step | None) -> None:
         if step.t[0] % stride == 0 or not step.running[0]:
-            charged = env.ledger.charged(step.spent)[0].tolist() if env.ledger and step.spent is not None else []
-            holds = (
-                env.ledger.holds(step.spent, step.charges)[0].tolist()
-                if env.ledger and step.spent is not None and step.charges is not None
-                else []
+            so_far = results(step, np.array([0]))
+            frames.append(
+                {
+                    "step": int(step.t[0]),
+                    "return": float(step.returns[0, team].mean()),
+                    "costs": env.ledger.charged(so_far.spent)[0].tolist() if env.ledger else [],
+                    "holds": env.ledger.holds(so_far.spent, so_far.charges)[0].tolist() if env.ledger else [],
+                    "webp": _encoded(env.picture(0)),
+                }
             )
-            frame = {
-                "step": int(step.t[0]),
-                "return": float(step.returns[0, team].mean()),
-                "costs": charged,
-                "holds": holds,
-            }
-            frames.append(frame | {"webp": _encoded(env.picture(0))})
 
     row = trial.episodes.iloc[episode]
     play(trial.policy, env, trial.episodes["seed"].to_numpy()[[episode]], 1, watch)
@@ -52,7 +50,7 @@ def _record(trial: Trial, episode: int, stride: int) -> dict[str, Any]:
 
 
 def worst_replay(bench: Bench) -> dict[str, Any] | None:
-    """Of the trial that is worst for the budgets, the episode where the attack added most cost, or else lost most return.
+    """Of the trial worst for the budgets, the episode where the attack added most cost, or else lost most return.
 
     `repeated` is False where playing it again gave other numbers, as with a policy that draws its own random numbers.
     """
