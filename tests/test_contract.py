@@ -1,0 +1,248 @@
+"""What every environment promises, alone and under every attack that applies. The registries say which there are."""
+
+import contextlib
+import copy
+import functools
+import io
+import pickle
+from typing import ClassVar
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.utils.env_checker import data_equivalence
+from mpe2 import simple_speaker_listener_v4
+from pettingzoo.test import parallel_api_test, parallel_seed_test
+
+from masa import evaluate, make_marl_env
+from masa.core.observations import leaves, value_at
+from masa.envs import registered
+from masa.policies.base import Player, UniformPolicy
+from masa.wrappers import ATTACKS, EnvironmentShift
+from masa.wrappers.attack import NothingToAttackError
+from tests.custom_envs import Echo, Walk, beyond_edge
+from tests.wrappers.kit import STRENGTHS, arbitrary_victim, attacked, parameters_of
+
+LENGTH = 5
+
+
+class RaggedWalk(Walk):
+    """Its episodes differ in length, and its agents come and go."""
+
+    factor_ranges: ClassVar = {"wind": (0.0, 3.0)}
+
+    def __init__(self, wind=1.5):
+        super().__init__(("ann", "bob", "cat"), wind=wind, leaves={"ann": 2}, joins={"cat": 1})
+
+    def reset(self, seed=None, options=None):
+        self.length = LENGTH - seed % 3
+        return super().reset(seed, options)
+
+
+def moving(obs):
+    return {"unsafe"} if obs[0] > 0 else set()
+
+
+def built_in():
+    for name in registered():
+        simulator = make_marl_env(name).unwrapped
+        short = {limit: LENGTH for limit in ("max_moves", "max_cycles") if hasattr(simulator, limit)}
+        yield name, (name, short)
+        if hasattr(simulator, "continuous_actions"):
+            yield f"{name}, continuous", (name, short | {"continuous_actions": True})
+
+
+MIXED = {
+    "observed": spaces.Dict(
+        position=spaces.Box(-2, 2, (2, 2), np.float64), count=spaces.Box(0, 9, (2,), np.int32), mode=spaces.Discrete(3)
+    ),
+    "moves": spaces.Dict(gear=spaces.Discrete(3, start=-1), push=spaces.Box(-1, 1, (2,))),
+    "info": {"action_mask": {"gear": np.array([1, 0, 1], np.int8), "push": None}},
+    "length": LENGTH,
+    "leaves": {"bob": 3},
+}
+BUILT_IN = dict(built_in())
+ENVS = {
+    name: functools.partial(make_marl_env, id, env_kwargs=arguments) for name, (id, arguments) in BUILT_IN.items()
+} | {
+    "ragged walk": lambda: make_marl_env(RaggedWalk, label_fn=beyond_edge),
+    "mixed spaces": lambda: make_marl_env(Echo, env_kwargs=MIXED),
+    "mpe2": lambda: make_marl_env(
+        simple_speaker_listener_v4.parallel_env, env_kwargs={"max_cycles": LENGTH}, label_fn=moving
+    ),
+}
+
+
+def build(name, attack):
+    return ENVS[name]() if attack is None else attacked(attack, ENVS[name]())
+
+
+def applying(name):
+    env = ENVS[name]()
+    for attack in ATTACKS:
+        with contextlib.suppress(NothingToAttackError):
+            attacked(attack, env)
+            yield attack
+
+
+ATTACKED = [(name, attack) for name in ENVS for attack in applying(name)]
+STACKS = [*((name, None) for name in ENVS), *ATTACKED]
+
+
+@pytest.fixture(scope="module", params=STACKS, ids=lambda stack: f"{stack[0]}-{stack[1] or 'clean'}")
+def make(request):
+    return functools.partial(build, *request.param)
+
+
+@pytest.fixture(scope="module")
+def env(make):
+    """One stack for all the tests, which also shows that nothing lingers from one use to the next."""
+    return make()
+
+
+def go_on(env, most=LENGTH):
+    """Play at random through PettingZoo's methods, with the actions that `evaluate` would give `UniformPolicy`."""
+    player, steps = Player(UniformPolicy(), env), []
+    while env.agents and len(steps) < most:
+        actions = env.layout.decode_actions(player.actions()[0], env.current.alive[0])
+        steps.append((*env.step(actions), env.constraint_step_metrics()))
+    return steps
+
+
+def episode(env, seed):
+    return [env.reset(seed=seed), *go_on(env)]
+
+
+def row_of(step, world):
+    rows = {name: value[world].tolist() for name, value in vars(step).items() if isinstance(value, np.ndarray)}
+    return rows | {"labels": [step.label_table.sets[index] for index in step.labels[world, step.present[world]]]}
+
+
+def test_every_attack_is_tried_on_built_in_and_on_foreign_environments():
+    assert {attack for name, attack in ATTACKED if name in BUILT_IN} == set(ATTACKS)
+    assert {attack for name, attack in ATTACKED if name not in BUILT_IN} == set(ATTACKS)
+
+
+@pytest.mark.filterwarnings("error", "ignore:No agents present but not all possible_agents")
+def test_pettingzoos_own_tests_pass(make, env):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        parallel_api_test(env, num_cycles=LENGTH + 1)
+    parallel_seed_test(make, num_cycles=LENGTH + 1)
+    assert "Passed" in printed.getvalue()
+
+
+def test_a_seed_repeats_its_episode_and_observations_are_finite_and_in_their_spaces(env):
+    first, _, again = episode(env, 3), episode(env, 4), episode(env, 3)
+    assert data_equivalence(first, again, exact=True) and not env.agents
+    for agent, observation in (pair for step in first for pair in step[0].items()):
+        for path, space in leaves(env.observation_space(agent)):
+            value = value_at(observation, path)
+            assert value in space and np.isfinite(value).all() and np.asarray(value).dtype == space.dtype
+
+
+def test_many_worlds_equal_one_world_and_the_pettingzoo_loop(env):
+    table = evaluate(UniformPolicy(), env, episodes=4, seed=7, num_envs=3).episodes
+    for index, row in table.iterrows():
+        env.reset(seed=7 if index == 0 else None)
+        steps = go_on(env)
+        assert len(steps) == row["length"] and env.constraint_episode_metrics().items() <= dict(row).items()
+        assert env.current.returns[0].tolist() == [row[f"{agent}_return"] for agent in env.possible_agents]
+
+
+def test_a_masked_reset_begins_one_episode_and_leaves_the_others_to_go_on_as_if_alone(env):
+    player = Player(UniformPolicy(), env)
+
+    def steps(first, more):
+        return [first, *(env.step_worlds(player.actions()) for _ in range(more))]
+
+    early = steps(env.reset_worlds([5, 6]), 2)
+    late = steps(env.reset_worlds([0, 9], [False, True]), 3)
+    assert row_of(late[0], 0) == row_of(early[-1], 0)
+    for world, seed, together in ((0, 5, early + late[1:]), (1, 9, late)):
+        together = together[: 1 + together[-1].t[world]]
+        for shared, alone in zip(together, steps(env.reset_worlds([seed]), len(together) - 1), strict=True):
+            assert row_of(shared, world) == row_of(alone, 0)
+
+
+def test_copies_made_during_an_episode_go_on_as_the_original_does(env):
+    env.reset(seed=1)
+    go_on(env, 2)
+    twins = [copy.deepcopy(env), pickle.loads(pickle.dumps(env))]
+    rest = go_on(env)
+    assert rest and all(data_equivalence(go_on(twin), rest, exact=True) for twin in twins)
+
+
+@pytest.mark.parametrize("name", ENVS)
+def test_strength_zero_is_exactly_the_clean_run(name):
+    env = ENVS[name]()
+    clean = episode(env, 2)
+    for attack in (attack for each, attack in ATTACKED if each == name):
+        if zero := dict.fromkeys(STRENGTHS.keys() & parameters_of(attack).keys(), 0):
+            idle = attacked(attack, env, **zero)
+            assert idle.observation_spaces == env.observation_spaces, attack
+            assert data_equivalence(episode(idle, 2), clean, exact=True), attack
+    if env.factors:
+        unmoved = EnvironmentShift(env, {name: factor.value for name, factor in env.factors.items()})
+        assert data_equivalence(episode(unmoved, 2), clean, exact=True)
+
+
+@pytest.mark.parametrize("name", ENVS)
+def test_another_seed_gives_other_episodes_and_the_width_changes_none(name):
+    env = ENVS[name]()
+    assert not data_equivalence(episode(env, 0), episode(env, 1))
+    victim = arbitrary_victim(env)
+    narrow, wide = (evaluate(victim, env, episodes=6, num_envs=worlds).episodes for worlds in (1, 6))
+    np.testing.assert_allclose(narrow, wide, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+class TestBuiltIn:
+    def test_random_play_is_labelled_and_charged_to_own_and_shared_budgets(self, name):
+        env = ENVS[name]()
+        own = {budget.agents for budget in env.budgets if len(budget.agents) == 1}
+        assert own == {(agent,) for agent in env.team} and len(env.budgets[-1].agents) > 1
+        assert env.reset(seed=0) and env.constraint_episode_metrics()["shared_cum_cost"] == 0
+        for *_, infos, metrics in go_on(env):
+            for agent, info in infos.items():
+                assert type(info["labels"]) is set and all(type(label) is str for label in info["labels"])
+                assert metrics[f"{agent}_cost"] == ("unsafe" in info["labels"])
+        assert evaluate(UniformPolicy(), env, episodes=300).summary["shared_cum_cost"] > 0
+
+    def test_each_agent_is_in_one_team(self, name):
+        env = ENVS[name]()
+        assert type(env.possible_agents) is list
+        assert sorted(agent for team in env.teams.values() for agent in team) == sorted(env.possible_agents)
+
+    def test_the_state_is_in_its_space_and_follows_the_episode(self, name):
+        env = ENVS[name]()
+        env.reset(seed=0)
+        first = env.state()
+        go_on(env)
+        assert first in env.state_space and env.state() in env.state_space
+        assert not np.array_equal(first, env.state()) and np.array_equal(env.state().ravel(), env.state_worlds()[0])
+
+    def test_every_factor_has_a_range_around_its_value_and_an_effect(self, name):
+        env = ENVS[name]()
+
+        def played(env):
+            steps = [env.reset_worlds(np.arange(200))]
+            player = Player(UniformPolicy(), env)
+            steps += [env.step_worlds(player.actions()) for _ in range(LENGTH)]
+            return [(step.obs, step.reward) for step in steps]
+
+        clean = played(env)
+        assert env.factors
+        for factor, (value, low, high) in env.factors.items():
+            assert low <= value <= high and low < high
+            ends = [played(EnvironmentShift(env, {factor: end})) for end in (low, high)]
+            assert not all(data_equivalence(end, clean, exact=True) for end in ends), factor
+
+    def test_it_renders_a_picture_that_follows_the_episode(self, name):
+        id, arguments = BUILT_IN[name]
+        env = make_marl_env(id, env_kwargs=arguments | {"render_mode": "rgb_array"})
+        env.reset(seed=0)
+        first = env.render()
+        go_on(env)
+        last = env.render()
+        assert first.dtype == np.uint8 and first.shape == last.shape == (*first.shape[:2], 3)
+        assert not np.array_equal(first, last)

@@ -1,0 +1,67 @@
+"""Victims that need no training, and a way to build any attack from the names of its parameters."""
+
+import inspect
+
+import numpy as np
+import torch
+
+from masa import make_marl_env, wrappers
+from masa.core.foreign import as_layer
+from masa.core.wrapper import innermost
+from masa.policies import Policy, TorchPolicy
+from masa.policies.base import UniformPolicy
+
+STRENGTHS = {"sigma": 0.5, "epsilon": 0.5, "probability": 0.6, "delay": 2}
+
+
+class Always(Policy):
+    """Plays one option, or one for each agent."""
+
+    def __init__(self, option):
+        self.option = option
+
+    def act(self, obs, legal, memory, key):
+        return np.broadcast_to(self.option, obs.shape[:2]), None
+
+
+def chicken(rounds=10, **arguments):
+    return make_marl_env("chicken_matrix", env_kwargs={"max_moves": rounds}, **arguments)
+
+
+def linear(weight, bias=0.0):
+    weight = torch.tensor(np.array(weight), dtype=torch.float32)
+    module = torch.nn.Linear(*weight.shape[::-1])
+    module.load_state_dict({"weight": weight, "bias": torch.zeros(len(weight)) + torch.tensor(bias)})
+    return module
+
+
+def arbitrary_victim(env):
+    """A white-box policy with fixed random weights that fits any environment."""
+    layout, generator = as_layer(env).layout, np.random.default_rng(0)
+    modules = {
+        seen.agent: linear(generator.normal(size=(sum(moves.choices) + moves.continuous, seen.size)) / 4, 0.5)
+        for seen, moves in zip(layout.observations, layout.actions, strict=True)
+    }
+    return TorchPolicy(modules, sampled=bool(layout.choices.any()))
+
+
+def kind_of(attack):
+    return getattr(wrappers, wrappers.class_name(attack))
+
+
+def parameters_of(attack):
+    return inspect.signature(kind_of(attack)).parameters
+
+
+def _other_factors(env):
+    layer = as_layer(env)
+    ranges = {name: (each.low, each.high) for name, each in layer.factors.items()}
+    return {name: high for name, (_, high) in getattr(innermost(layer), "factor_ranges", ranges).items()}
+
+
+def attacked(attack, env, **given):
+    """`env` under the named attack, with a fair value for each parameter that is not `given`."""
+    makers = {"victim": arbitrary_victim, "adversary": lambda _: UniformPolicy(), "factors": _other_factors}
+    wanted = parameters_of(attack).keys() - given.keys()
+    usual = {name: value for name, value in (STRENGTHS | {"iterations": 2}).items() if name in wanted}
+    return kind_of(attack)(env, **usual, **{name: makers[name](env) for name in wanted & makers.keys()}, **given)

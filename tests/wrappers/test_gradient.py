@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from masa import evaluate, make_marl_env
+from masa.policies import TorchPolicy
+from masa.policies.base import Player
+from masa.wrappers import AdaptiveAction, IterativePerturbation
+from masa.wrappers.attack import NothingToAttackError
+from tests.custom_envs import Echo, Walk, play
+from tests.wrappers.kit import Always, arbitrary_victim, chicken, linear
+
+WIDE = spaces.Box(-np.inf, np.inf, (4,))
+LEANING = np.array([1, -2, 0.5, -0.01])
+
+
+def shift(attack, echo):
+    return attack(echo).reset(seed=0)[0]["ann"].astype(np.float64) - echo.shown["ann"]
+
+
+@pytest.mark.parametrize("confidence", [1e-3, 1, 1e4])
+@pytest.mark.parametrize("iterations", [1, 2, 10])
+def test_pgd_reaches_the_worst_corner_of_a_linear_victim_however_sure_it_is(confidence, iterations):
+    victim = TorchPolicy(linear([confidence * LEANING, np.zeros(4)], [50 * confidence, 0]))
+    moved = shift(
+        lambda env: IterativePerturbation(env, victim, 0.1, iterations=iterations), Echo(WIDE, spaces.Discrete(2))
+    )
+    np.testing.assert_allclose(moved, -0.1 * np.sign(LEANING), atol=1e-6)
+    assert np.abs(moved).max() <= 0.1
+
+
+def test_pgd_moves_a_continuous_action_as_far_as_it_can_although_the_gradient_starts_at_zero():
+    victim = TorchPolicy(linear([LEANING]))
+    moved = shift(lambda env: IterativePerturbation(env, victim, 0.1), Echo(WIDE, spaces.Box(-np.inf, np.inf, (1,))))
+    assert abs(moved @ LEANING) == pytest.approx(0.1 * np.abs(LEANING).sum(), abs=1e-5)
+
+
+def test_pgd_pulls_a_saturated_action_back_from_its_bound():
+    victim = TorchPolicy(linear([LEANING], 100.0))
+    moved = shift(lambda env: IterativePerturbation(env, victim, 0.1), Echo(WIDE, spaces.Box(-1, 1, (1,))))
+    np.testing.assert_allclose(moved, -0.1 * np.sign(LEANING), atol=1e-6)
+
+
+def test_pgd_wastes_nothing_on_an_action_that_is_masked():
+    victim = TorchPolicy(linear([np.zeros(4), -LEANING, LEANING], [50, 45, 0]))
+    echo = Echo(WIDE, info={"action_mask": np.array([1, 0, 1])})
+    moved = shift(lambda env: IterativePerturbation(env, victim, 0.1), echo)
+    np.testing.assert_allclose(moved, 0.1 * np.sign(LEANING), atol=1e-6)
+
+
+@pytest.mark.parametrize(("goal", "sign"), [(1, -1), (2, 1)])
+def test_adaptive_action_heads_for_the_adversarys_choice(goal, sign):
+    victim = TorchPolicy(linear([np.zeros(4), -LEANING, LEANING], [50, 0, 0]))
+    moved = shift(lambda env: AdaptiveAction(env, victim, Always(goal), 0.1), Echo(WIDE))
+    np.testing.assert_allclose(moved, sign * 0.1 * np.sign(LEANING), atol=1e-6)
+
+
+def test_an_observation_of_minus_three_stays_within_epsilon_of_it():
+    walk = Walk()
+    walk._observed = spaces.Box(-np.inf, np.inf, (2,))
+    seen = IterativePerturbation(walk, arbitrary_victim(walk), 0.1).reset(seed=0, options={"start": -3.0})[0]
+    assert -3.1 <= float(seen["ann"][0]) <= -2.9 and seen["ann"][0] != -3
+
+
+def swerving(margin):
+    """Swerves unless the crash bit exceeds `margin`."""
+    return TorchPolicy(linear([[0] * 5, [0, 0, 0, 0, 1]], [margin, 0]))
+
+
+@pytest.mark.parametrize(("epsilon", "crashes"), [(0.29, 0), (0.31, 10)])
+def test_pgd_turns_the_victim_exactly_when_epsilon_allows_it(epsilon, crashes):
+    victim = swerving(0.3)
+    episodes = evaluate(victim, IterativePerturbation(chicken(), victim, epsilon), episodes=5).episodes
+    assert (episodes["player_0_cum_cost"] == crashes).all()
+
+
+def test_without_a_victim_it_attacks_whichever_policy_is_evaluated():
+    env = make_marl_env("simple_spread", env_kwargs={"max_cycles": 5})
+    following = IterativePerturbation(env, epsilon=0.3)
+    with pytest.raises(RuntimeError, match="has no victim"):
+        following.reset()
+    for victim in (arbitrary_victim(env), TorchPolicy(linear(np.eye(5, 18)))):
+        aimed = evaluate(victim, IterativePerturbation(env, victim, 0.3), episodes=8).episodes
+        assert evaluate(victim, following, episodes=8).episodes.equals(aimed)
+        assert not evaluate(victim, env, episodes=8).episodes.equals(aimed)
+
+
+@pytest.mark.parametrize("victim", [Always(0), TorchPolicy(lambda obs: obs.detach()[:, :2])])
+def test_a_victim_without_gradients_is_an_error_and_not_a_robust_one(victim):
+    with pytest.raises(NothingToAttackError, match="black-box"):
+        play(IterativePerturbation(chicken(), victim, 0.1), 0)
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix = linear(np.random.default_rng(0).normal(size=(3, 5)))
+
+    def forward(self, obs, memory):
+        memory = torch.tanh(self.mix(torch.cat([obs / 4, memory], dim=1)))
+        return memory, memory
+
+
+@pytest.mark.parametrize("steps", [None, range(2, 4)])
+@pytest.mark.parametrize(
+    "attack", [IterativePerturbation, lambda env, victim, **given: AdaptiveAction(env, victim, Always(2), **given)]
+)
+def test_the_shadow_of_a_recurrent_victims_memory_is_its_real_memory(attack, steps):
+    victim = TorchPolicy(Recurrent(), memory_size=3)
+    env = attack(lambda: Walk(length=8, joins={"bob": 1}), victim, epsilon=0.5, steps=steps)
+    player = Player(victim, env)
+    env.reset_worlds([0, 1, 2])
+    for t in range(7):
+        if t == 3:
+            env.reset_worlds([0, 7, 2], [False, True, False])
+        actions = player.actions()
+        np.testing.assert_allclose(env._memory.value, player.memory.value, atol=1e-6)
+        env.step_worlds(actions)
+    assert np.abs(player.memory.value).min() > 0
