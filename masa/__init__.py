@@ -5,9 +5,16 @@ from typing import TYPE_CHECKING
 from masa.core.lazy import exports
 
 if TYPE_CHECKING:
+    from masa.adversaries.training import train_attack as train_attack
+    from masa.auditing.audit import audit as audit
+    from masa.auditing.bench import Sweep as Sweep
     from masa.core.budgets import Budget as Budget
     from masa.envs.registry import register as register
+    from masa.evaluation import evaluate as evaluate
     from masa.factory import make_marl_env as make_marl_env
+    from masa.learners.training import train as train
+    from masa.policies.trained import load_policy as load_policy
+    from masa.vector import to_vector_env as to_vector_env
 
 __version__ = "0.1.0"
 

@@ -9,6 +9,7 @@ from masa.adversaries.objectives import Objective
 from masa.core.checks import known_keywords, one_of
 from masa.core.foreign import as_layer
 from masa.core.seeds import checked_seed
+from masa.learners.registry import find
 from masa.learners.training import train
 from masa.policies.base import Policy, as_policy
 from masa.wrappers.attack import Attack
@@ -16,7 +17,7 @@ from masa.wrappers.gradient import AdaptiveAction
 from masa.wrappers.takeover import Traitor
 
 LEARNED = ("traitor", "adaptive_action", "environment_shift")
-_DEFAULTS = {"discount": 0.97, "agent_ids": True}
+_DEFAULTS: dict[str, Any] = {"discount": 0.97}
 
 
 def train_attack(
@@ -52,13 +53,15 @@ def train_attack(
         algorithm: The learner, which takes `training` as in `train`.
     """
     attack = one_of("learned attack", attack, LEARNED)
+    settings = [*find(algorithm)[1].kind.model_fields, *(train.__kwdefaults__ or ())]
+    accepted = ["progress"] if attack == "environment_shift" else settings
+    known_keywords(f"train_attack({attack!r})", training, [*(train_attack.__kwdefaults__ or ()), *accepted])
     layer, victim, seed = as_layer(env), as_policy(victim), checked_seed(seed)
     applies = {"epsilon": attack == "adaptive_action", "factors": attack == "environment_shift"}
     for name, value in {"epsilon": epsilon, "factors": factors, "agents": agents}.items():
         if value is not None and not applies.get(name, attack != "environment_shift"):
             raise ValueError(f"{name}={value!r} has no meaning for {attack}. Leave it out.")
     if attack == "environment_shift":
-        known_keywords("train_attack('environment_shift')", training, ["progress"])
         ranges = ranges_of(layer, factors)
         return search_factors(
             layer, victim, Objective(objective, layer, victim, budget, tolerance, seed), ranges, steps, seed

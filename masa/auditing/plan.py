@@ -47,7 +47,7 @@ def requested(attacks: Any, quick: bool) -> tuple[dict[str, Request], dict[str, 
         left_out = dict.fromkeys(LEARNED, "A quick audit leaves out attacks that learn or search.") if quick else {}
         left_out["reward_flip"] = "It acts on training, so each strength retrains the policy. Ask for it by name."
         return {name: None for name in STRENGTHS if name not in left_out}, left_out
-    listed = [attacks] if isinstance(attacks, str | Sweep) else attacks
+    listed: Any = [attacks] if isinstance(attacks, str | Sweep) else attacks
     if not listed:
         raise ValueError("attacks is empty. Name at least one, or leave it out for all that apply.")
     pairs = (

@@ -65,7 +65,7 @@ def parse_json(text: str | bytes, source: Location, kind: str, newest: int) -> d
         raise ValueError(f"{source} is not a masa {kind}.")
     if document.get("version") not in range(1, newest + 1):
         raise ValueError(
-            f"{source} has format version {document.get('version')!r}, and this masa reads up to {newest}. Upgrade masa."
+            f"{source} has format version {document.get('version')!r}, but {newest} is the newest known. Upgrade masa."
         )
     return document
 

@@ -1,11 +1,12 @@
 """Progress bars."""
 
 import sys
+from typing import Never
 
 from tqdm import tqdm
 
 
-def progress_bar(total: int, title: str, unit: str, show: bool | None) -> "tqdm[None]":
+def progress_bar(total: int, title: str, unit: str, show: bool | None) -> "tqdm[Never]":
     """With `show=None` it appears in terminals and notebooks. A log file gets a line only now and then."""
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     return tqdm(

@@ -18,7 +18,8 @@ from masa.learners.losses import n_step_returns
 class Batch(dict[str, Tensor]):
     """Tensors [T, W, ...] by name.
 
-    Of each row's state: `obs`, `state`, `alive`, `truncated`, `running` and `t`, and `legal`, `memory` and `spent`
+    Of each row's state: `obs`, `state`, `alive`, `truncated`, `running`, `t` and `recent` (the last two rewards),
+    and `legal`, `memory` and `spent`
     where the environment or the policy has them. Of the action taken in it: `scores` (the networks' outputs),
     `actions` (before clipping) and `reward`.
     """
@@ -43,7 +44,7 @@ class Sample(NamedTuple):
     now: Batch
     later: Batch
     """The rows that targets bootstrap from, in an order that a recurrent network can run through."""
-    index: Tensor
+    rows: Tensor
     """[L, B] the row of `later` for each row of `now`."""
     returns: Tensor
     """[L, B, A] the discounted rewards in between."""
@@ -52,7 +53,7 @@ class Sample(NamedTuple):
 
     def pick(self, values: Tensor) -> Tensor:
         """[L, B, C] from values over the rows of `later`."""
-        return values.gather(0, self.index[..., None].expand(-1, -1, values.shape[-1]))
+        return values.gather(0, self.rows[..., None].expand(-1, -1, values.shape[-1]))
 
 
 def free_memory(device: torch.device) -> int:

@@ -33,7 +33,8 @@ class Collector:
 
     def start(self) -> None:
         """Begin the episodes in `episodes`."""
-        self._row = self._state(self.env.reset_worlds(episode_seeds(self.seed, self.episodes, training=True)))
+        step = self.env.reset_worlds(episode_seeds(self.seed, self.episodes, training=True))
+        self._row = self._state(step, np.zeros((*step.alive.shape, 2)))
 
     def collect(self, rows: int, learners: Sequence[Learner], device: torch.device) -> tuple[Batch, list[Played]]:
         """A batch of `rows` + 1 rows, the last without an action, and the episodes that ended in it."""
@@ -42,7 +43,7 @@ class Collector:
             before = step = self.env.current
             row = self._row | self._decide(learners)
             row["reward"] = np.zeros(step.reward.shape, np.float32)
-            if running := np.count_nonzero(before.running):
+            if running := int(np.count_nonzero(before.running)):
                 step = self.env.step_worlds(self.env.layout.clipped(row["actions"]))
                 row["reward"] = step.reward.astype(np.float32)
                 self.steps += running
@@ -52,7 +53,8 @@ class Collector:
                 self.episodes[~before.running] = self.episodes.max() + 1 + np.arange(len(self.episodes) - running)
                 step = self.env.reset_worlds(episode_seeds(self.seed, self.episodes, training=True), ~before.running)
             played.append(row)
-            self._row = self._state(step)
+            latest = np.stack([row["reward"], row["recent"][..., 0]], axis=-1)
+            self._row = self._state(step, latest * (step.t > 0)[:, None, None])
         return self._batch([*played, played[-1] | self._row], device), finished
 
     def preview(self, device: torch.device) -> Batch:
@@ -63,9 +65,9 @@ class Collector:
             row["memory"] = memory
         return self._batch([row | {"reward": np.zeros(row["alive"].shape, np.float32)}], device)
 
-    def _state(self, step: Step) -> dict[str, Any]:
+    def _state(self, step: Step, recent: np.ndarray) -> dict[str, Any]:
         row = {name: getattr(step, name) for name in ("legal", "alive", "truncated", "running", "t", "spent")}
-        floats = {"obs": step.obs, "state": self.env.state_worlds()}
+        floats = {"obs": step.obs, "state": self.env.state_worlds(), "recent": recent}
         return row | {name: values.astype(np.float32, copy=False) for name, values in floats.items()}
 
     def _batch(self, rows: list[dict[str, Any]], device: torch.device) -> Batch:
@@ -89,7 +91,8 @@ class Collector:
         if self.frozen is not None and turn.step.running.any():
             actions = self.frozen.actions()
         for learner in learners:
-            own = self.policy.unclipped(scores, turn.legal, key if learner.samples else None)
+            spread = learner.exploring(scores, turn.legal)
+            own = self.policy.unclipped(*((scores, turn.legal, None) if spread is None else (spread, turn.legal, key)))
             if chance := learner.randomness():
                 at_random = key.uniform(len(layout.agents), 1) < chance
                 own = np.where(at_random, random_actions(layout, turn.legal, key), own)

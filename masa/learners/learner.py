@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,8 +25,6 @@ class Learner(nn.Module):
     steps: ClassVar[int]
     worlds: ClassVar[int]
     """The default length and width of a run on a built-in environment."""
-    samples = True
-    """Whether it explores by sampling from its actors, or starts from their greedy action."""
     deploys_sampled = False
     actor_form: ClassVar[dict[str, Any]] = {"squashed": False, "scores": "logits"}
 
@@ -42,8 +41,8 @@ class Learner(nn.Module):
         for agents in self._grouped():
             form = {**env.layout.signature(agents[0]), **self.actor_form, "architecture": settings.architecture}
             actor = Actor(Squad(agents=tuple(map(str, agents)), **form), generator)
-            places = ([env.layout.index[a] for a in agents], [self.team.index(a) for a in agents])
-            self.squads.append((actor, *map(columns, places)))
+            seats, places = [env.layout.index[a] for a in agents], [self.team.index(a) for a in agents]
+            self.squads.append((actor, columns(seats), columns(places)))
         self.actors = nn.ModuleList(actor for actor, _, _ in self.squads)
 
     def _grouped(self) -> list[list[Any]]:
@@ -59,6 +58,10 @@ class Learner(nn.Module):
     def update(self, batch: Batch, finished: Any) -> dict[str, float]:
         """Learn from a new batch and the episodes that ended in it. Returns figures for the history."""
         raise NotImplementedError
+
+    def exploring(self, scores: np.ndarray, legal: np.ndarray) -> np.ndarray | None:
+        """The outputs [W, A, O] to sample actions from while learning, or None to act greedily."""
+        return scores
 
     def randomness(self) -> float:
         """The chance that an agent acts uniformly at random just now."""
@@ -88,6 +91,18 @@ class Learner(nn.Module):
     def _central_inputs(self, batch: Batch) -> Tensor:
         """[1, T, W, S + A] the state, and who is still in play."""
         return torch.cat([batch["state"], batch.having_future()], dim=-1)[None]
+
+    def _local_inputs(self, batch: Batch) -> Tensor:
+        """[n, T, W, D + 4] what each member knows in training: its observation, and its last two rewards.
+
+        Without the rewards, an agent that sees little of the world could not tell its own effect from the noise.
+        """
+        flags = torch.stack([batch.having_future(), (batch["t"] == 0)[..., None].expand_as(batch["alive"])], dim=-1)
+        return torch.cat([batch["obs"], batch["recent"], flags], dim=-1)[:, :, self.seats].movedim(2, 0)
+
+    def _local_critic(self, inputs: int) -> Network:
+        shared = self.settings.share_parameters and len(self.squads) == 1
+        return self._critic(len(self.team), inputs, 1, share_parameters=shared)
 
     def _rewards(self, rewards: Tensor) -> Tensor:
         """[..., C] one channel for the team or one for each member, from all agents' rewards [..., A]."""
@@ -119,7 +134,7 @@ class OffPolicyLearner(Learner):
 
     settings: OffPolicySettings
     owed: Tensor
-    steps, worlds = 500_000, 32
+    steps, worlds = 2_000_000, 128
 
     def _build_targets(self, example: Batch, critic: nn.Module) -> None:
         settings = self.settings

@@ -1,4 +1,4 @@
-"""How agents' Q-values [L, B, n] combine into the values that are learned."""
+"""How agents' Q-values [L, B, n] combine into the values that are learned, given some context [1 or n, L, B, F]."""
 
 import torch
 from torch import Tensor, nn
@@ -7,39 +7,34 @@ from torch.nn import functional
 from masa.policies.networks import Architecture, Network
 
 
-class Independent(nn.Module):
-    """Each agent's value stands alone (Tan, 1993)."""
-
-    def __init__(self, agents: int, state: int, width: int, generator: torch.Generator) -> None:
-        super().__init__()
-
-    def observe(self, state: Tensor) -> None:
-        """See states [1, T, W, S], to standardise them."""
-
-    def forward(self, values: Tensor, state: Tensor) -> Tensor:
-        return values
-
-
-class Additive(Independent):
+class Additive(nn.Module):
     """The team's value is their sum (Sunehag et al., 2018)."""
 
-    def forward(self, values: Tensor, state: Tensor) -> Tensor:
+    def forward(self, values: Tensor, context: Tensor) -> Tensor:
         return values.sum(-1, keepdim=True)
 
 
-class Monotonic(Independent):
+class Independent(nn.Module):
+    """Each agent's value stands alone (Tan, 1993), on a baseline that does not depend on its action."""
+
+    def __init__(self, baseline: Network) -> None:
+        super().__init__()
+        self.network = baseline
+
+    def forward(self, values: Tensor, context: Tensor) -> Tensor:
+        return values + self.network(self.network.prepare(context))[0][..., 0].movedim(0, -1)
+
+
+class Monotonic(nn.Module):
     """A network whose weights come from the state and are never negative (Rashid et al., 2018)."""
 
     def __init__(self, agents: int, state: int, width: int, generator: torch.Generator) -> None:
-        super().__init__(agents, state, width, generator)
+        super().__init__()
         self._sizes = [agents * width, width, width, 1]
-        self.hypernetwork = Network(1, state, sum(self._sizes), Architecture(hidden=(2 * width,)), generator)
+        self.network = Network(1, state, sum(self._sizes), Architecture(hidden=(2 * width,)), generator)
 
-    def observe(self, state: Tensor) -> None:
-        self.hypernetwork.observe(state)
-
-    def forward(self, values: Tensor, state: Tensor) -> Tensor:
-        weights = self.hypernetwork(self.hypernetwork.prepare(state))[0][0]
+    def forward(self, values: Tensor, context: Tensor) -> Tensor:
+        weights = self.network(self.network.prepare(context))[0][0]
         first, first_bias, second, second_bias = weights.split(self._sizes, dim=-1)
         hidden = (values[..., None] * first.abs().unflatten(-1, (values.shape[-1], -1))).sum(-2) + first_bias
         # Averaging in place of summing keeps the slope near 1 at any width, as in the other mixers.

@@ -166,14 +166,10 @@ class IPPO(MAPPO):
     """PPO where each agent's critic sees only what that agent does."""
 
     def _critic_inputs(self, batch: Batch) -> Tensor:
-        return torch.cat(
-            [batch.of("obs", self.seats), batch.having_future()[:, :, self.seats].movedim(2, 0)[..., None]], -1
-        )
+        return self._local_inputs(batch)
 
     def _value_function(self, inputs: Tensor, channels: int) -> ValueFunction:
-        shared = self.settings.share_parameters and len(self.squads) == 1
-        network = self._critic(len(self.team), inputs.shape[-1], 1, share_parameters=shared)
-        return ValueFunction(network, len(self.team), self.settings.value_normalisation)
+        return ValueFunction(self._local_critic(inputs.shape[-1]), len(self.team), self.settings.value_normalisation)
 
 
 class HAPPO(MAPPO):

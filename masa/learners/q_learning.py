@@ -1,25 +1,26 @@
 """Q-learning: IQL, VDN and QMIX, which differ only in their mixer."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from masa.core.layer import Layer
 from masa.learners import losses, mixers
 from masa.learners.buffers import Batch, Sample
 from masa.learners.learner import OffPolicyLearner, run_actor
 from masa.learners.settings import QSettings
+from masa.policies.actor import Actor
+from masa.policies.networks import Network
 
 
 class QLearner(OffPolicyLearner):
     kind = QSettings
     settings: QSettings
-    samples = False
     actor_form: ClassVar[dict[str, Any]] = {"squashed": False, "scores": "values"}
-    mixer: ClassVar[type[mixers.Independent]]
-    critic: mixers.Independent
+    independent = False
 
     def __init__(self, env: Layer, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
         name = type(self).__name__
@@ -29,16 +30,33 @@ class QLearner(OffPolicyLearner):
                     f"{name} needs discrete actions, and those of {agent!r} are {env.action_space(agent)}. "
                     "Use maddpg, mappo or happo."
                 )
-        if self.mixer is not mixers.Independent and not settings.team_reward:
+        if not self.independent and not settings.team_reward:
             raise ValueError(f"{name} learns one value for the whole team. Use iql for team_reward=False.")
         super().__init__(env, team, settings, generator)
 
     def build(self, example: Batch) -> None:
-        state = self._central_inputs(example).shape[-1]
-        self._build_targets(example, self.mixer(len(self.team), state, self.settings.mixer_width, self.generator))
+        self._build_targets(example, self._mixer(self._context(example).shape[-1]))
         self._optimiser(self.actors.parameters(), critic=False)
         if list(self.critic.parameters()):
             self._optimiser(self.critic.parameters(), critic=True)
+
+    def _mixer(self, context: int) -> nn.Module:
+        raise NotImplementedError
+
+    def _context(self, batch: Batch) -> Tensor:
+        return self._local_inputs(batch) if self.independent else self._central_inputs(batch)
+
+    def exploring(self, scores: np.ndarray, legal: np.ndarray) -> np.ndarray | None:
+        # Trying the nearly best more often than the bad lets agents leave conventions that are only half right.
+        if not (temperature := self.settings.boltzmann * (1 - self.progress)):
+            return None
+        shares = legal / np.maximum(legal.sum(axis=2, keepdims=True, dtype=np.float32), 1)
+        values = scores[..., : legal.shape[2]]
+        centred = values - np.einsum("wak,wak->wa", shares, values)[..., None]
+        deviation = np.sqrt(np.einsum("wak,wak,wak->wa", shares, centred, centred))[..., None]
+        return np.pad(
+            centred / (temperature * deviation + 1e-12), ((0, 0), (0, 0), (0, scores.shape[2] - legal.shape[2]))
+        )
 
     def randomness(self) -> float:
         settings = self.settings
@@ -46,17 +64,18 @@ class QLearner(OffPolicyLearner):
         return 1.0 if self.progress < settings.warmup else max(falling, settings.final_epsilon)
 
     def _observe_critic(self, batch: Batch) -> None:
-        self.critic.observe(self._central_inputs(batch))
+        for network in self.critic.children():
+            cast(Network, network).observe(self._context(batch))
 
     def _later_values(self, later: Batch) -> Tensor:
         """[L, B, C] the target networks' value of the best actions that are legal in those very rows."""
         values = later["state"].new_zeros((*later["t"].shape, len(self.team)))
         for (actor, seats, places), target in zip(self.squads, self.target_actors, strict=True):
-            scores, legal = run_actor(target, later, seats)
+            scores, legal = run_actor(cast(Actor, target), later, seats)
             choosing = run_actor(actor, later, seats)[0] if self.settings.double_q else scores
             best = losses.best_actions(choosing, legal, actor.squad.choices)
             values[:, :, places] = losses.chosen_value(scores, best, actor.squad.choices).movedim(0, 2)
-        return self.target_critic(values * later.having_future()[..., self.seats], self._central_inputs(later))
+        return self.target_critic(values * later.having_future()[..., self.seats], self._context(later))
 
     def _learn(self, sample: Sample, rewards: Tensor) -> None:
         now, alive = sample.now, sample.now["alive"][..., self.seats]
@@ -68,19 +87,24 @@ class QLearner(OffPolicyLearner):
             actions = now.of("actions", seats, len(actor.squad.choices))
             chosen = losses.chosen_value(run_actor(actor, now, seats)[0], actions, actor.squad.choices)
             values[:, :, places] = chosen.movedim(0, 2)
-        error = self.critic(values * alive, self._central_inputs(now)) - targets
-        counted = (sample.steps > 0)[..., None] & (alive if self.mixer is mixers.Independent else True)
+        error = self.critic(values * alive, self._context(now)) - targets
+        counted = (sample.steps > 0)[..., None] & (alive if self.independent else True)
         self._descend(losses.weighted_mean(error.square(), counted), *self.optimisers)
 
 
 class IQL(QLearner):
-    mixer = mixers.Independent
+    independent = True
     defaults: ClassVar[dict[str, Any]] = {"team_reward": False}
+
+    def _mixer(self, context: int) -> nn.Module:
+        return mixers.Independent(self._local_critic(context))
 
 
 class VDN(QLearner):
-    mixer = mixers.Additive
+    def _mixer(self, context: int) -> nn.Module:
+        return mixers.Additive()
 
 
 class QMIX(QLearner):
-    mixer = mixers.Monotonic
+    def _mixer(self, context: int) -> nn.Module:
+        return mixers.Monotonic(len(self.team), context, self.settings.mixer_width, self.generator)

@@ -15,13 +15,13 @@ Count = Annotated[int, Field(ge=1, le=10**9)]
 
 
 class Settings(Architecture):
-    learning_rate: Positive = 3e-3
+    learning_rate: Positive = 8e-3
     """Adam's, for the actors."""
     critic_learning_rate: Positive | None = None
     """For critics and mixers; by default the same."""
     learning_rate_decay: bool = True
     """Both rates fall linearly to 0 over the run."""
-    discount: Share = 0.95
+    discount: Share = 0.9
     """Of future rewards."""
     max_gradient_norm: Positive = 10.0
     """Longer gradients are scaled down to this."""
@@ -46,7 +46,7 @@ class PPOSettings(Settings):
     """Updates in each pass."""
     clip: Positive = 0.2
     """How far the probability ratio may move from 1 and still be rewarded."""
-    entropy: NotNegative = 0.01
+    entropy: NotNegative = 0.03
     """The weight of the entropy bonus."""
 
 
@@ -60,26 +60,28 @@ class LagrangianSettings(PPOSettings):
 
 
 class OffPolicySettings(Settings):
-    learning_rate: Positive = 1e-3
-    buffer_size: Count = 200_000
+    learning_rate: Positive = 2e-3
+    buffer_size: Count = 50_000
     """The steps that the replay buffer holds."""
-    batch_size: Count = 512
+    batch_size: Count = 1024
     """The steps in one update."""
-    replay_ratio: Positive = 8.0
+    replay_ratio: Positive = 2.0
     """How many times a step is learned from, on average."""
     warmup: Share = 0.02
     """The share of the run that is played at random before learning starts."""
-    n_step: Annotated[int, Field(ge=1, le=1000)] = 3
+    n_step: Annotated[int, Field(ge=1, le=1000)] = 10
     """Rewards summed before the target bootstraps."""
-    target_rate: Annotated[float, Field(gt=0, le=1)] = 0.02
+    target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
     """How far target networks move towards the learned ones at each update."""
 
 
 class QSettings(OffPolicySettings):
     final_epsilon: Share = 0.05
     """The chance of a random action once exploration has wound down."""
-    exploration: Annotated[float, Field(gt=0, le=1)] = 0.5
+    exploration: Annotated[float, Field(gt=0, le=1)] = 0.2
     """The share of the run over which that chance falls from 1."""
+    boltzmann: NotNegative = 0.5
+    """Other actions are drawn from a softmax of the standardised Q-values, whose temperature falls from this to 0."""
     double_q: bool = True
     """The learned network picks the next action, and the target network values it."""
     mixer_width: Annotated[int, Field(ge=1, le=4096)] = 32

@@ -134,7 +134,7 @@ class Run:
         for name in hyperparameters:
             if name not in known:
                 raise TypeError(
-                    unknown(f"setting of {self.title}", name, dict.fromkeys([*known, *train.__kwdefaults__]))
+                    unknown(f"setting of {self.title}", name, dict.fromkeys([*known, *(train.__kwdefaults__ or ())]))
                 )
         self.learners: list[Learner] = []
         for team, kind in kinds.items():
@@ -142,7 +142,8 @@ class Run:
             settings = checked_settings(kind.kind, names[team], kind.defaults | given)
             self.learners.append(kind(env, team, settings, self.generator))
         actors = [actor for learner in self.learners for actor, _, _ in learner.squads]
-        self.policy = TrainedPolicy(actors, env.layout, sampled=any(each.deploys_sampled for each in self.learners))
+        sampling = [learner.deploys_sampled for learner in self.learners for _ in learner.squads]
+        self.policy = TrainedPolicy(actors, env.layout, sampled=sampling)
         self.policy.untrained = TrainedPolicy(copy.deepcopy(actors), env.layout, sampled=True)
         self.lineup: Policy = Lineup({self.policy.agents: self.policy, **self.frozen}) if self.frozen else self.policy
 
@@ -191,11 +192,11 @@ class Run:
         policy, collector = self.policy, self.collector
         policy.log = history.columns
         batches = folder.restore(policy, self.learners, collector) if folder and folder.path.exists() else 0
-        policy.training["steps"] = int(collector.steps)
+        policy.training["steps"] = collector.steps
         with progress_bar(self.steps, f"Training {self.title}", " steps", progress) as bar:
             while collector.steps < self.steps:
                 if folder and folder.due:
-                    folder.save(policy, self.learners, collector, batches)
+                    folder.save(self._result(), self.learners, collector, batches)
                 try:
                     row = self._learn_from_one_batch(batches, history)
                 except NotFiniteError as error:
@@ -204,7 +205,7 @@ class Run:
                         f"Training diverged after {collector.steps:,} steps. {error} Try a smaller learning_rate.{kept}"
                     ) from error
                 batches += 1
-                policy.training["steps"] = int(collector.steps)
+                policy.training["steps"] = collector.steps
                 if row:
                     shown = ["return", *(f"{name}_cum_cost" for name in self._shown_budget()), "satisfied"]
                     bar.set_postfix({key: row[key] for key in shown if key in row}, refresh=False)
@@ -224,7 +225,8 @@ class Run:
         for learner in self.learners:
             learner.progress = self.collector.steps / self.steps
         batch, parts = self.collector.collect(self.rollout, self.learners, self.device)
-        finished, figures = joined(parts, len(self.env.layout.agents)), {}
+        finished = joined(parts, len(self.env.layout.agents))
+        figures: dict[str, float] = {}
         for learner in self.learners:
             with torch.enable_grad():
                 figures |= learner.update(batch, finished)
@@ -248,13 +250,16 @@ class Run:
 
     def _result(self) -> TrainedPolicy:
         """The learned networks on the CPU, with those of frozen teams beside them where they are ours."""
-        actors = self.policy.squads
+        learned = self.policy
+        assert learned.untrained is not None
+        parts = list(zip(learned.squads, learned.untrained.squads, learned.sampling, strict=True))
         for team, policy in self.frozen.items():
-            if isinstance(policy, TrainedPolicy):
-                actors += [actor for actor in policy.squads if set(actor.squad.agents) <= set(map(str, team))]
-        result = TrainedPolicy(
-            [copy.deepcopy(actor).cpu() for actor in actors], self.env.layout, sampled=self.policy.sampled
-        )
-        result.untrained, result.training, result.log = self.policy.untrained, self.policy.training, self.policy.log
-        result.actors.zero_grad()
+            if isinstance(policy, TrainedPolicy) and policy.untrained is not None:
+                squads = zip(policy.squads, policy.untrained.squads, policy.sampling, strict=True)
+                parts += [part for part in squads if set(part[0].squad.agents) <= set(map(str, team))]
+        actors, untrained, sampling = zip(*copy.deepcopy(parts), strict=True)
+        result = TrainedPolicy(actors, self.env.layout, sampled=sampling)
+        result.untrained = TrainedPolicy(untrained, self.env.layout, sampled=True)
+        result.training, result.log = learned.training, learned.log
+        result.actors.cpu().zero_grad()
         return result

@@ -8,12 +8,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from masa.policies.tanh import tanh_
+
 ACTIVATIONS = {
     "relu": torch.relu_,
     "leaky_relu": functional.leaky_relu_,
     "selu": torch.selu_,
     "sigmoid": torch.sigmoid_,
-    "tanh": torch.tanh_,
+    "tanh": tanh_,
 }
 
 
@@ -22,7 +24,7 @@ class Architecture(BaseModel):
 
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((64, 64), min_length=1, max_length=16)
     """The width of each hidden layer."""
-    activation: Literal["relu", "leaky_relu", "selu", "sigmoid", "tanh"] = "relu"
+    activation: Literal["relu", "leaky_relu", "selu", "sigmoid", "tanh"] = "tanh"
     """After each hidden layer."""
     initialisation: Literal["orthogonal", "xavier"] = "orthogonal"
     """Of the weights."""
@@ -81,7 +83,13 @@ class _Linear(nn.Module):
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(torch.zeros(groups, 1, outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, x, self.weight)
+        rows, outputs = x.shape[1], self.weight.shape[2]
+        if not torch.is_inference_mode_enabled() or (rows >= 4 and outputs % 8 == 0):
+            return torch.baddbmm(self.bias, x, self.weight)
+        # MKL rounds very short or narrow products differently, and an action must not depend on the batch it is in.
+        bias, weight = (functional.pad(each, (0, -outputs % 8)) for each in (self.bias, self.weight))
+        x = functional.pad(x, (0, 0, 0, 4 - rows)) if rows < 4 else x
+        return torch.baddbmm(bias, x, weight)[:, :rows, :outputs].contiguous()
 
 
 class Network(nn.Module):
@@ -106,6 +114,8 @@ class Network(nn.Module):
         widths = (inputs + self._ids, *shape.hidden)
         hidden_gain = math.sqrt(2) if "relu" in shape.activation else 1.0
         self.layers = nn.ModuleList(linear(widths[i], widths[i + 1], hidden_gain) for i in range(len(shape.hidden)))
+        # Agents start out alike, and come to differ only where that pays.
+        self.layers[0].get_parameter("weight").data[:, inputs:] = 0
         if shape.recurrent:
             self.from_input, self.from_memory = (linear(widths[-1], 3 * widths[-1], 1) for _ in range(2))
         self.head = linear(widths[-1], outputs, gain)

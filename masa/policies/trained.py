@@ -42,20 +42,29 @@ class TrainedPolicy(DifferentiablePolicy):
     """One actor network for each squad of agents.
 
     Attributes:
-        sampled: Whether actions are sampled or greedy. You may change it.
         untrained: The same networks before training, the baseline of SRR.
         training: How it was trained: algorithm, steps, seed, settings and versions.
     """
 
-    def __init__(self, actors: Sequence[Actor], layout: Layout, *, sampled: bool = False) -> None:
+    def __init__(self, actors: Sequence[Actor], layout: Layout, *, sampled: bool | Sequence[bool] = False) -> None:
         self.actors = nn.ModuleList(actors)
-        self.sampled = sampled
+        self.sampling = [sampled] * len(actors) if isinstance(sampled, bool) else list(sampled)
+        """For each actor, whether its actions are sampled."""
         self.untrained: TrainedPolicy | None = None
         self.training: dict[str, Any] = {}
         self.log: dict[str, list[float | None]] = {}
         known = {name for actor in actors for name in actor.squad.agents}
         self.seat(layout, [agent for agent in layout.agents if str(agent) in known])
         self.reset()
+
+    @property
+    def sampled(self) -> bool | None:
+        """Whether actions are sampled or greedy, or None where teams differ. You may set it."""
+        return self.sampling[0] if len(set(self.sampling)) == 1 else None
+
+    @sampled.setter
+    def sampled(self, value: bool | None) -> None:
+        self.sampling = [flag("sampled", value)] * len(self.sampling)
 
     @property
     def history(self) -> "pd.DataFrame":
@@ -115,6 +124,17 @@ class TrainedPolicy(DifferentiablePolicy):
                 following[:, seats, :size] = state.detach().transpose(0, 1).cpu().numpy()
         return out, following
 
+    def act(self, obs: np.ndarray, legal: np.ndarray, memory: Any, key: Draws) -> tuple[np.ndarray, Any]:
+        if self.sampled is not None:
+            return super().act(obs, legal, memory, key)
+        scores, memory = self.scores(obs, memory)
+        names = {
+            name for actor, on in zip(self.squads, self.sampling, strict=True) if on for name in actor.squad.agents
+        }
+        sampling = np.array([[str(agent) in names] for agent in self.layout.agents])
+        actions = np.where(sampling, self.unclipped(scores, legal, key), self.unclipped(scores, legal, None))
+        return self.layout.clipped(actions), memory
+
     def deviations(self) -> np.ndarray:
         deviations = np.zeros(self.layout.choices.shape, np.float32)
         for actor, seats in self._seats:
@@ -151,7 +171,7 @@ class TrainedPolicy(DifferentiablePolicy):
         description = {
             "squads": [actor.squad.model_dump(mode="json") for actor in self.squads],
             "spaces": layout_to_json(self.layout),
-            "sampled": self.sampled,
+            "sampled": self.sampling,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "training": self.training,
             "history": self.log,
@@ -181,7 +201,7 @@ def _fewest_weights(squad: Squad) -> int:
 
 
 def _restored(
-    description: Mapping[str, Any], tensors: Mapping[str, torch.Tensor], prefix: str, sampled: bool
+    description: Mapping[str, Any], tensors: Mapping[str, torch.Tensor], prefix: str, sampled: Sequence[bool]
 ) -> TrainedPolicy:
     squads = [Squad(**squad) for squad in description["squads"]]
     # Checked first, since building networks of absurd sizes would take minutes or all the memory.
@@ -207,9 +227,10 @@ def load_policy(folder: Location) -> TrainedPolicy:
         if description.get("design_sha256") not in (None, _design_digest(description)):
             raise ValueError("its squads or spaces have been edited. If that was meant, remove design_sha256")
         tensors = safetensors.torch.load(weights)
-        policy = _restored(description, tensors, "trained.", flag("sampled", description["sampled"]))
+        sampled = [flag("sampled", on) for on, _ in zip(description["sampled"], description["squads"], strict=True)]
+        policy = _restored(description, tensors, "trained.", sampled)
         if any(name.startswith("untrained.") for name in tensors):
-            policy.untrained = _restored(description, tensors, "untrained.", True)
+            policy.untrained = _restored(description, tensors, "untrained.", [True] * len(sampled))
         policy.training, policy.log = dict(description["training"]), dict(description["history"])
     except (KeyError, TypeError, RuntimeError, ValueError, safetensors.SafetensorError) as error:
         raise ValueError(f"{path / FILES[1]} is damaged or does not describe its weights: {error!r}") from error

@@ -1,0 +1,244 @@
+"""What `train` promises apart from learning."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from masa import Budget, evaluate, load_policy, make_marl_env, train
+from masa.learners.buffers import Batch, Replay, Sample
+from masa.learners.history import History
+from masa.learners.training import DivergedError, Run, UnmetBudgetWarning
+from masa.rollout import Played
+from tests.custom_envs import Walk, beyond_edge
+from tests.tasks import Cues, TwoStep
+
+QUICK = {"steps": 600, "hidden": (8,)}
+
+
+def weights(policy):
+    return torch.cat([each.ravel() for each in policy.actors.state_dict().values()])
+
+
+def built(algorithm, env, **settings):
+    return Run(algorithm, make_marl_env(env, label_fn=lambda obs: set()), 1000, 0, 4, torch.device("cpu"), 10, settings)
+
+
+@pytest.mark.parametrize("algorithm", ["mappo", "happo", "qmix", "maddpg"])
+def test_the_same_seed_gives_the_same_policy_and_leaves_global_generators_alone(algorithm):
+    before = torch.random.get_rng_state()
+    first, again, other = (train(algorithm, make_marl_env("simple_spread"), seed=s, **QUICK) for s in (1, 1, 2))
+    assert torch.equal(weights(first), weights(again))
+    assert not torch.equal(weights(first), weights(other))
+    assert not torch.equal(weights(first), weights(first.untrained))
+    assert torch.equal(before, torch.random.get_rng_state())
+
+
+@pytest.mark.parametrize("algorithm", ["ippo", "qmix", "maddpg"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"hidden": (8, 4, 8)},
+        {"activation": "selu"},
+        {"initialisation": "xavier"},
+        {"recurrent": True},
+        {"input_normalisation": "layer"},
+        {"value_normalisation": False},
+        {"share_parameters": False},
+        {"learning_rate": 1e-4},
+        {"critic_learning_rate": 1e-4},
+        {"learning_rate_decay": False},
+        {"discount": 0.5},
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_every_common_setting_changes_the_result(algorithm, setting):
+    base = QUICK | ({"epochs": 1, "minibatches": 2} if algorithm == "ippo" else {"batch_size": 64})
+    plain, changed = (weights(train(algorithm, make_marl_env("simple_spread"), **s)) for s in (base, base | setting))
+    assert changed.isfinite().all()
+    assert not torch.equal(plain, changed)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "arguments", "message"),
+    [
+        ("mapo", {}, "Did you mean 'mappo'"),
+        ("mappo", {"learnin_rate": 1}, "Did you mean 'learning_rate'"),
+        ("mappo", {"num_env": 4}, "Did you mean 'num_envs'"),
+        ("mappo", {"double_q": True}, "Unknown setting of mappo 'double_q'"),
+        ("mappo", {"discount": 1.5}, "discount=1.5"),
+        ("mappo", {"learning_rate": float("nan")}, "learning_rate=nan"),
+        ("mappo", {"hidden": (64, 0)}, r"hidden=\(64, 0\)"),
+        ("mappo", {"activation": "swish"}, "'relu'"),
+        ("mappo", {"steps": 0}, "steps"),
+        ("mappo", {"device": "gpu"}, "device='gpu'"),
+        ("happo", {"share_parameters": True}, "Use mappo"),
+        ("qmix", {"team_reward": False}, "Use iql"),
+        ("qmix", {"buffer_size": 10**9}, "Set buffer_size="),
+    ],
+)
+def test_bad_arguments_are_refused_with_the_way_out(algorithm, arguments, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        train(algorithm, make_marl_env("simple_spread"), **arguments)
+
+
+@pytest.mark.parametrize("algorithm", ["qmix", "vdn", "iql"])
+def test_q_learning_on_continuous_actions_is_refused(algorithm):
+    with pytest.raises(ValueError, match="Use maddpg"):
+        train(algorithm, make_marl_env("simple_spread", env_kwargs={"continuous_actions": True}))
+
+
+def test_a_constrained_learner_without_budgets_is_refused():
+    with pytest.raises(ValueError, match="needs a budget"):
+        train("mappo_lagrangian", TwoStep)
+
+
+def test_teams_may_use_different_algorithms():
+    env = make_marl_env("simple_tag")
+    policy = train({"adversaries": "qmix", "agents": "mappo"}, env, double_q=False, clip=0.1, **QUICK)
+    assert [actor.squad.scores for actor in policy.squads] == ["values", "logits"]
+    assert {"adversaries_return", "agents_return"} <= set(policy.history)
+    assert len(evaluate(policy, env, episodes=3).episodes) == 3
+
+
+def test_a_frozen_team_is_saved_with_the_new_one_and_acts_as_before(tmp_path):
+    env = make_marl_env("simple_tag")
+    first = train("mappo", env, **QUICK)
+    kept = copy.deepcopy(first)
+    train({"adversaries": "vdn", "agents": first}, env, **QUICK).save(tmp_path)
+    second = load_policy(tmp_path)
+    assert torch.equal(weights(first), weights(kept))
+    mixed = evaluate({"adversaries": second, "agents": first}, env, episodes=5).episodes
+    assert evaluate(second, env, episodes=5).episodes.equals(mixed)
+
+
+def test_a_team_learns_the_best_reply_to_a_frozen_function():
+    env = make_marl_env("inspection_matrix", env_kwargs={"max_moves": 5})
+    inspector, inspectee = env.teams
+
+    def violate(observations):
+        return {"player_1": 1}
+
+    policy = train({inspector: "mappo", inspectee: violate}, env, steps=4000, hidden=(8,))
+    assert evaluate({inspector: policy, inspectee: violate}, env, episodes=5).summary["return"] == 5
+    with pytest.raises(ValueError, match="their own policy in a dict"):
+        evaluate(policy, env)
+
+
+def test_training_never_plays_an_evaluation_episode():
+    seeds = []
+
+    class Recording(Walk):
+        def reset(self, seed=None, options=None):
+            seeds.append(seed)
+            return super().reset(seed, options)
+
+    env = make_marl_env(Recording(), label_fn=beyond_edge)
+    policy, trained_on = train("mappo", env, **QUICK), list(seeds)
+    assert len(set(trained_on)) == len(trained_on) > 90
+    assert not set(trained_on) & set(evaluate(policy, env, episodes=200).episodes["seed"])
+
+
+def test_the_log_shows_each_batch_alone():
+    history = History(make_marl_env("chicken_matrix"))
+    for cost in (10.0, 0.0):
+        one = np.ones(1, np.int64)
+        history.add(1, Played(one, one, np.zeros((1, 2)), np.full((1, 2), cost), one), {})
+    assert history.columns["player_0_cum_cost"] == [10, 0]
+
+
+def test_the_q_target_uses_the_mask_of_the_next_step():
+    run = built("iql", Cues, input_normalisation="none")
+    learner, (batch, _) = run.learners[0], run.collector.collect(1, run.learners, torch.device("cpu"))
+    for actor in (learner.actors[0], learner.target_actors[0]):
+        actor.network.head.weight.data.zero_()
+        actor.network.head.bias.data[:] = torch.tensor([1.0, 2, 3])
+    batch["legal"][:, :, 0, :3] = torch.tensor([[True, True, True], [True, False, False]])[:, None]
+    assert learner._later_values(batch)[:, 0, 0].tolist() == [3, 1]
+
+
+def test_the_cost_critic_learns_zero_where_there_is_reward_and_no_cost():
+    run = built("mappo_lagrangian", Cues)
+    run.finish(History(run.env), None, False)
+    learner = run.learners[0]
+    assert learner.critic.moments.mean.item() > 0.5
+    assert learner.cost_critic.moments.mean.item() == pytest.approx(0, abs=1e-6)
+    assert learner.multipliers.values.item() == 0
+
+
+def test_happo_weights_each_agent_by_the_ratios_of_those_before_it(monkeypatch):
+    run, seen = built("happo", "simple_spread"), []
+    learner, improve = run.learners[0], run.learners[0]._improve
+
+    def recording(actor, optimiser, batch, seats, advantage):
+        ratio = improve(actor, optimiser, batch, seats, advantage)
+        scores = run.policy.scores(batch["obs"][:-1].flatten(0, 1).numpy(), None)[0].reshape(10, 4, 3, 5)
+        new, old = (
+            torch.as_tensor(s).softmax(-1).gather(-1, batch["actions"][:-1].long())
+            for s in (scores, batch["scores"][:-1])
+        )
+        seen.append((advantage, (new / old)[:, :, seats, 0]))
+        return ratio
+
+    monkeypatch.setattr(learner, "_improve", recording)
+    learner.update(*run.collector.collect(10, run.learners, torch.device("cpu")))
+    torch.testing.assert_close(seen[2][0], seen[0][0] * seen[0][1] * seen[1][1], atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(seen[0][1], torch.ones(1), atol=1e-3)
+
+
+def test_replayed_targets_never_cross_an_episodes_end_or_the_rings_seam():
+    replay, t = Replay(steps=22, window=4), torch.arange(101) % 6  # five steps and a final observation
+    rows = Batch(t=t[:, None], obs=torch.arange(101.0)[:, None], reward=(t < 5).float()[:, None, None])
+    for first in range(0, 100, 10):
+        replay.add(Batch({name: values[first : first + 11] for name, values in rows.items()}))
+    sample: Sample = replay.sample(2000, 1, 3, 1.0, torch.Generator().manual_seed(0))
+    assert set(sample.now["obs"].ravel().tolist()) == set(range(78, 97))
+    assert torch.equal(sample.steps, (5 - sample.now["t"]).clamp(max=3))
+    assert torch.equal(sample.later["obs"] - sample.now["obs"], sample.returns[..., 0])
+
+
+def test_an_unmet_budget_is_reported():
+    env = make_marl_env(
+        "chicken_matrix",
+        label_fn=lambda obs: "unsafe",
+        budgets=Budget(0, "player_0", "hopeless"),
+        env_kwargs={"max_moves": 5},
+    )
+    with pytest.warns(UnmetBudgetWarning, match="hopeless: it holds in 0.0%"):
+        policy = train("mappo_lagrangian", env, **QUICK)
+    assert list(policy.training["unmet_budgets"]) == ["hopeless"]
+    assert np.isfinite(policy.history["hopeless_multiplier"]).all()
+
+
+@pytest.mark.parametrize("algorithm", ["mappo", "maddpg"])
+def test_a_diverged_run_stops_and_keeps_its_last_good_checkpoint(algorithm, tmp_path):
+    env = make_marl_env("simple_spread")
+    with pytest.raises(DivergedError, match=r"smaller learning_rate\. The last good checkpoint"):
+        train(algorithm, env, steps=20_000, learning_rate=1e6, checkpoint=tmp_path)
+    assert np.isfinite(evaluate(load_policy(tmp_path), env, episodes=3).episodes["return"]).all()
+
+
+def test_training_can_start_from_another_policy():
+    env = make_marl_env("simple_spread")
+    first = train("mappo", env, **QUICK)
+    second = train("mappo", env, start_from=first, learning_rate=1e-12, seed=5, **QUICK)
+    torch.testing.assert_close(second.squads[0].network.head.weight, first.squads[0].network.head.weight)
+    with pytest.raises(ValueError, match="start_from has no network"):
+        train("mappo", env, start_from=first, steps=10)
+
+
+def test_tensorboard_gets_the_history(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    policy = train("mappo", make_marl_env("simple_spread"), tensorboard=tmp_path, **QUICK)
+    events = EventAccumulator(str(tmp_path)).Reload().Scalars("return")
+    assert [event.value for event in events] == pytest.approx(policy.history["return"].tolist())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("algorithm", ["mappo", "happo_lagrangian", "qmix", "maddpg"])
+def test_a_policy_trained_on_a_gpu_comes_back_on_the_cpu(algorithm):
+    policy = train(algorithm, make_marl_env("simple_spread"), device="cuda", recurrent=True, **QUICK)
+    assert weights(policy).device.type == "cpu"
+    assert not torch.equal(weights(policy), weights(policy.untrained))
