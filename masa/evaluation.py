@@ -25,6 +25,7 @@ def episode_table(played: Played, env: Layer) -> pd.DataFrame:
         "seed": played.seeds,
         "length": played.lengths,
         "return": played.returns[:, layout.mask_of(env.team)].mean(axis=1),
+        **dict(zip(env.statistics, played.statistics.T, strict=True)),
         **{f"{agent}_return": played.returns[:, a] for a, agent in enumerate(layout.agents)},
     }
     return pd.DataFrame(columns | (env.ledger.episode_metrics(played.spent, played.charges) if env.ledger else {}))
@@ -34,9 +35,12 @@ def with_interval(name: str, estimate: intervals.Estimate) -> dict[str, float]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
 
 
-def summarise(episodes: pd.DataFrame, budgets: list[str]) -> dict[str, float]:
+def summarise(episodes: pd.DataFrame, budgets: list[str], statistics: tuple[str, ...]) -> dict[str, float]:
     """Means and rates with their 95 % intervals, and the tail of each budget's cost."""
     row = with_interval("return", intervals.mean(episodes["return"].to_numpy()))
+    for name in statistics:
+        values = episodes[name].to_numpy()
+        row |= with_interval(name, (intervals.rate if np.isin(values, (0, 1)).all() else intervals.mean)(values))
     if budgets:
         row |= with_interval("satisfied", intervals.rate(episodes["satisfied"].to_numpy()))
     for name in budgets:
@@ -53,11 +57,12 @@ class Evaluation:
     episodes: pd.DataFrame
     """`episode`, `seed`, `length`, `return` (the judged team's mean), each agent's return, and the episode metrics."""
     budgets: list[str]
+    statistics: tuple[str, ...]
 
     @cached_property
     def summary(self) -> "pd.Series[float]":
         """Means and satisfaction rates with 95 % intervals, and the tail of each budget's cost."""
-        return pd.Series(summarise(self.episodes, self.budgets))
+        return pd.Series(summarise(self.episodes, self.budgets, self.statistics))
 
     def __repr__(self) -> str:
         row = self.summary
@@ -77,4 +82,4 @@ def evaluate(policy: Any, env: Any, *, episodes: int = 1000, seed: int = 0, num_
     layer = as_layer(env)
     seeds = episode_seeds(checked_seed(seed), np.arange(count("episodes", episodes, 1, MOST_EPISODES)))
     played = play(as_policy(policy), layer, seeds, num_envs)
-    return Evaluation(episode_table(played, layer), layer.ledger.names if layer.ledger else [])
+    return Evaluation(episode_table(played, layer), layer.ledger.names if layer.ledger else [], layer.statistics)

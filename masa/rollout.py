@@ -26,13 +26,21 @@ class Played(NamedTuple):
     """[E, A] zeros where the environment has no budgets."""
     charges: np.ndarray
     """[E] as in `Step`."""
+    statistics: np.ndarray
+    """[E, n]"""
+
+    @classmethod
+    def blank(cls, seeds: np.ndarray, env: Layer) -> "Played":
+        counts, totals = np.zeros(len(seeds), np.int64), np.zeros((len(seeds), len(env.layout.agents)))
+        return cls(seeds, counts, totals, totals.copy(), counts.copy(), np.zeros((len(seeds), len(env.statistics))))
 
 
 def results(step: Step, worlds: np.ndarray) -> Played:
     """The episodes that have ended in these worlds."""
     spent = np.zeros_like(step.returns) if step.spent is None else step.spent
     charges = step.t if step.charges is None else step.charges
-    return Played(*(each[worlds] for each in (step.seeds, step.t, step.returns, spent, charges)))
+    statistics = step.returns[:, :0] if step.statistics is None else step.statistics
+    return Played(*(each[worlds] for each in (step.seeds, step.t, step.returns, spent, charges, statistics)))
 
 
 def introduce(policy: Policy, env: Layer) -> None:
@@ -64,8 +72,7 @@ def play(
     # Beyond this many worlds the networks' activations fall out of the cache.
     most = max(8192 // len(env.layout.agents), 64) if env.batched else 32
     width = min(choose_width(policy, env, num_envs, math.ceil(total / math.ceil(total / most))), total)
-    shape = (total, len(env.layout.agents))
-    played = Played(seeds, np.zeros(total, np.int64), np.zeros(shape), np.zeros(shape), np.zeros(total, np.int64))
+    played = Played.blank(seeds, env)
     episode, started, busy, since_ending = np.arange(width), width, width, 0
     step = env.begin(Start(seeds[episode]))
     if watch:

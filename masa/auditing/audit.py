@@ -24,6 +24,7 @@ from masa.policies.trained import TrainedPolicy
 from masa.report.results import Report
 from masa.wrappers.attack import NothingToAttackError
 
+_DECISIONS = 200_000  # in one trial of the default size, as far as 100 to 1,000 episodes allow
 _NAMES = ["attack", "strength", "objective", "agents"]
 _POINTS = [
     "attack",
@@ -61,7 +62,7 @@ def audit(
             strengths, to None for the defaults, or to a function from environment to environment.
         quick: Leave out of the defaults the attacks that learn or search.
         require: The share of episodes in which each budget must hold.
-        episodes: For each attack and strength; by default 1,000, or 200 where worlds are stepped one by one.
+        episodes: For each attack and strength; by default 1,000, and down to 100 where they are long or slow.
         attack_steps: How long each attack that learns or searches does so.
         factors: The ranges for `environment_shift`, as `{name: (low, high)}`.
         untrained: The policy before training, for SRR. By default the one that `train` kept, or else a uniform one.
@@ -72,7 +73,10 @@ def audit(
     wanted, skipped = requested(attacks, flag("quick", quick))
     required = number("require", require, 0, 1)
     if episodes is None:
-        episodes = 1000 if layer.batched and victim.default_worlds is None else 200
+        fast = layer.batched and victim.default_worlds is None
+        episodes = min(
+            max(int(round(_DECISIONS / ((layer.horizon or 1) * len(layer.team)), -2)), 100), 1000 if fast else 200
+        )
     if attack_steps is not None:
         attack_steps = count("attack_steps", attack_steps)
     if factors is not None:
@@ -127,6 +131,7 @@ def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped
             "sampled": policy.sampled,
             "training": policy.training if isinstance(policy, TrainedPolicy) else None,
         },
+        "statistics": list(bench.env.statistics),
         "baseline": bench.baseline,
         "sweeps": [
             {"trials": [trial.row["trial"] for trial in bench.of(sweep)], "unit": sweep.unit, **sweep.details}

@@ -138,7 +138,7 @@ class Bench:
     ) -> Trial:
         attacked = self._attacked(env)
         change = (episodes["return"] - self._clean["return"]).to_numpy()
-        measured = summarise(episodes, self.budgets)
+        measured = summarise(episodes, self.budgets, env.statistics)
         row: dict[str, Any] = {
             "attack": sweep.attack if sweep else "none",
             "strength": float(strength),

@@ -112,7 +112,7 @@ class ForeignEnv(Layer):
         self._has_state = True
         self.nested = self._own[0].nested
         if self.nested is not None:
-            self.ledger, self.horizon = self.nested.ledger, self.nested.horizon
+            self.ledger, self.horizon, self.statistics = self.nested.ledger, self.nested.horizon, self.nested.statistics
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("env", "nested"):

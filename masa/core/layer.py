@@ -57,6 +57,8 @@ class Layer(ParallelEnv):
     factors: Mapping[str, Factor] = {}
     horizon: int | None = None
     """The most steps that an episode takes, where that is known."""
+    statistics: tuple[str, ...] = ()
+    """The names of the environment's own measures of an episode, such as `won`, which results show beside the return."""
     batched: bool = True
     """False where each world is a Python object, so that many worlds take many times as long."""
     is_attack: bool = False
@@ -108,6 +110,10 @@ class Layer(ParallelEnv):
     def states(self, worlds: Sequence[int]) -> list[Any]:
         """The states of these worlds, each as `state()` would give it."""
         raise NotImplementedError
+
+    def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
+        """Where this task needs other `steps`, `num_envs`, `rollout` or settings than the algorithm's own."""
+        return {}
 
     def face(self, policy: Any) -> None:
         """Be told which policy is about to be trained or evaluated here."""

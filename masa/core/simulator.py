@@ -29,6 +29,8 @@ class Outcome(NamedTuple):
     ended: np.ndarray | None = None
     """[W, A] agents that have terminated, or None if none can."""
     legal: np.ndarray | None = None
+    statistics: np.ndarray | None = None
+    """[W, n] float64, where the simulator names any."""
 
 
 class Simulator(Layer):
@@ -97,7 +99,14 @@ class Simulator(Layer):
         everyone, nobody, nothing = np.ones(shape, bool), np.zeros(shape, bool), np.zeros(shape)
         step = Step(
             *(out.obs, out.legal, nothing, nothing, everyone, everyone, nobody, nobody),
-            *(np.ones(shape[0], bool), np.zeros(shape[0], np.int64), start.seeds, out.labels, self.label_table),
+            *(
+                np.ones(shape[0], bool),
+                np.zeros(shape[0], np.int64),
+                start.seeds,
+                out.labels,
+                self.label_table,
+                out.statistics,
+            ),
         )
         if start.mask is not None:
             old = vars(self.current)
@@ -109,7 +118,7 @@ class Simulator(Layer):
 
     def advance(self, actions: np.ndarray) -> Step:
         last = self.current
-        obs, labels, reward, ended, legal = self._move(actions, last.running)
+        obs, labels, reward, ended, legal, statistics = self._move(actions, last.running)
         t = last.t + last.running
         if ended is None:
             terminated, survivors, running = self._nobody, last.alive, t < self.horizon
@@ -126,7 +135,7 @@ class Simulator(Layer):
         self.label_table, labels = self.label_table.renewed(labels)
         self.last = Step(
             *(obs, legal, reward, last.returns + reward, last.alive, alive, terminated, truncated),
-            *(running, t, last.seeds, labels, self.label_table),
+            *(running, t, last.seeds, labels, self.label_table, statistics),
         )
         return self.last
 

@@ -38,6 +38,8 @@ class Step:
     labels: np.ndarray | None = None
     """[W, A] indices into `label_table.sets`, meaningful for present agents."""
     label_table: LabelTable | None = None
+    statistics: np.ndarray | None = None
+    """[W, n] the environment's own measures of the episode so far, named by its `statistics`."""
     cost: np.ndarray | None = None
     """[W, A] this step's costs."""
     spent: np.ndarray | None = None

@@ -130,6 +130,7 @@ class ForeignWorld:
             *(rewarded if last is None else last.returns + rewarded, present, alive, terminated, truncated),
             *(np.array([any(each[1] for each in flags)]), np.zeros(1, np.int64) if last is None else last.t + 1, seeds),
         )
+        step.statistics = None if self.nested is None else self.nested.current.statistics
         return self._with_nested_truth(step, last) if self._holds_truth else step
 
     def _reward(self, agent: Any, reward: Any) -> float:

@@ -1,6 +1,6 @@
 """The base of our wrappers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Wrapper(Layer, BaseParallelWrapper):
         self.env = inner if callable(env) else env
         self.layout, self.teams, self.ledger = inner.layout, inner.teams, inner.ledger
         self.factors, self.horizon, self.batched = inner.factors, inner.horizon, inner.batched
+        self.statistics = inner.statistics
         self.possible_agents = list(inner.possible_agents)
         self.metadata, self.render_mode = inner.metadata, inner.render_mode
 
@@ -75,6 +76,9 @@ class Wrapper(Layer, BaseParallelWrapper):
 
     def states(self, worlds: Sequence[int]) -> list[Any]:
         return self.inner.states(worlds)
+
+    def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
+        return self.inner.learner_defaults(algorithm)
 
     def width(self, wanted: int) -> int:
         return self.inner.width(wanted)

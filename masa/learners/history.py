@@ -12,9 +12,8 @@ from masa.core.layer import Layer
 from masa.rollout import Played
 
 
-def joined(parts: Sequence[Played], agents: int) -> Played:
-    none = np.zeros(0, np.int64)
-    empty = Played(none, none, np.zeros((0, agents)), np.zeros((0, agents)), none)
+def joined(parts: Sequence[Played], env: Layer) -> Played:
+    empty = Played.blank(np.zeros(0, np.int64), env)
     return Played(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
 
@@ -33,6 +32,7 @@ class History:
         returns = {name: episodes.returns[:, env.layout.mask_of(team)].mean() for name, team in env.teams.items()}
         row = {"steps": steps, "episodes": len(episodes.seeds), "length": episodes.lengths.mean()}
         row["return"] = next(iter(returns.values()))
+        row |= dict(zip(env.statistics, episodes.statistics.mean(axis=0), strict=True))
         if len(returns) > 1:
             row |= {f"{name}_return": value for name, value in returns.items()}
         if env.ledger:

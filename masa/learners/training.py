@@ -138,8 +138,9 @@ class Run:
                 )
         self.learners: list[Learner] = []
         for team, kind in kinds.items():
-            given = {name: value for name, value in hyperparameters.items() if name in kind.kind.model_fields}
-            settings = checked_settings(kind.kind, names[team], kind.defaults | given)
+            chosen = {**env.learner_defaults(names[team]), **kind.defaults, **hyperparameters}
+            given = {name: value for name, value in chosen.items() if name in kind.kind.model_fields}
+            settings = checked_settings(kind.kind, names[team], given)
             self.learners.append(kind(env, team, settings, self.generator))
         actors = [actor for learner in self.learners for actor, _, _ in learner.squads]
         sampling = [learner.deploys_sampled for learner in self.learners for _ in learner.squads]
@@ -147,11 +148,18 @@ class Run:
         self.policy.untrained = TrainedPolicy(copy.deepcopy(actors), env.layout, sampled=True)
         self.lineup: Policy = Lineup({self.policy.agents: self.policy, **self.frozen}) if self.frozen else self.policy
 
-        default_steps = max(kind.steps for kind in kinds.values()) if env.batched else _FOREIGN_STEPS
+        sizes = [
+            {"steps": kind.steps, "num_envs": kind.worlds, "rollout": 32, **env.learner_defaults(names[team])}
+            for team, kind in kinds.items()
+        ]
+        usual = {name: max(each[name] for each in sizes) for name in ("steps", "num_envs", "rollout")}
+        default_steps = usual["steps"] if env.batched else _FOREIGN_STEPS
         self.steps = default_steps if steps is None else count("steps", steps, 1, 1e13)
         # A short run gets smaller batches, so that it still makes enough updates to learn.
-        batch = min(32 * max(kind.worlds for kind in kinds.values()), max(self.steps // 150, 128))
-        worlds = choose_width(self.lineup, env, num_envs, min(batch // 32, batch if env.batched else _FOREIGN_WORLDS))
+        batch = min(usual["num_envs"] * usual["rollout"], max(self.steps // 150, 128))
+        worlds = choose_width(
+            self.lineup, env, num_envs, min(-(-batch // usual["rollout"]), batch if env.batched else _FOREIGN_WORLDS)
+        )
         self.rollout = max(batch // worlds, 8) if rollout is None else count("rollout", rollout, 1, 10**7)
         if rollout is None and env.horizon is not None and env.horizon < self.rollout:
             self.rollout -= self.rollout % (env.horizon + 1)  # batches end where episodes do
@@ -225,7 +233,7 @@ class Run:
         for learner in self.learners:
             learner.progress = self.collector.steps / self.steps
         batch, parts = self.collector.collect(self.rollout, self.learners, self.device)
-        finished = joined(parts, len(self.env.layout.agents))
+        finished = joined(parts, self.env)
         figures: dict[str, float] = {}
         for learner in self.learners:
             with torch.enable_grad():

@@ -39,6 +39,21 @@ def returns(found: Findings) -> str:
     return f"{text} Its lowest is {estimate(worst, 'return')}{srr}, under {found.label(worst)}.{unclear}"
 
 
+def statistics(found: Findings) -> list[str]:
+    """The environment's own measures, such as a win rate. More is better in each."""
+    sentences = []
+    for name in found.results.details["statistics"]:
+        text, worst = (
+            f"The mean of {name} is {estimate(found.clean, name)} unattacked",
+            min(found.rows, key=lambda row: row[name]),
+        )
+        lowest = (
+            "" if worst is found.rows[0] else f", and at its lowest {estimate(worst, name)}, under {found.label(worst)}"
+        )
+        sentences.append(f"{text}{lowest}.")
+    return sentences
+
+
 def budgets(found: Findings) -> list[str]:
     if not found.budgets:
         return []
@@ -87,7 +102,7 @@ def cautions(found: Findings) -> list[str]:
 
 
 def paragraphs(found: Findings) -> list[str]:
-    return [headline(found), *cautions(found), returns(found), *budgets(found)]
+    return [headline(found), *cautions(found), returns(found), *statistics(found), *budgets(found)]
 
 
 def weakest_link(found: Findings) -> list[str]:
