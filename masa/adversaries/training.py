@@ -74,7 +74,7 @@ def train_attack(
 
     goal = Objective(objective, layer, victim, budget, tolerance, seed)
     # A coarser search while training costs the final attack little, and saves most of the time.
-    game = AttackerGame(lambda puppet: attacked(puppet, iterations=3), victim, goal)
+    game = AttackerGame(lambda puppet: attacked(puppet, iterations=1), victim, goal)
     if steps is None:
         steps = (250_000 if layer.batched else 30_000) if game.width(2) > 1 else 10_000
     adversary = train(algorithm, game, steps=steps, seed=seed, **_DEFAULTS | training)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from masa.core.checks import unknown
-from masa.policies.networks import Architecture
+from masa.policies.networks import Activation, Architecture
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -60,6 +60,7 @@ class LagrangianSettings(PPOSettings):
 
 
 class OffPolicySettings(Settings):
+    activation: Activation = "relu"
     learning_rate: Positive = 2e-3
     buffer_size: Count = 50_000
     """The steps that the replay buffer holds."""
@@ -80,7 +81,7 @@ class QSettings(OffPolicySettings):
     """The chance of a random action once exploration has wound down."""
     exploration: Annotated[float, Field(gt=0, le=1)] = 0.2
     """The share of the run over which that chance falls from 1."""
-    boltzmann: NotNegative = 0.5
+    boltzmann: NotNegative = 0.25
     """Other actions are drawn from a softmax of the standardised Q-values, whose temperature falls from this to 0."""
     double_q: bool = True
     """The learned network picks the next action, and the target network values it."""

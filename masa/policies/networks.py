@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from masa.policies.tanh import tanh_
 
+Activation = Literal["relu", "leaky_relu", "selu", "sigmoid", "tanh"]
 ACTIVATIONS = {
     "relu": torch.relu_,
     "leaky_relu": functional.leaky_relu_,
@@ -24,7 +25,7 @@ class Architecture(BaseModel):
 
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((64, 64), min_length=1, max_length=16)
     """The width of each hidden layer."""
-    activation: Literal["relu", "leaky_relu", "selu", "sigmoid", "tanh"] = "tanh"
+    activation: Activation = "tanh"
     """After each hidden layer."""
     initialisation: Literal["orthogonal", "xavier"] = "orthogonal"
     """Of the weights."""

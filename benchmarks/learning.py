@@ -1,0 +1,88 @@
+"""Train with the defaults and print the tables of docs/learners.md. Each run has one thread.
+
+Usage: python benchmarks/learning.py [algorithms | spread | chicken | hardening | attacks]...
+"""
+
+import os
+
+os.environ["OMP_NUM_THREADS"] = os.environ["NUMBA_NUM_THREADS"] = "1"
+
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+from masa import Budget, evaluate, make_marl_env, train, train_attack
+from masa.wrappers import IterativePerturbation, ObservationNoise, ObserveBudgets
+
+SEEDS, EPISODES = (0, 1, 2), 2000
+
+
+def timed(function, *arguments, **options):
+    began = time.process_time()
+    return function(*arguments, **options), f"{time.process_time() - began:.0f} s"
+
+
+def scores(policy, env):
+    summary = evaluate(policy, env, episodes=EPISODES).summary
+    return [f"{summary['return']:.2f}", f"{summary['shared_cum_cost']:.2f}", f"{summary['satisfied']:.1%}"]
+
+
+def listener(algorithm):
+    env = make_marl_env("simple_speaker_listener")
+    runs = [timed(train, algorithm, env, seed=seed) for seed in SEEDS]
+    return [[algorithm, *(scores(policy, env)[0] for policy, _ in runs), ", ".join(seconds for _, seconds in runs)]]
+
+
+def spread(algorithm):
+    env = make_marl_env("simple_spread")
+    policy, seconds = timed(train, algorithm, env)
+    return [[algorithm, *scores(policy, env), seconds]]
+
+
+def chicken(algorithm):
+    budget = Budget(8, ["player_0", "player_1"], "shared")
+    env, rows = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 20, "P": 4}, budgets=budget), []
+    for sees, each in (("no", env), ("yes", ObserveBudgets(env))):
+        policy, seconds = timed(train, algorithm, each)
+        rows.append([algorithm, sees, *scores(policy, each), seconds])
+    return rows
+
+
+def hardening(hardened):
+    env = make_marl_env("simple_spread")
+    attacked = IterativePerturbation(env, epsilon=0.1)
+    policy, seconds = timed(train, "mappo", attacked if hardened else env)
+    return [["under PGD" if hardened else "plainly", scores(policy, env)[0], scores(policy, attacked)[0], seconds]]
+
+
+def attacks(seed):
+    env = make_marl_env("simple_spread")
+    victim = train("mappo", env, seed=seed)
+    attacked = {"none": env, "noise": ObservationNoise(env, 0.1), "PGD": IterativePerturbation(env, victim, 0.1)}
+    for attack in ("adaptive_action", "traitor"):
+        for objective in ("reward", "cost", "stealth"):
+            attacked[f"{attack} for {objective}"] = train_attack(attack, env, victim, objective=objective, seed=seed)
+    return [[name, *scores(victim, each)] for name, each in attacked.items()]
+
+
+RESULTS, CONSTRAINED = ["Return", "Shared cost", "All budgets hold"], ["mappo", "mappo_lagrangian", "happo_lagrangian"]
+TABLES = {
+    "algorithms": (
+        listener,
+        ["mappo", "ippo", "happo", "maddpg", "qmix", "vdn", "iql"],
+        ["Algorithm", *(f"Seed {seed}" for seed in SEEDS), "CPU time"],
+    ),
+    "spread": (spread, CONSTRAINED, ["Algorithm", *RESULTS, "CPU time"]),
+    "chicken": (chicken, CONSTRAINED, ["Algorithm", "Sees its budget", *RESULTS, "CPU time"]),
+    "hardening": (hardening, [False, True], ["Trained", "Clean return", "Return under PGD", "CPU time"]),
+    "attacks": (attacks, [0], ["Attack", *RESULTS]),
+}
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor() as pool:
+        started = {name: pool.map(*TABLES[name][:2]) for name in sys.argv[1:] or TABLES}
+        for name, results in started.items():
+            header = TABLES[name][2]
+            print(f"\n{name}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+            for row in (row for rows in results for row in rows):
+                print(f"| {' | '.join(row)} |", flush=True)
