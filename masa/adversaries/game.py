@@ -1,6 +1,6 @@
 """An attacked stack as its attacker sees it, so that the ordinary learners can train one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,13 @@ class AttackerGame(Layer):
         self._seats = true.layout.mask_of(agents)
         introduce(victim, true)
         self._player = Player(victim, self.env)
+
+    def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
+        """The task's own time scale, and a light update, since an attacker's steps cost less than its epochs."""
+        task = self._true.learner_defaults(algorithm)
+        return {"entropy": 0.01, "epochs": 2} | {
+            name: task[name] for name in ("discount", "gae_lambda") if name in task
+        }
 
     def width(self, wanted: int) -> int:
         return self.env.width(min(wanted, self._victim.default_worlds or wanted))

@@ -17,7 +17,6 @@ from masa.wrappers.gradient import AdaptiveAction
 from masa.wrappers.takeover import Traitor
 
 LEARNED = ("traitor", "adaptive_action", "environment_shift")
-_DEFAULTS: dict[str, Any] = {"discount": 0.97}
 
 
 def train_attack(
@@ -73,11 +72,12 @@ def train_attack(
         return AdaptiveAction(layer, victim, adversary, 0.1 if epsilon is None else epsilon, agents=agents, **options)
 
     goal = Objective(objective, layer, victim, budget, tolerance, seed)
+    for_reward = goal.name == "reward"
     # A coarser search while training costs the final attack little, and saves most of the time.
-    game = AttackerGame(lambda puppet: attacked(puppet, iterations=1), victim, goal)
+    game = AttackerGame(lambda puppet: attacked(puppet, iterations=1 + for_reward, fallback=for_reward), victim, goal)
     if steps is None:
-        steps = (250_000 if layer.batched else 30_000) if game.width(2) > 1 else 10_000
-    adversary = train(algorithm, game, steps=steps, seed=seed, **_DEFAULTS | training)
+        steps = (300_000 if layer.batched else 30_000) if game.width(2) > 1 else 10_000
+    adversary = train(algorithm, game, steps=steps, seed=seed, **training)
     adversary.training["attack"] = {
         "name": attack,
         "objective": goal.name,

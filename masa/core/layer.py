@@ -58,7 +58,7 @@ class Layer(ParallelEnv):
     horizon: int | None = None
     """The most steps that an episode takes, where that is known."""
     statistics: tuple[str, ...] = ()
-    """The names of the environment's own measures of an episode, such as `won`, which results show beside the return."""
+    """The names of the environment's own measures of an episode, such as `won`, shown beside the return."""
     batched: bool = True
     """False where each world is a Python object, so that many worlds take many times as long."""
     is_attack: bool = False

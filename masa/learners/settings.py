@@ -21,7 +21,7 @@ class Settings(Architecture):
     """For critics and mixers; by default the same."""
     learning_rate_decay: bool = True
     """Both rates fall linearly to 0 over the run."""
-    discount: Share = 0.9
+    discount: Share = 0.97
     """Of future rewards."""
     max_gradient_norm: Positive = 10.0
     """Longer gradients are scaled down to this."""

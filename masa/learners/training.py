@@ -156,7 +156,7 @@ class Run:
         default_steps = usual["steps"] if env.batched else _FOREIGN_STEPS
         self.steps = default_steps if steps is None else count("steps", steps, 1, 1e13)
         # A short run gets smaller batches, so that it still makes enough updates to learn.
-        batch = min(usual["num_envs"] * usual["rollout"], max(self.steps // 150, 128))
+        batch = min(usual["num_envs"] * usual["rollout"], max(self.steps // 100, 128))
         worlds = choose_width(
             self.lineup, env, num_envs, min(-(-batch // usual["rollout"]), batch if env.batched else _FOREIGN_WORLDS)
         )

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from masa.core.checks import count
+from masa.core.checks import count, flag
 from masa.core.foreign import as_layer
 from masa.core.jit import kernel
 from masa.core.turn import Memory
 from masa.policies.base import Player, as_policy
 from masa.policies.differentiable import DifferentiablePolicy
 from masa.wrappers.attack import AttackTurn, NothingToAttackError, ObservationAttack, Steps
-from masa.wrappers.takeover import agents_of
+from masa.wrappers.takeover import agents_of, trained_for
 
 
 @kernel
@@ -25,22 +25,21 @@ def _away_from(
     continuous: np.ndarray,
     low: np.ndarray,
     high: np.ndarray,
-    leaving: bool,
+    leaving: np.ndarray,
 ) -> np.ndarray:
-    """[N, A, O] the direction in which outputs should move to leave the `goal` actions, or else to reach them.
+    """[N, A, O] the direction in which outputs should move to reach the `goal` actions or, where `leaving`, leave them.
 
     For a choice it is the gradient of logsumexp(other legal scores) - goal's score. That points the same way as the
     cross-entropy's gradient, but does not vanish when the victim is sure.
     """
     out = np.zeros_like(scores)
-    sign = 1.0 if leaving else -1.0
     for w in range(goal.shape[0]):
         for a in range(goal.shape[1]):
-            first = 0
+            first, sign = 0, 1.0 if leaving[w, a] else -1.0
             for m in range(goal.shape[2]):
                 if continuous[a, m]:
                     gap = min(max(scores[w, a, first], low[a, m]), high[a, m]) - goal[w, a, m]
-                    if leaving and gap == 0:
+                    if leaving[w, a] and gap == 0:
                         # Beyond a bound the action does not change, so the only way out is inwards.
                         gap = 1.0 if goal[w, a, m] <= low[a, m] else -1.0
                     out[w, a, first] = sign * gap
@@ -66,6 +65,7 @@ def _away_from(
 class _GradientAttack(ObservationAttack):
     leaving: bool
     """Whether the victim is pushed away from the goal action, or towards it."""
+    fallback = False
 
     def __init__(self, env: Any, victim: Any, epsilon: float, iterations: int, clip: bool, agents: Any, steps: Steps):
         super().__init__(env, epsilon=epsilon, clip=clip, agents=agents, steps=steps)
@@ -94,6 +94,11 @@ class _GradientAttack(ObservationAttack):
         """[N, A, M] the actions to leave or to reach."""
         raise NotImplementedError
 
+    def _own_actions(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
+        assert self.victim is not None
+        scores, _ = self.victim.scores(obs, turn.memory)
+        return self.layout.clipped(self.victim.unclipped(scores, turn.legal, None))
+
     def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
         if self.victim is None:
             raise RuntimeError(f"{type(self).__name__} has no victim. Give it one, or pass it to train or evaluate.")
@@ -111,13 +116,20 @@ class _GradientAttack(ObservationAttack):
         # The random start matters: on continuous actions the gradient at the true observation is zero.
         start = obs + (2 * turn.draws.uniform(*obs.shape[1:]) - 1) * self.epsilon
         shown = self.confine(start.astype(obs.dtype), turn)
-        stride = self.epsilon * min(2.5 / self.iterations, 2)
-        for _ in range(self.iterations):
+        leaving, strides = np.full(turn.targets.shape, self.leaving), np.zeros(turn.targets.shape, np.float32)
+        for iteration in range(self.iterations):
             with torch.inference_mode(False), torch.enable_grad():
                 inputs = torch.from_numpy(shown).float().requires_grad_()
                 outputs, _ = victim.outputs(inputs, turn.memory)
-                direction = _away_from(goal, outputs.detach().contiguous().numpy(), *space, self.leaving)
-                shown = self.confine(shown + stride * _gradient_sign(outputs, inputs, direction), turn)
+                scores = outputs.detach().contiguous().numpy()
+                if self.fallback and 2 * iteration in (self.iterations, self.iterations + 1):
+                    own, now = self._own_actions(obs, turn), victim.unclipped(scores, space[0], None)
+                    leaving = (layout.clipped(now) == own).all(axis=2) & (goal != own).any(axis=2)
+                    goal, strides[leaving] = np.where(leaving[:, :, None], own, goal), 0
+                signs = _gradient_sign(outputs, inputs, _away_from(goal, scores, *space, leaving))
+            # The first stride towards a goal can cross the whole box, and later ones shrink.
+            strides += 1
+            shown = self.confine(shown + (2 * self.epsilon / strides)[:, :, None] * signs, turn)
         return shown
 
 
@@ -155,15 +167,15 @@ class IterativePerturbation(_GradientAttack):
         super().__init__(env, victim, epsilon, iterations, clip, agents, steps)
 
     def _goal(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        assert self.victim is not None
-        scores, _ = self.victim.scores(obs, turn.memory)
-        return self.layout.clipped(self.victim.unclipped(scores, turn.legal, None))
+        return self._own_actions(obs, turn)
 
 
 class AdaptiveAction(_GradientAttack):
     """Moves each observed value by at most `epsilon`, so as to steer the victim to the action that `adversary` picks.
 
-    The adversary is any policy, or one from `train_attack`, and sees the true observations.
+    The adversary is any policy, or one from `train_attack`, and sees the true observations. With `fallback`, where
+    half the iterations have not moved the victim from its own action, the rest settle for any other. That is the
+    default for an adversary that was trained to lower the reward.
     """
 
     leaving = False
@@ -175,6 +187,7 @@ class AdaptiveAction(_GradientAttack):
         adversary: Any,
         epsilon: float = 0.1,
         *,
+        fallback: bool | None = None,
         iterations: int = 10,
         clip: bool = True,
         agents: Any = None,
@@ -184,6 +197,8 @@ class AdaptiveAction(_GradientAttack):
         self.adversary = as_policy(adversary)
         agents = agents_of(self.adversary, agents, layer.team, layer)
         super().__init__(layer, victim, epsilon, iterations, clip, agents, steps)
+        for_reward = trained_for(self.adversary).get("objective") == "reward"
+        self.fallback = for_reward if fallback is None else flag("fallback", fallback)
         self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
 
     def width(self, wanted: int) -> int:

@@ -56,10 +56,15 @@ class Traitor(ActionAttack):
         return np.where(turn.draws.uniform(actions.shape[1], 1) < self.probability, self.player.choose(turn), actions)
 
 
+def trained_for(adversary: Any) -> Mapping[str, Any]:
+    """What `train_attack` recorded of an adversary's purpose, or nothing."""
+    record = getattr(adversary, "training", None)  # a flag, on a policy that is also a torch module
+    return record.get("attack", {}) if isinstance(record, Mapping) else {}
+
+
 def agents_of(adversary: Any, agents: Any, default: Any, env: Any) -> Any:
     """The agents asked for; failing that, those that the adversary was trained to attack; failing that, `default`."""
     if agents is not None:
         return agents
-    record = getattr(adversary, "training", None)  # a flag, on a policy that is also a torch module
-    trained = record.get("attack", {}).get("agents", ()) if isinstance(record, Mapping) else ()
+    trained = trained_for(adversary).get("agents", ())
     return [agent for agent in env.possible_agents if str(agent) in trained] or default

@@ -30,7 +30,9 @@ def test_every_learner_solves_a_task_with_unlike_agents_masks_and_a_death(algori
 
 @pytest.mark.parametrize("algorithm", ["mappo", "ippo", "happo", "maddpg"])
 def test_continuous_and_mixed_actions_are_learned_in_their_own_units(algorithm):
-    assert mean_return(train(algorithm, Aim, steps=8000, **small(algorithm)), Aim) > -0.5  # random play: -4
+    assert (
+        mean_return(train(algorithm, Aim, steps=12_000, discount=0.5, **small(algorithm)), Aim) > -0.5
+    )  # random play: about -4
 
 
 @pytest.mark.parametrize(("algorithm", "payoff"), [("qmix", 8), ("vdn", 7)])

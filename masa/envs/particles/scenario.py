@@ -138,6 +138,9 @@ class Scenario(Simulator):
             channel_gain=factors.get("channel_gain", 1.0),
         )
 
+    def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
+        return {"discount": 0.9}  # a particle crosses the arena in about ten steps
+
     def _build(self, worlds: int, factors: dict[str, float]) -> None:
         self._rules = self._rules_for(checked_factors(factors))
         self._constants = tuple(tuple(each) for each in (self._rules, *self._sights))
