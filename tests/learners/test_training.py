@@ -1,6 +1,8 @@
 """What `train` promises apart from learning."""
 
 import copy
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import torch
 from masa import Budget, evaluate, load_policy, make_marl_env, train
 from masa.learners.buffers import Batch, Replay, Sample
 from masa.learners.history import History
+from masa.learners.settings import DDPGSettings, LagrangianSettings, PPOSettings, QSettings
 from masa.learners.training import DivergedError, Run, UnmetBudgetWarning
 from masa.rollout import Played
 from tests.custom_envs import Walk, beyond_edge
@@ -242,3 +245,20 @@ def test_a_policy_trained_on_a_gpu_comes_back_on_the_cpu(algorithm):
     policy = train(algorithm, make_marl_env("simple_spread"), device="cuda", recurrent=True, **QUICK)
     assert weights(policy).device.type == "cpu"
     assert not torch.equal(weights(policy), weights(policy.untrained))
+
+
+def test_a_constrained_team_samples_while_its_q_learning_opponent_stays_greedy(tmp_path, recwarn):
+    env = make_marl_env("simple_tag")
+    train({"adversaries": "mappo_lagrangian", "agents": "iql"}, env, **QUICK).save(tmp_path)
+    mixed, sampled, greedy = (load_policy(tmp_path) for _ in range(3))
+    sampled.sampled, greedy.sampled = True, False
+    apart = evaluate({"adversaries": sampled, "agents": greedy}, env, episodes=5).episodes
+    assert mixed.sampled is None
+    assert evaluate(mixed, env, episodes=5).episodes.equals(apart)
+
+
+def test_the_documented_defaults_are_the_real_ones():
+    page = Path(__file__).parents[2].joinpath("docs", "learners.md").read_text()
+    for kind in (PPOSettings, LagrangianSettings, QSettings, DDPGSettings):
+        for name, field in kind.model_fields.items():
+            assert re.search(rf"^\| `{name}` \|[^|]*`{re.escape(repr(field.default))}`", page, re.MULTILINE), name
