@@ -1,6 +1,6 @@
 """`train_attack`: find the attack that hurts a frozen victim most."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from masa.adversaries.factor_search import ranges_of, search_factors
@@ -12,6 +12,8 @@ from masa.core.seeds import checked_seed
 from masa.learners.registry import find
 from masa.learners.training import train
 from masa.policies.base import Policy, as_policy
+from masa.policies.networks import Architecture
+from masa.policies.trained import TrainedPolicy
 from masa.wrappers.attack import Attack
 from masa.wrappers.gradient import AdaptiveAction
 from masa.wrappers.takeover import Traitor
@@ -77,6 +79,8 @@ def train_attack(
     game = AttackerGame(lambda puppet: attacked(puppet, iterations=1 + for_reward, fallback=for_reward), victim, goal)
     if steps is None:
         steps = (300_000 if layer.batched else 30_000) if game.width(2) > 1 else 10_000
+    if goal.name == "stealth" and algorithm == "mappo" and not set(training) & set(Architecture.model_fields):
+        training = _starting_as(victim, game.team) | training
     adversary = train(algorithm, game, steps=steps, seed=seed, **training)
     adversary.training["attack"] = {
         "name": attack,
@@ -85,3 +89,14 @@ def train_attack(
         "agents": list(map(str, game.team)),
     }
     return attacked(adversary)
+
+
+def _starting_as(victim: Policy, agents: Sequence[Any]) -> dict[str, Any]:
+    """Arguments for `train` that start an adversary as a copy of the victim, where that is possible.
+
+    It then begins by changing nothing, and need not learn the whole task again in order to keep the return.
+    """
+    for team in victim.training.get("teams", ()) if isinstance(victim, TrainedPolicy) else ():
+        if team["agents"] == list(map(str, agents)) and team["algorithm"].startswith(("mappo", "ippo")):
+            return {name: team["settings"][name] for name in Architecture.model_fields} | {"start_from": victim}
+    return {}

@@ -157,6 +157,7 @@ def test_the_q_target_uses_the_mask_of_the_next_step():
     for actor in (learner.actors[0], learner.target_actors[0]):
         actor.network.head.weight.data.zero_()
         actor.network.head.bias.data[:] = torch.tensor([1.0, 2, 3])
+    learner.target_critic.network.head.weight.data.zero_()
     batch["legal"][:, :, 0, :3] = torch.tensor([[True, True, True], [True, False, False]])[:, None]
     assert learner._later_values(batch)[:, 0, 0].tolist() == [3, 1]
 
