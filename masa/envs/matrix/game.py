@@ -101,6 +101,9 @@ class MatrixGame(Simulator):
     def _checked(self, values: Mapping[str, Any]) -> dict[str, float]:
         return {name: number(name, value, *self.constants[name][1:3]) for name, value in values.items()}
 
+    def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
+        return {"steps": 400_000}
+
     def _build(self, worlds: int, factors: dict[str, float]) -> None:
         self._values = self._given | self._checked(factors)
         self._played = np.full((worlds, len(self.possible_agents)), NOT_YET)
