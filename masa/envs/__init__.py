@@ -8,6 +8,7 @@ from masa.envs.registry import BUILT_IN, register, registered
 if TYPE_CHECKING:
     from masa.envs.matrix import *  # noqa: F403
     from masa.envs.particles import *  # noqa: F403
+    from masa.envs.platoon import *  # noqa: F403
 
 __all__ = ["register", "registered"]
 __getattr__ = exports(__name__, {maker.split(":")[1]: maker.split(":")[0] for maker, _ in BUILT_IN.values()})

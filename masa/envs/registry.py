@@ -25,6 +25,8 @@ BUILT_IN = {
     "simple_push": ("masa.envs.particles:SimplePush", "Reach a landmark against a pusher"),
     "simple_tag": ("masa.envs.particles:SimpleTag", "Predators chase faster prey around obstacles"),
     "simple_world_comm": ("masa.envs.particles:SimpleWorldComm", "A led pack hunts prey that hide and feed"),
+    "platoon_catchup": ("masa.envs.platoon:PlatoonCatchup", "A line of vehicles closes a gap without tailgating"),
+    "platoon_slowdown": ("masa.envs.platoon:PlatoonSlowdown", "A line of vehicles follows a braking leader"),
 }
 
 
