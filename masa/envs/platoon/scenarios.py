@@ -92,7 +92,23 @@ class Platoon(Simulator):
         return _OWN_BUDGET, _SHARED_BUDGET
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
-        return {}
+        """A choice shows in the headways seconds later, so returns look about 100 steps ahead."""
+        common = {"discount": 0.99, "hidden": (32, 32)}
+        if "ppo" not in algorithm:
+            return common | {"n_step": 20}
+        return common | {
+            "steps": 2_000_000,
+            "num_envs": 128,
+            "rollout": 64,
+            "epochs": 2,
+            "minibatches": 8,
+            "learning_rate": 1e-2,
+            "gae_lambda": 0.97,
+            # In the team's reward, the errors of the other vehicles drown the effect of one vehicle's choice.
+            "team_reward": False,
+            # Mixing actions gives gains that no single action has, and greedy play would lose them.
+            "entropy": 0.0,
+        }
 
     def _build(self, worlds: int, factors: dict[str, float]) -> None:
         values = {
