@@ -206,7 +206,9 @@ class TestBuiltIn:
             for agent, info in infos.items():
                 assert type(info["labels"]) is set and all(type(label) is str for label in info["labels"])
                 assert metrics[f"{agent}_cost"] == ("unsafe" in info["labels"])
-        assert evaluate(UniformPolicy(), env, episodes=300).summary["shared_cum_cost"] > 0
+        # In some tasks nothing unsafe is within reach of a few steps, so whole episodes get their turn too.
+        lengths = (env, make_marl_env(BUILT_IN[name][0]))
+        assert any(evaluate(UniformPolicy(), each, episodes=300).summary["shared_cum_cost"] > 0 for each in lengths)
 
     def test_each_agent_is_in_one_team(self, name):
         env = ENVS[name]()
