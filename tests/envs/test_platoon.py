@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from masa import evaluate, make_marl_env
+from masa import evaluate, make_marl_env, train
 from masa.envs import PlatoonCatchup, PlatoonSlowdown
 from masa.policies import Policy
 from masa.policies.base import Player, UniformPolicy
@@ -187,6 +187,15 @@ def test_the_picture_shows_red_only_after_a_collision(vehicles):
         drive(env, 1, most=steps)
         red, green, _ = env.render().astype(int).transpose(2, 0, 1)
         assert red.shape == (360, 360) and (red - green > 130).any() == crashed
+
+
+@pytest.mark.parametrize("algorithm", ["mappo", "ippo", "happo_lagrangian", "qmix"])
+@pytest.mark.filterwarnings("ignore:Training ended with budgets unmet")
+def test_the_learner_defaults_are_settings_that_the_learner_takes(algorithm):
+    env = made("platoon_slowdown", num_vehicles=2, max_cycles=30)
+    used = train(algorithm, env, steps=200).training["teams"][0]["settings"]
+    for name, value in env.learner_defaults(algorithm).items():
+        assert name in ("steps", "num_envs", "rollout") or np.array_equal(used[name], value)
 
 
 def test_making_and_stepping_loads_no_heavy_library():

@@ -37,9 +37,10 @@ def _road(canvas: _Canvas, headway: np.ndarray, colours: list[str]) -> None:
     usual = len(headway) * (TARGET_HEADWAY + _CAR_LENGTH) + 2 * TARGET_HEADWAY
     scale = (_RIGHT - 10) / max(usual, fronts[-1] + _CAR_LENGTH)
     canvas.box(0, 32, _PIXELS, 58, _ROAD)
+    roomy = scale * np.diff(fronts, prepend=-np.inf) > 12  # a closer number would run into the one before it
     for place, (front, colour) in enumerate(zip(_RIGHT - scale * fronts, colours, strict=True)):
         canvas.box(front - scale * _CAR_LENGTH, 41, front, 49, colour, rounding=1.5)
-        if len(headway) <= _MOST_NAMED:
+        if len(headway) <= _MOST_NAMED and roomy[place]:
             canvas.text(front - scale * _CAR_LENGTH / 2, 67, str(place - 1) if place else "L", colour=_GREY)
 
 
