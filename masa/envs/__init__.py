@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from masa.envs.matrix import *  # noqa: F403
     from masa.envs.particles import *  # noqa: F403
     from masa.envs.platoon import *  # noqa: F403
+    from masa.envs.voltage import *  # noqa: F403
 
 __all__ = ["register", "registered"]
 __getattr__ = exports(__name__, {maker.split(":")[1]: maker.split(":")[0] for maker, _ in BUILT_IN.values()})

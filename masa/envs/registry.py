@@ -27,6 +27,7 @@ BUILT_IN = {
     "simple_world_comm": ("masa.envs.particles:SimpleWorldComm", "A led pack hunts prey that hide and feed"),
     "platoon_catchup": ("masa.envs.platoon:PlatoonCatchup", "A line of vehicles closes a gap without tailgating"),
     "platoon_slowdown": ("masa.envs.platoon:PlatoonSlowdown", "A line of vehicles follows a braking leader"),
+    "voltage_33bus": ("masa.envs.voltage:Voltage33Bus", "Solar inverters keep a feeder's voltages within limits"),
 }
 
 
