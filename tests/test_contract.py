@@ -205,7 +205,8 @@ class TestBuiltIn:
         for *_, infos, metrics in go_on(env):
             for agent, info in infos.items():
                 assert type(info["labels"]) is set and all(type(label) is str for label in info["labels"])
-                assert metrics[f"{agent}_cost"] == ("unsafe" in info["labels"])
+                assert metrics[f"{agent}_cost"] == env.cost_fn(info["labels"])
+                assert (metrics[f"{agent}_cost"] > 0) == ("unsafe" in info["labels"])
         # In some tasks nothing unsafe is within reach of a few steps, so whole episodes get their turn too.
         lengths = (env, make_marl_env(BUILT_IN[name][0]))
         assert any(evaluate(UniformPolicy(), each, episodes=300).summary["shared_cum_cost"] > 0 for each in lengths)
