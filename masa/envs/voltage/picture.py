@@ -59,7 +59,7 @@ def draw(voltage: np.ndarray, q: np.ndarray, *, load: float, solar: float, minut
         write(28, _height(level), f"{level:.2f}", "rm", size=10)
     write(191, 351, "voltage, p.u., along each branch from the substation", "mm", _FAINT, 10)
 
-    on_map = {bus: (_x(bus), _ROWS[area]) for bus, area in _AREA.items()}
+    on_map: dict[int, tuple[float, float]] = {bus: (_x(bus), _ROWS[area]) for bus, area in _AREA.items()}
     on_chart = {bus: (_x(bus), _height(voltage[bus - 1])) for bus in _AREA}
     for bus, parent in _PARENT.items():
         corner = on_map[parent][0], on_map[bus][1]

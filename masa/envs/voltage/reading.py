@@ -84,7 +84,7 @@ def _table(path: Path) -> _Table:
                 kinds = {_name(heading).partition("_")[0] for heading in header}
                 if kinds & {"time", "date"} and kinds & {"load", "solar"}:
                     first = reader.line_num
-                    rows = {reader.line_num: row for row in reader if any(cell.strip() for cell in row)}
+                    rows = {reader.line_num: row for row in reader if "".join(row).strip()}  # noqa: B035
                     return _checked(path, separator, first, header, rows)
                 if reader.line_num > _HEADER_WITHIN:
                     break
