@@ -117,16 +117,24 @@ class Plan:
 
     @functools.cached_property
     def _observation_scale(self) -> float:
-        """The power of ten nearest to the size of what agents observe: 1 for positions within a unit or two."""
+        """The power of ten nearest to the spread of the livelier observed values: 1 for positions within a unit or two."""
         seen: list[np.ndarray] = []
 
         def watch(step: Step, _: Step | None) -> None:
             if len(seen) < 200:
-                seen.append(step.obs[step.present[:, :, None] & self.env.layout.measured][:10_000])
+                seen.append(
+                    np.where(step.present[:, :, None], step.obs, np.nan)[:, self.env.layout.measured][:, :10_000]
+                )
 
         play(self.victim, self.env, self.bench.seeds[:8], self.bench.num_envs, watch)
-        values = np.concatenate(seen).astype(np.float64)
-        size = 2 * values[np.isfinite(values)].std() if len(values) else 0
+        values = np.ma.masked_invalid(np.concatenate(seen).astype(np.float64))
+        if not values.count():
+            return 1.0
+        spreads, pooled = values.std(axis=0).filled(0), values.compressed()
+        if not (pooled % 1).any():
+            size = max(2 * pooled.std(), 1)  # flags and counts move by whole units, however rarely
+        else:
+            size = 2 * (np.quantile(spreads[spreads > 1e-9], 0.9) if (spreads > 1e-9).any() else pooled.std())
         return 10.0 ** round(math.log10(size)) if size > 0 else 1.0
 
     def _action_scale(self) -> float:
@@ -192,7 +200,26 @@ class Plan:
                 "reward_flip is measured by training again, which the audit can do for a single team from train. "
                 "Train on RewardFlip(env, probability) yourself, and evaluate the result."
             )
-        same = {name: record[name] for name in ("steps", "seed", "num_envs", "rollout")} | teams[0]["settings"]
-        return lambda chance: train(
-            teams[0]["algorithm"], wrappers.RewardFlip(self.env, chance), progress=False, **same
-        )
+        if "start_from" in record or _wrappers(record["environment"]) != _wrappers(self.env.describe()):
+            raise NothingToAttackError(
+                "reward_flip is measured by training again, and this policy started from another or was trained "
+                "inside other wrappers, so the flips would not be the only difference. Repeat its training on "
+                "RewardFlip(env, probability) yourself, and evaluate the result."
+            )
+        same = {name: record[name] for name in ("seed", "num_envs", "rollout")} | teams[0]["settings"]
+        # Learning rates and exploration follow the steps that were planned, which the last batch overshoots.
+        steps = record.get("planned_steps", record["steps"])
+
+        def retrained(chance: float) -> Policy:
+            flipped = wrappers.RewardFlip(self.env, chance)
+            policy = train(teams[0]["algorithm"], flipped, steps=steps, progress=False, **same)
+            policy.sampled = self.victim.sampled
+            return policy
+
+        return retrained
+
+
+def _wrappers(description: Mapping[str, Any]) -> list[str]:
+    """The classes of the layers that shape what a learner meets."""
+    neutral = ("ForeignEnv", "LabelledParallelEnv", "ConstrainedMarkovGameEnv")
+    return [layer["class"] for layer in description["layers"] if layer["class"] not in neutral]
