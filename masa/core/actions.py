@@ -13,6 +13,7 @@ from gymnasium import spaces
 from masa.core.observations import leaves, value_at
 
 _MOST_CHOICES = 2**24  # larger indices are not exact in float32
+_NO_BOUND = 1e30  # some spaces write the largest float where they mean infinity
 
 
 def _is_continuous(space: spaces.Space) -> bool:
@@ -41,7 +42,7 @@ def _limits(agent: Any, space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(
             f"The action space of {agent!r}, {space}, has more than {_MOST_CHOICES:,} choices in an entry."
         )
-    return low, high
+    return np.where(low > -_NO_BOUND, low, -np.inf), np.where(high < _NO_BOUND, high, np.inf)
 
 
 def _assemble(space: spaces.Space, values: Iterator[Any]) -> Any:
