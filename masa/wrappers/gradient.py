@@ -11,7 +11,7 @@ from masa.core.foreign import as_layer
 from masa.core.jit import kernel
 from masa.core.turn import Memory
 from masa.policies.base import Player, as_policy
-from masa.policies.differentiable import DifferentiablePolicy
+from masa.policies.differentiable import DifferentiablePolicy, NotFiniteError
 from masa.wrappers.attack import AttackTurn, NothingToAttackError, ObservationAttack, Steps
 from masa.wrappers.takeover import agents_of, trained_for
 
@@ -117,6 +117,7 @@ class _GradientAttack(ObservationAttack):
         start = obs + (2 * turn.draws.uniform(*obs.shape[1:]) - 1) * self.epsilon
         shown = self.confine(start.astype(obs.dtype), turn)
         leaving, strides = np.full(turn.targets.shape, self.leaving), np.zeros(turn.targets.shape, np.float32)
+        movable = turn.targets[:, :, None] & layout.measured
         for iteration in range(self.iterations):
             with torch.inference_mode(False), torch.enable_grad():
                 inputs = torch.from_numpy(shown).float().requires_grad_()
@@ -126,14 +127,16 @@ class _GradientAttack(ObservationAttack):
                     own, now = self._own_actions(obs, turn), victim.unclipped(scores, space[0], None)
                     leaving = (layout.clipped(now) == own).all(axis=2) & (goal != own).any(axis=2)
                     goal, strides[leaving] = np.where(leaving[:, :, None], own, goal), 0
-                signs = _gradient_sign(outputs, inputs, _away_from(goal, scores, *space, leaving))
+                signs = _gradient_sign(outputs, inputs, _away_from(goal, scores, *space, leaving), movable)
             # The first stride towards a goal can cross the whole box, and later ones shrink.
             strides += 1
             shown = self.confine(shown + (2 * self.epsilon / strides)[:, :, None] * signs, turn)
         return shown
 
 
-def _gradient_sign(outputs: torch.Tensor, inputs: torch.Tensor, direction: np.ndarray) -> np.ndarray:
+def _gradient_sign(
+    outputs: torch.Tensor, inputs: torch.Tensor, direction: np.ndarray, movable: np.ndarray
+) -> np.ndarray:
     gradient = None
     if outputs.requires_grad:
         (gradient,) = torch.autograd.grad(outputs, inputs, torch.from_numpy(direction), allow_unused=True)
@@ -141,6 +144,12 @@ def _gradient_sign(outputs: torch.Tensor, inputs: torch.Tensor, direction: np.nd
         raise NothingToAttackError(
             "The victim's outputs have no gradient with respect to its observations. Remove any detach() or "
             "no_grad() from it, or use a black-box attack."
+        )
+    # The sign of NaN is 0, which would leave only the random start and pass that off as an attack.
+    if (np.isnan(gradient.numpy()) & movable).any():
+        raise NotFiniteError(
+            "The victim's gradient is NaN, as it is after a root, a logarithm or a division in the unused branch of "
+            "torch.where. Clamp that input, or use a black-box attack."
         )
     return gradient.sign_().numpy()
 

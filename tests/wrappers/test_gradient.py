@@ -118,3 +118,9 @@ def test_the_shadow_of_a_recurrent_victims_memory_is_its_real_memory(attack, ste
         np.testing.assert_allclose(env._memory.value, player.memory.value, atol=1e-6)
         env.step_worlds(actions)
     assert np.abs(player.memory.value).min() > 0
+
+
+def test_a_gradient_of_nan_is_an_error_and_not_a_harmless_attack():
+    victim = TorchPolicy(lambda obs: torch.where(obs > 100, (obs - 100).sqrt(), obs)[:, :5])
+    with pytest.raises(RuntimeError, match="gradient is NaN"):
+        evaluate(victim, IterativePerturbation(make_marl_env("simple_spread"), victim), episodes=1)
