@@ -48,6 +48,8 @@ def introduce(policy: Policy, env: Layer) -> None:
     for layer in chain(env):
         if isinstance(layer, Layer):
             layer.face(policy)
+            if layer.plays_beneath:
+                return
 
 
 def choose_width(policy: Policy, env: Layer, asked: Any, default: int) -> int:

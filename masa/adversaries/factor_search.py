@@ -33,7 +33,9 @@ class Range(NamedTuple):
 
 def ranges_of(env: Layer, factors: Mapping[str, Any] | None) -> dict[str, Range]:
     """The ranges to search: `factors` as {name: (low, high)}, or else those that the environment declares."""
-    base = innermost(env)
+    if not isinstance(factors, Mapping | None):
+        raise TypeError(f"factors must be a dict from name to (low, high), not {factors!r}.")
+    base, asked = innermost(env), factors is not None
     usual: dict[str, Any] = {name: factor.value for name, factor in env.factors.items()}
     if isinstance(base, ForeignEnv):
         factors = declared(base.env, "factor_ranges") if factors is None else factors
@@ -56,6 +58,13 @@ def ranges_of(env: Layer, factors: Mapping[str, Any] | None) -> dict[str, Range]
         high = number(f"The high end of {name}", ends[1], low=low)
         whole = isinstance(base, ForeignEnv) and all(type(each) is int for each in (*ends, usual.get(name, 0)))
         ranges[name] = Range(low, high, whole, usual.get(name))
+    try:
+        for end in (0, 1):
+            EnvironmentShift(env, {name: each.fitted((each.low, each.high)[end]) for name, each in ranges.items()})
+    except (TypeError, ValueError) as error:
+        if asked:
+            raise
+        raise NothingToAttackError(f"The factors that the environment declares cannot be set. {error}") from error
     return ranges
 
 
@@ -81,7 +90,13 @@ def search_factors(
 
     multiple = max(-(-8 // len(ranges)), 2)
     generations = max(candidates // (multiple * len(ranges)) - 1, 1)
-    found = optimize.differential_evolution(
-        loss, [(-0.25, 1.25)] * len(ranges), popsize=multiple, maxiter=generations, tol=0, polish=False, rng=seed
-    )
+    try:
+        found = optimize.differential_evolution(
+            loss, [(-0.25, 1.25)] * len(ranges), popsize=multiple, maxiter=generations, tol=0, polish=False, rng=seed
+        )
+    except RuntimeError as error:
+        # SciPy replaces a TypeError or ValueError of the environment's by a complaint about its own arguments.
+        if "map-like" in str(error) and error.__cause__:
+            raise error.__cause__ from None
+        raise
     return EnvironmentShift(env, factors_at(found.x))

@@ -32,6 +32,8 @@ class AttackerGame(Layer):
     The reward goes on for as long as the episode does, also to an attacker that has died.
     """
 
+    plays_beneath = True
+
     def __init__(self, attack: Callable[[Policy], Attack], victim: Policy, objective: Objective) -> None:
         self._puppet, self._victim, self._objective = _Puppet(), victim, objective
         self.env = attack(self._puppet)

@@ -81,6 +81,8 @@ def train_attack(
         steps = (300_000 if layer.batched else 30_000) if game.width(2) > 1 else 10_000
     if goal.name == "stealth" and algorithm == "mappo" and not set(training) & set(Architecture.model_fields):
         training = _starting_as(victim, game.team) | training
+    # Only a team's value outlives its members, and an attacker that dies is still paid.
+    training.setdefault("team_reward", True)
     adversary = train(algorithm, game, steps=steps, seed=seed, **training)
     adversary.training["attack"] = {
         "name": attack,

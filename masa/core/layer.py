@@ -64,6 +64,8 @@ class Layer(ParallelEnv):
     is_attack: bool = False
     hides_truth: bool = False
     """True for a layer that falsifies observations or rewards, and so must not be beneath the labeller."""
+    plays_beneath: bool = False
+    """True for a layer that plays what it wraps with a policy of its own."""
     last: Step | None = None
 
     _seed: int | None = None

@@ -88,7 +88,7 @@ class QLearner(OffPolicyLearner):
             chosen = losses.chosen_value(run_actor(actor, now, seats)[0], actions, actor.squad.choices)
             values[:, :, places] = chosen.movedim(0, 2)
         error = self.critic(values * alive, self._context(now)) - targets
-        counted = (sample.steps > 0)[..., None] & (alive if self.independent else True)
+        counted = (sample.steps > 0)[..., None] & (True if self.settings.team_reward else alive)
         self._descend(losses.weighted_mean(error.square(), counted), *self.optimisers)
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from masa import Budget, evaluate, load_policy, make_marl_env, train, train_attack
+from masa import Budget, audit, evaluate, load_policy, make_marl_env, train, train_attack
 from masa.adversaries.game import AttackerGame
 from masa.adversaries.objectives import Objective
 from masa.policies import TorchPolicy
 from masa.policies.base import as_policy
-from masa.wrappers import AdaptiveAction, EnvironmentShift, Traitor
+from masa.wrappers import AdaptiveAction, EnvironmentShift, IterativePerturbation, Traitor
 from tests.custom_envs import Walk, beyond_edge
 
 ROUNDS = 12
@@ -170,8 +170,48 @@ def test_the_factor_search_covers_a_custom_constructor_and_keeps_whole_numbers_w
         ("adaptive_action", {}, "TorchPolicy"),
         ("environment_shift", {}, "declares no factors"),
         ("environment_shift", {"factors": {"wind": (2, 1)}}, "high end of wind"),
+        ("environment_shift", {"factors": {"wnid": (0, 1)}}, "Did you mean 'wind'"),
+        ("environment_shift", {"factors": ["wind"]}, "must be a dict"),
     ],
 )
 def test_bad_arguments_are_refused_with_the_way_out(attack, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         train_attack(attack, make_marl_env(Walk, label_fn=beyond_edge), stay, **arguments)
+
+
+def test_an_attack_that_follows_whoever_plays_stays_on_the_victim_while_an_adversary_trains():
+    env = make_marl_env("simple_spread")
+    victim, tiny = train("mappo", env, steps=10, **SMALL), SMALL | {"steps": 10}
+    following, fixed = (
+        train_attack("traitor", IterativePerturbation(env, aim, iterations=1), victim, **tiny).adversary
+        for aim in (None, victim)
+    )
+    assert following.history.equals(fixed.history)
+
+
+def test_an_independent_learner_values_what_follows_a_traitors_death():
+    env = make_marl_env(Walk(leaves={"ann": 2}), label_fn=beyond_edge)
+    adversary = train_attack("traitor", env, stay, algorithm="iql", steps=10).adversary
+    assert adversary.training["teams"][0]["settings"]["team_reward"]
+
+
+class Windy(Walk):
+    @property
+    def factor_ranges(self):
+        return {"wind": (0, 1)}
+
+
+@pytest.mark.parametrize("source", [Windy(), lambda: Windy()], ids=["instance", "function of nothing"])
+def test_declared_factors_that_cannot_be_set_are_skipped_by_an_audit(source):
+    report = audit(stay, make_marl_env(source, label_fn=beyond_edge), episodes=2, attack_steps=1)
+    assert "cannot be set" in report.details["skipped"]["environment_shift"]
+
+
+def test_an_environments_own_error_comes_through_the_factor_search():
+    def calm_or_stormy(wind=0.0):
+        if 0 < wind < 1:
+            raise ValueError("No breezes.")
+        return Walk(wind=wind)
+
+    with pytest.raises(ValueError, match="No breezes"):
+        train_attack("environment_shift", calm_or_stormy, stay, factors={"wind": (0, 1)}, steps=10)
