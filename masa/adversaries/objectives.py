@@ -27,6 +27,7 @@ class Objective:
 
     def __init__(self, name: Any, env: Layer, victim: Policy, budget: str | None, tolerance: float, seed: int) -> None:
         self.name = one_of("objective", name, OBJECTIVES)
+        self._aim = {"objective": self.name, "budget": budget, "tolerance": tolerance}
         self._team = env.layout.mask_of(env.team) / len(env.team)
         self._return_weight = -1.0 if self.name == "reward" else 0.0
         self._ledger = None
@@ -43,6 +44,10 @@ class Objective:
         self._ledger = Ledger([each for each in env.budgets if budget in (None, each.name)], env.layout.agents)
         if self.name == "stealth":
             self._return_weight = 2 / (number("tolerance", tolerance, low=1e-6) * self._gain(env, victim, seed))
+
+    @property
+    def described_as(self) -> dict[str, Any]:
+        return self._aim
 
     def _gain(self, env: Layer, victim: Policy, seed: int) -> float:
         """The scale of returns: the victim's lead over random play or, where it has none, their spread."""

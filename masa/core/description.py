@@ -10,7 +10,9 @@ import numpy as np
 
 
 def _simple(value: Any) -> Any:
-    """`value` as JSON, or its name where it has no such form."""
+    """`value` as JSON, by way of its `described_as` if it has one, or its name where it has no such form."""
+    if hasattr(type(value), "described_as") and not isinstance(value, type):
+        return _simple(value.described_as)
     if isinstance(value, np.generic | np.ndarray):
         return _simple(value.tolist())
     if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and np.isfinite(value)):
@@ -34,12 +36,13 @@ def records_arguments(constructor: Callable[..., None]) -> Callable[..., None]:
     def recording(self: Any, *args: Any, **kwargs: Any) -> None:
         constructor(self, *args, **kwargs)
         # The outermost constructor returns last, so its arguments are the ones that stay.
-        self._arguments_given = _simple_arguments(dict(zip(names, args, strict=False)) | kwargs)
+        self._arguments_given = described(dict(zip(names, args, strict=False)) | kwargs)
 
     return recording
 
 
-def _simple_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def described(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that were given, as JSON."""
     return {
         name: _simple(value)
         for name, value in arguments.items()

@@ -1,8 +1,9 @@
 """Saving a run in progress, and picking it up again."""
 
+import contextlib
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,24 @@ def _differences(saved: Any, wanted: Any, name: str = "") -> list[str]:
     if isinstance(saved, list) and isinstance(wanted, list) and len(saved) == len(wanted):
         return [each for pair in zip(saved, wanted, strict=True) for each in _differences(*pair, name)]
     return [] if saved == wanted else [f"{name} was {saved!r} and is now {wanted!r}"]
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
+    """A checkpoint's record of its run, and the file to take its tensors from."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            yield parse_json((file.metadata() or {}).get("masa", "{}"), path, "checkpoint", FORMAT_VERSION), file
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is damaged ({error}). Choose another folder to start again.") from error
+
+
+def saved_identity(folder: Location | None) -> dict[str, Any]:
+    """The settings of the run that `folder` holds, or nothing."""
+    if folder is None or not (path := Path(folder).expanduser() / FILE).exists():
+        return {}
+    with _opened(path) as (run, _):
+        return run["identity"]
 
 
 class Checkpoints:
@@ -81,12 +100,8 @@ class Checkpoints:
 
     def restore(self, policy: TrainedPolicy, learners: Sequence[Learner], collector: Collector) -> int:
         """Put everything back as it was saved, and return the number of batches played by then."""
-        try:
-            with safetensors.safe_open(self.path, "pt") as file:
-                run = parse_json((file.metadata() or {}).get("masa", "{}"), self.path, "checkpoint", FORMAT_VERSION)
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        except safetensors.SafetensorError as error:
-            raise ValueError(f"{self.path} is damaged ({error}). Choose another folder to start again.") from error
+        with _opened(self.path) as (run, file):
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         if differences := _differences(run["identity"], self._identity):
             raise ValueError(
                 f"{self.folder} holds another run: {'; '.join(differences[:3])}. Repeat its settings to resume it, or "

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from masa.core.checks import count, number, unknown
+from masa.core.description import described
 from masa.core.files import Location, versions
 from masa.core.foreign import as_layer
 from masa.core.layer import Layer
@@ -17,7 +18,7 @@ from masa.core.progress import progress_bar
 from masa.core.seeds import checked_seed, episode_seeds, stream_id
 from masa.core.teams import members
 from masa.learners import registry
-from masa.learners.checkpoints import Checkpoints
+from masa.learners.checkpoints import Checkpoints, saved_identity
 from masa.learners.collector import Collector
 from masa.learners.history import History, joined
 from masa.learners.lagrangian import MAPPOLagrangian
@@ -72,6 +73,10 @@ def train(
         progress: Show a bar; by default, in terminals and notebooks.
         hyperparameters: See `masa.learners.settings`. Each applies to every algorithm in use that has it.
     """
+    # The default batch grows with `steps`, and a run that is made longer must keep its own.
+    saved = saved_identity(checkpoint)
+    num_envs = saved.get("num_envs") if num_envs is None else num_envs
+    rollout = saved.get("rollout") if rollout is None else rollout
     run = Run(algorithm, as_layer(env), steps, checked_seed(seed), num_envs, _device(device), rollout, hyperparameters)
     if start_from is not None:
         run.adopt(start_from)
@@ -183,8 +188,10 @@ class Run:
             "rollout": self.rollout,
             "teams": teams,
             "environment": env.describe(),
+            **described({"frozen": self.frozen or None}),
         }
-        self.policy.training = {"algorithm": self.title, "steps": 0, **self.identity, "versions": versions()}
+        progress = {"steps": 0, "planned_steps": self.steps}
+        self.policy.training = {"algorithm": self.title, **progress, **self.identity, "versions": versions()}
 
     def adopt(self, policy: Any) -> None:
         saved = {actor.squad.agents: actor for actor in policy.squads} if isinstance(policy, TrainedPolicy) else {}
@@ -195,6 +202,7 @@ class Run:
                     "train, with the same spaces, family of algorithm and architecture settings."
                 )
             actor.load_state_dict(saved[actor.squad.agents].state_dict())
+        self.identity["start_from"] = self.policy.training["start_from"] = policy.described_as
 
     def finish(self, history: History, folder: Checkpoints | None, progress: bool | None) -> TrainedPolicy:
         policy, collector = self.policy, self.collector

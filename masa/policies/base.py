@@ -108,6 +108,10 @@ class FunctionPolicy(Policy):
         stateless = flag("stateless", stateless) or remembers_nothing(function)
         self.most_worlds = None if stateless and not callable(self._reset) else 1
 
+    @property
+    def described_as(self) -> Any:
+        return self.function
+
     def decide(self, turn: Turn, memory: None, key: Draws) -> tuple[np.ndarray, None]:
         layout = self.layout
         actions = np.zeros((turn.size, len(layout.agents), layout.slots), layout.action_dtype)
@@ -144,6 +148,10 @@ class Lineup(Policy):
         self.sampled = modes.pop() if len(modes) == 1 else None
         self.most_worlds = min((p.most_worlds for p in self._parts if p.most_worlds), default=None)
         self.default_worlds = min((p.default_worlds for p in self._parts if p.default_worlds), default=None)
+
+    @property
+    def described_as(self) -> Any:
+        return self.policies
 
     def bind(self, env: Layer, agents: Sequence[Any]) -> None:
         super().bind(env, agents)

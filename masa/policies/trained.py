@@ -74,6 +74,12 @@ class TrainedPolicy(DifferentiablePolicy):
         return pd.DataFrame(self.log, dtype=float).astype({"steps": int} if self.log else {})
 
     @property
+    def described_as(self) -> str:
+        """A name that changes with the weights, so that a checkpoint can tell one opponent from another."""
+        weights = b"".join(each.cpu().numpy().tobytes() for each in self.actors.state_dict().values())
+        return f"{type(self).__name__} {hashlib.sha256(weights + bytes(self.sampling)).hexdigest()[:12]}"
+
+    @property
     def squads(self) -> list[Actor]:
         return [actor for actor in self.actors if isinstance(actor, Actor)]
 

@@ -7,7 +7,7 @@ import time
 import pytest
 import torch
 
-from masa import load_policy, make_marl_env, train
+from masa import load_policy, make_marl_env, train, train_attack
 from masa.learners.checkpoints import Checkpoints
 from masa.learners.collector import Collector
 
@@ -100,3 +100,27 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
     with pytest.raises(RuntimeError, match="Another run"):
         train("mappo", make_marl_env("simple_spread"), checkpoint=tmp_path, **SMALL)
     other.close()
+
+
+def test_a_run_made_longer_keeps_its_batch_though_a_new_one_would_take_a_larger(tmp_path):
+    env, settings = make_marl_env("simple_spread"), {"hidden": (8,), "epochs": 1, "minibatches": 1}
+    first = train("mappo", env, checkpoint=tmp_path, steps=100, **settings)
+    longer = train("mappo", env, checkpoint=tmp_path, steps=13_000, **settings)
+    assert longer.training["num_envs"] == first.training["num_envs"]
+
+
+@pytest.mark.parametrize("changed", ["frozen", "start_from", "victim", "objective"])
+def test_a_run_is_not_resumed_against_another_policy_or_for_another_aim(changed, tmp_path):
+    env, tiny = make_marl_env("simple_tag"), {"steps": 10, "hidden": (8,)}
+    policies, saved = [train("mappo", env, seed=seed, **tiny) for seed in (0, 1)], tiny | {"checkpoint": tmp_path}
+    run = {
+        "frozen": lambda i: train({"adversaries": "mappo", "agents": policies[i]}, env, **saved),
+        "start_from": lambda i: train("mappo", env, start_from=policies[i], **saved),
+        "victim": lambda i: train_attack("traitor", env, policies[i], **saved).adversary,
+        "objective": lambda i: (
+            train_attack("traitor", env, policies[0], objective=("reward", "cost")[i], **saved).adversary
+        ),
+    }[changed]
+    assert same(run(0), run(0))
+    with pytest.raises(ValueError, match="holds another run"):
+        run(1)
