@@ -73,7 +73,8 @@ class Replay:
     def reserve(self, example: Batch) -> None:
         """Allocate room for whatever `example` holds and the ring does not yet."""
         length = max(-(-self.steps // example["t"].shape[1]), self.window + 1)
-        names = [name for name in example if name not in ("scores", "spent")]
+        # What the ring already holds is no longer free memory, so it must not be counted again.
+        names = [name for name in example if name not in ("scores", "spent", *self.rows)]
         needed = sum(length * example[name][0].nbytes for name in names)
         if needed > (room := 0.8 * free_memory(example["t"].device)):
             raise ValueError(
@@ -81,9 +82,8 @@ class Replay:
                 f"{room / 2**30:,.1f}. Set buffer_size={int(self.steps * room / needed / 2):_} or less."
             )
         for name in names:
-            if name not in self.rows:
-                # A mask that first appears midway leaves every earlier action legal.
-                self.rows[name] = example[name].new_full((length, *example[name].shape[1:]), name == "legal")
+            # A mask that first appears midway leaves every earlier action legal.
+            self.rows[name] = example[name].new_full((length, *example[name].shape[1:]), name == "legal")
 
     def add(self, batch: Batch) -> None:
         """Keep all rows but the last, with which the next batch starts."""

@@ -18,6 +18,17 @@ from masa.policies.trained import TrainedPolicy
 from masa.rollout import Played, results
 
 _STREAM = stream_id("exploration")
+_LARGEST = 1e16  # variances of sums of such values still fit in float32
+
+
+def _check_size(what: str, values: np.ndarray) -> None:
+    """Refuse what would otherwise surface later as a diverged run, with the blame on the learning rate."""
+    for extreme in (values.min(initial=0), values.max(initial=0)):
+        if not abs(extreme) <= _LARGEST:
+            raise ValueError(
+                f"The environment gave {extreme:g} in {what}, and a learner needs finite values within "
+                f"{_LARGEST:g}. Clip or scale them."
+            )
 
 
 class Collector:
@@ -45,6 +56,7 @@ class Collector:
             row["reward"] = np.zeros(step.reward.shape, np.float32)
             if running := int(np.count_nonzero(before.running)):
                 step = self.env.step_worlds(self.env.layout.clipped(row["actions"]))
+                _check_size("a reward", step.reward)
                 row["reward"] = step.reward.astype(np.float32)
                 self.steps += running
                 if (ended := np.flatnonzero(before.running & ~step.running)).size:
@@ -68,6 +80,8 @@ class Collector:
     def _state(self, step: Step, recent: np.ndarray) -> dict[str, Any]:
         row = {name: getattr(step, name) for name in ("legal", "alive", "truncated", "running", "t", "spent")}
         floats = {"obs": step.obs, "state": self.env.state_worlds(), "recent": recent}
+        _check_size("an observation", floats["obs"])
+        _check_size("its state", floats["state"])
         return row | {name: values.astype(np.float32, copy=False) for name, values in floats.items()}
 
     def _batch(self, rows: list[dict[str, Any]], device: torch.device) -> Batch:

@@ -39,6 +39,8 @@ class Learner(nn.Module):
         self.squads: list[tuple[Actor, Any, Any]] = []
         """Each actor, with its agents' columns among all agents and within the team."""
         for agents in self._grouped():
+            if not env.layout.actions[env.layout.index[agents[0]]].slots:
+                raise ValueError(f"The action space of {agents[0]!r} is empty. Give an onlooker Discrete(1).")
             form = {**env.layout.signature(agents[0]), **self.actor_form, "architecture": settings.architecture}
             actor = Actor(Squad(agents=tuple(map(str, agents)), **form), generator)
             seats, places = [env.layout.index[a] for a in agents], [self.team.index(a) for a in agents]

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 
 from masa import Budget, evaluate, load_policy, make_marl_env, train
+from masa.learners import buffers
 from masa.learners.buffers import Batch, Replay, Sample
 from masa.learners.history import History
 from masa.learners.settings import DDPGSettings, LagrangianSettings, PPOSettings, QSettings
@@ -263,3 +265,33 @@ def test_the_documented_defaults_are_the_real_ones():
     for kind in (PPOSettings, LagrangianSettings, QSettings, DDPGSettings):
         for name, field in kind.model_fields.items():
             assert re.search(rf"^\| `{name}` \|[^|]*`{re.escape(repr(field.default))}`", page, re.MULTILINE), name
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"see": lambda self, agent: np.full(3, np.inf if self.t else 0, np.float32)}, "inf in an observation"),
+        ({"state": lambda self: np.array([np.nan])}, "nan in its state"),
+        ({"play": lambda self, actions: -1e20}, r"-1e\+20 in a reward"),
+        ({"moves": TwoStep.moves | {"second": spaces.Box(0, 1, (0,))}}, "Discrete"),
+    ],
+)
+def test_what_cannot_be_learned_from_is_blamed_on_the_environment(change, message):
+    with pytest.raises(ValueError, match=message):
+        train("mappo", type("Odd", (TwoStep,), change), **QUICK)
+
+
+@pytest.mark.parametrize("algorithm", ["mappo", "maddpg"])
+def test_the_largest_float_as_a_bound_on_actions_counts_as_none(algorithm):
+    largest = np.finfo(np.float32).max
+    moves = dict.fromkeys(TwoStep.moves, spaces.Box(-largest, largest, (1,)))
+    task = type("Unbounded", (TwoStep,), {"moves": moves, "play": lambda self, actions: actions["first"][0]})
+    assert abs(evaluate(train(algorithm, task, **QUICK), task, episodes=2).summary["return"]) < 100
+
+
+def test_a_replay_buffer_that_has_been_allocated_needs_no_more_free_memory(monkeypatch):
+    replay, rows = Replay(steps=100, window=2), Batch(t=torch.arange(5)[:, None])
+    replay.reserve(rows)
+    monkeypatch.setattr(buffers, "free_memory", lambda device: 0)
+    replay.add(rows)
+    assert replay.written == 4
