@@ -108,7 +108,9 @@ def checked_settings(kind: type[S], algorithm: str, given: Mapping[str, Any]) ->
     try:
         return kind(**given)
     except ValidationError as error:
+        faults = [(str(each["loc"][0]), each["msg"].lower()) for each in error.errors()]
         problems = [
-            f"{each['loc'][0]}={given[str(each['loc'][0])]!r}: {each['msg'].lower()}" for each in error.errors()
+            f"{name}={given[name]!r}: {fault} (an example is {kind.model_fields[name].default!r})"
+            for name, fault in faults
         ]
         raise ValueError(f"Bad setting for {algorithm}: {'; '.join(dict.fromkeys(problems))}.") from None

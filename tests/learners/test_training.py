@@ -75,6 +75,7 @@ def test_every_common_setting_changes_the_result(algorithm, setting):
         ("mappo", {"discount": 1.5}, "discount=1.5"),
         ("mappo", {"learning_rate": float("nan")}, "learning_rate=nan"),
         ("mappo", {"hidden": (64, 0)}, r"hidden=\(64, 0\)"),
+        ("mappo", {"hidden": 64}, r"an example is \(64, 64\)"),
         ("mappo", {"activation": "swish"}, "'relu'"),
         ("mappo", {"steps": 0}, "steps"),
         ("mappo", {"device": "gpu"}, "device='gpu'"),
