@@ -117,7 +117,7 @@ class Plan:
 
     @functools.cached_property
     def _observation_scale(self) -> float:
-        """The power of ten nearest to the spread of the livelier observed values: 1 for positions within a unit or two."""
+        """The power of ten nearest to the spread of the livelier observed values: 1 for positions of a few units."""
         seen: list[np.ndarray] = []
 
         def watch(step: Step, _: Step | None) -> None:

@@ -48,8 +48,8 @@ def run(
     if report and auditing:
         code = _conclude(report, out, auditing)
     else:
-        code, latest = 0, policy.history.get("return", ())
-        ending = f", to a return of {figure(latest.iloc[-1])} in its last episodes" if len(latest) else ""
+        code, latest = 0, list(policy.history.get("return", ()))
+        ending = f", to a return of {figure(latest[-1])} in its last episodes" if latest else ""
         print(f"Trained {policy.training['algorithm']} for {counted(policy.training['steps'], 'step')}{ending}.")
     print(f"Policy: {out / POLICY}")
     return code

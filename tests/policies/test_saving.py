@@ -124,11 +124,11 @@ def test_an_edit_that_breaks_the_description_is_named(saved, place, value, check
 
 
 def test_an_edit_that_would_quietly_change_the_actions_must_be_meant(saved):
-    edit(saved, "squads.0.architecture.activation", "tanh", checksum=True)
+    edit(saved, "squads.0.architecture.activation", "selu", checksum=True)
     with pytest.raises(ValueError, match="remove design_sha256"):
         load_policy(saved)
-    edit(saved, "squads.0.architecture.activation", "tanh", checksum=False)
-    assert load_policy(saved).squads[0].squad.architecture.activation == "tanh"
+    edit(saved, "squads.0.architecture.activation", "selu", checksum=False)
+    assert load_policy(saved).squads[0].squad.architecture.activation == "selu"
 
 
 def keyed(*keys):
