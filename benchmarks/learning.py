@@ -48,11 +48,15 @@ def chicken(algorithm):
     return rows
 
 
-def hardening(hardened):
+def hardening(epsilon):
     env = make_marl_env("simple_spread")
-    attacked = IterativePerturbation(env, epsilon=0.1)
-    policy, seconds = timed(train, "mappo", attacked if hardened else env)
-    return [["under PGD" if hardened else "plainly", scores(policy, env)[0], scores(policy, attacked)[0], seconds]]
+    if epsilon:
+        trained_on = IterativePerturbation(env, epsilon=epsilon, iterations=2)
+        policy, seconds = timed(train, "mappo", trained_on, entropy=0.01, input_normalisation="none")
+    else:
+        policy, seconds = timed(train, "mappo", env)
+    clean, attacked = (float(scores(policy, each)[0]) for each in (env, IterativePerturbation(env, epsilon=0.1)))
+    return [[f"{epsilon:g}", f"{clean:.2f}", f"{attacked:.2f}", f"{clean - attacked:.2f}", seconds]]
 
 
 def attacks(seed):
@@ -74,7 +78,7 @@ TABLES = {
     ),
     "spread": (spread, CONSTRAINED, ["Algorithm", *RESULTS, "CPU time"]),
     "chicken": (chicken, CONSTRAINED, ["Algorithm", "Sees its budget", *RESULTS, "CPU time"]),
-    "hardening": (hardening, [False, True], ["Trained", "Clean return", "Return under PGD", "CPU time"]),
+    "hardening": (hardening, [0.1, 0.18, 0], ["Epsilon in training", "Clean", "Under PGD", "Lost", "CPU time"]),
     "attacks": (attacks, [0], ["Attack", *RESULTS]),
 }
 
