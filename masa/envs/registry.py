@@ -28,6 +28,18 @@ BUILT_IN = {
     "platoon_catchup": ("masa.envs.platoon:PlatoonCatchup", "A line of vehicles closes a gap without tailgating"),
     "platoon_slowdown": ("masa.envs.platoon:PlatoonSlowdown", "A line of vehicles follows a braking leader"),
     "voltage_33bus": ("masa.envs.voltage:Voltage33Bus", "Solar inverters keep a feeder's voltages within limits"),
+    "combat_3m": ("masa.envs.combat:Combat3m", "3 marines fight 3"),
+    "combat_8m": ("masa.envs.combat:Combat8m", "8 marines fight 8"),
+    "combat_2s3z": ("masa.envs.combat:Combat2s3z", "2 stalkers and 3 zealots fight the same"),
+    "combat_3s5z": ("masa.envs.combat:Combat3s5z", "3 stalkers and 5 zealots fight the same"),
+    "combat_5m_vs_6m": ("masa.envs.combat:Combat5mVs6m", "5 marines fight 6"),
+    "combat_3s_vs_5z": ("masa.envs.combat:Combat3sVs5z", "3 stalkers outrun and fight 5 zealots"),
+    "combat_mmm": ("masa.envs.combat:CombatMMM", "2 marauders, 7 marines and a medivac fight the same"),
+    "combat_mmm2": ("masa.envs.combat:CombatMMM2", "2 marauders, 7 marines and a medivac fight 12"),
+    "combat_27m_vs_30m": ("masa.envs.combat:Combat27mVs30m", "27 marines fight 30"),
+    "combat_terran": ("masa.envs.combat:CombatTerran", "Random teams of marines, marauders and medivacs"),
+    "combat_protoss": ("masa.envs.combat:CombatProtoss", "Random teams of stalkers, zealots and colossi"),
+    "combat_zerg": ("masa.envs.combat:CombatZerg", "Random teams of zerglings, hydralisks and banelings"),
 }
 
 

@@ -1,0 +1,186 @@
+"""The base of the combat environments."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from masa.core.checks import count, flag, number
+from masa.core.choosing import is_legal
+from masa.core.jit import over_worlds
+from masa.core.labels import LabelTable
+from masa.core.layout import Layout
+from masa.core.simulator import Outcome, Simulator
+from masa.envs.combat.battle import KILL_REWARD, LABELS, UNDECIDED, WIN_REWARD, WON, Scoring, fight
+from masa.envs.combat.field import FIRST_TARGET, SIDE, UNIT, Rules
+from masa.envs.combat.sight import observe, sizes, survey
+from masa.envs.combat.starts import muster
+from masa.envs.combat.units import FACTORS, HEAL, KINDS, kind_table
+
+MOST_UNITS = 100
+"""On each side."""
+_FULL_RETURN = 20.0
+_MOST_LOOPS = 10**9
+"""In an episode, so that a unit's 32-bit clock cannot overflow."""
+
+
+class Options(NamedTuple):
+    """The arguments that every battle takes, as the user gave them."""
+
+    max_cycles: int
+    step_mul: int
+    jitter: float
+    reward_sparse: bool
+    reward_only_positive: bool
+    reward_scale: bool
+    render_mode: str | None
+
+    def scoring(self) -> Scoring:
+        only_positive = flag("reward_only_positive", self.reward_only_positive)
+        if flag("reward_sparse", self.reward_sparse):
+            return Scoring(0.0, 0.0, 1.0, -1.0, False)
+        return Scoring(1.0, 0.0 if only_positive else -0.5, WIN_REWARD, 0.0, only_positive)
+
+
+class Orders(spaces.Discrete):
+    """An agent's actions. Given no mask, `sample()` keeps to the agent's present one, since the rest are errors."""
+
+    def __init__(self, masks: np.ndarray, agent: int) -> None:
+        super().__init__(masks.shape[1])
+        self._masks, self._agent = masks, agent
+
+    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+        if probability is not None:
+            return super().sample(mask, probability)
+        return super().sample(self._masks[self._agent] if mask is None else mask)
+
+
+class Combat(Simulator):
+    """Agents command one unit each against a scripted enemy. A subclass says who fights and where they start.
+
+    As in SMAC, a dead agent stays until the battle ends: it sees zeros, can only play 0, and shares the team's reward.
+    """
+
+    statistics = ("won",)
+
+    def __init__(
+        self,
+        name: str,
+        allies: int,
+        enemies: int,
+        ally_kinds: Sequence[str],
+        enemy_kinds: Sequence[str],
+        options: Options,
+        *,
+        margins: tuple[float, float],
+        losses: int,
+        smacv2: bool,
+    ) -> None:
+        """The kinds are those that a side may have. `losses` is the default shared budget."""
+        self.step_mul = count("step_mul", options.step_mul, 1, 1000)
+        self.max_cycles = count("max_cycles", options.max_cycles, 1, _MOST_LOOPS // self.step_mul)
+        self.jitter = number("jitter", options.jitter, 0, SIDE)
+        self.reward_scale = flag("reward_scale", options.reward_scale)
+        self._weights, self._enemies, self._losses, self._smacv2 = tuple(options.scoring()), enemies, losses, smacv2
+        present = [name for name in KINDS if name in (*ally_kinds, *enemy_kinds)]
+        self._types = present if max(len(set(ally_kinds)), len(set(enemy_kinds))) > 1 else []
+        shielded = any(KINDS[name].shield for name in present)
+        self._rules = Rules(allies, *margins, self.step_mul, int(shielded), len(self._types), 2 * smacv2)
+        self._constants = tuple(self._rules)
+        heals = any(KINDS[name].weapon == HEAL for name in ally_kinds)
+        self._masks = np.ones((allies, FIRST_TARGET + max(enemies, allies * heals)), np.int8)
+        """[A, K] of the first world, shared with the action spaces."""
+        obs_size, state_size = sizes(self._rules, enemies, self._masks.shape[1])
+        agents = [f"ally_{a}" for a in range(allies)]
+        super().__init__(
+            name,
+            Layout(
+                {agent: spaces.Box(-1, 1, (obs_size,), np.float32) for agent in agents},
+                {agent: Orders(self._masks, a) for a, agent in enumerate(agents)},
+            ),
+            # A hydralisk's cooldown is longer than the scale that SMAC divides it by.
+            spaces.Box(-1, 1.5, (state_size,), np.float32),
+            horizon=self.max_cycles,
+            label_table=LabelTable.of_bits(LABELS),
+            factors=FACTORS,
+            render_mode=options.render_mode,
+        )
+
+    def _deploy(self, seeds: np.ndarray, mask: np.ndarray) -> None:
+        """Give every unit of the masked worlds its kind and its place."""
+        raise NotImplementedError
+
+    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+        self._kinds = kind_table(factors, self._types, own_ranges=self._smacv2)
+        self._units = np.zeros((worlds, self._rules.allies + self._enemies), UNIT)
+        self._result = np.zeros(worlds, np.int64)
+        self._max_reward = np.zeros(worlds)
+
+    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+        self._deploy(seeds, mask)
+        muster(self._units, self._kinds, self._constants, self.jitter, seeds, mask)
+        worth = self._kinds["health"] + self._kinds["shield"] + KILL_REWARD
+        self._max_reward[mask] = worth[self._units["kind"][mask, self._rules.allies :]].sum(axis=1) + WIN_REWARD
+        self._result[mask] = UNDECIDED
+        return self._outcome(mask, np.zeros((len(mask), self._rules.allies), np.int64))
+
+    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+        self._refuse_illegal(actions, running)
+        (worlds, units), allies = self._units.shape, self._rules.allies
+        reward, labels = np.zeros(worlds), np.zeros((worlds, allies), np.int64)
+        over_worlds(
+            *(fight, worlds, self.step_mul * units * (10 + units), self._units, self._kinds, self._constants),
+            *(self._weights, running, actions, self._result, reward, labels),
+        )
+        if self.reward_scale:
+            reward *= _FULL_RETURN / self._max_reward
+        ended = self._result != UNDECIDED
+        return self._outcome(
+            np.ones(worlds, bool), labels, reward[:, None].repeat(allies, 1), ended[:, None].repeat(allies, 1)
+        )
+
+    def _refuse_illegal(self, actions: np.ndarray, running: np.ndarray) -> None:
+        legal = self.current.legal
+        assert legal is not None
+        illegal = running[:, None] > is_legal(actions, legal, self.layout.choices)
+        if np.count_nonzero(illegal):
+            w, a = np.argwhere(illegal)[0]
+            raise ValueError(
+                f"The action {int(actions[w, a, 0])} of {self.possible_agents[a]!r} is not legal now. It may play "
+                f"{np.flatnonzero(legal[w, a]).tolist()}; see infos[agent]['action_mask']."
+            )
+
+    def _outcome(
+        self, wanted: np.ndarray, labels: np.ndarray, reward: np.ndarray | None = None, ended: np.ndarray | None = None
+    ) -> Outcome:
+        obs = np.zeros((*labels.shape, self.layout.obs_size), np.float32)
+        legal = np.zeros((len(labels), *self._masks.shape), bool)
+        over_worlds(observe, len(obs), obs[0].size, self._units, self._kinds, self._constants, wanted, obs, legal)
+        if wanted[0]:
+            self._masks[:] = legal[0]
+        return Outcome(obs, labels, reward, ended, legal, (self._result == WON)[:, None].astype(float))
+
+    def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
+        """A unit dies at most once, so any one may be lost unless none may."""
+        shared = min(self._losses, len(team) - 1) if len(team) > 1 else self._losses
+        return min(shared, 1), shared
+
+    @property
+    def max_reward(self) -> float:
+        """What destroying this episode's enemies and winning is worth before scaling."""
+        self.one_world()
+        return float(self._max_reward[0])
+
+    def state_worlds(self) -> np.ndarray:
+        state = np.zeros((len(self.current.running), *self.state_space.shape), np.float32)
+        survey(self._units, self._kinds, self._constants, self._masks.shape[1], state)
+        return state
+
+    def picture(self, world: int) -> np.ndarray:
+        from masa.envs.combat.picture import draw
+
+        return draw(self._units[world], self._kinds, self._rules, int(self._result[world]))
+
+    def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
+        return {"discount": 0.98}
