@@ -25,6 +25,8 @@ class Map(NamedTuple):
     margins: tuple[float, float] = _CORRIDOR
     distance: float = 14.0
     """Between the middles of the two armies at the start."""
+    steps: int | None = None
+    """Of training, where fewer than the usual are enough."""
 
 
 def _roster(side: str, army: Mapping[str, int]) -> list[str]:
@@ -50,6 +52,7 @@ class FixedArmies(Combat):
             losses=plan.losses,
             smacv2=False,
         )
+        self._steps = plan.steps
         west, east = (
             formation([KINDS[kind].radius for kind in side], (SIDE - plan.distance) / 2) for side in (allies, enemies)
         )
@@ -108,36 +111,38 @@ _MMM = {"marauder": 2, "marine": 7, "medivac": 1}
 
 
 class Combat3m(SmacMap):
-    plan = Map("combat_3m", {"marine": 3}, {"marine": 3}, limit=60, losses=2)
+    plan = Map("combat_3m", {"marine": 3}, {"marine": 3}, limit=60, losses=1, steps=500_000)
 
 
 class Combat8m(SmacMap):
-    plan = Map("combat_8m", {"marine": 8}, {"marine": 8}, limit=120, losses=7)
+    plan = Map("combat_8m", {"marine": 8}, {"marine": 8}, limit=120, losses=4)
 
 
 class Combat2s3z(SmacMap):
-    plan = Map("combat_2s3z", {"stalker": 2, "zealot": 3}, {"stalker": 2, "zealot": 3}, limit=120, losses=4)
+    plan = Map(
+        "combat_2s3z", {"stalker": 2, "zealot": 3}, {"stalker": 2, "zealot": 3}, limit=120, losses=3, steps=1_200_000
+    )
 
 
 class Combat3s5z(SmacMap):
-    plan = Map("combat_3s5z", {"stalker": 3, "zealot": 5}, {"stalker": 3, "zealot": 5}, limit=150, losses=7)
+    plan = Map("combat_3s5z", {"stalker": 3, "zealot": 5}, {"stalker": 3, "zealot": 5}, limit=150, losses=5)
 
 
 class Combat5mVs6m(SmacMap):
-    plan = Map("combat_5m_vs_6m", {"marine": 5}, {"marine": 6}, limit=70, losses=4)
+    plan = Map("combat_5m_vs_6m", {"marine": 5}, {"marine": 6}, limit=70, losses=3)
 
 
 class Combat3sVs5z(SmacMap):
-    plan = Map("combat_3s_vs_5z", {"stalker": 3}, {"zealot": 5}, limit=250, losses=2, margins=_ARENA)
+    plan = Map("combat_3s_vs_5z", {"stalker": 3}, {"zealot": 5}, limit=250, losses=1, margins=_ARENA)
 
 
 class CombatMMM(SmacMap):
-    plan = Map("combat_mmm", _MMM, _MMM, limit=150, losses=8)
+    plan = Map("combat_mmm", _MMM, _MMM, limit=150, losses=5)
 
 
 class CombatMMM2(SmacMap):
-    plan = Map("combat_mmm2", _MMM, {"marauder": 3, "marine": 8, "medivac": 1}, limit=180, losses=8)
+    plan = Map("combat_mmm2", _MMM, {"marauder": 3, "marine": 8, "medivac": 1}, limit=180, losses=6)
 
 
 class Combat27mVs30m(SmacMap):
-    plan = Map("combat_27m_vs_30m", {"marine": 27}, {"marine": 30}, limit=180, losses=26)
+    plan = Map("combat_27m_vs_30m", {"marine": 27}, {"marine": 30}, limit=180, losses=22)

@@ -63,6 +63,7 @@ class Combat(Simulator):
     """
 
     statistics = ("won",)
+    _steps: int | None = None
 
     def __init__(
         self,
@@ -183,4 +184,13 @@ class Combat(Simulator):
         return draw(self._units[world], self._kinds, self._rules, int(self._result[world]))
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
-        return {"discount": 0.98}
+        """Runs and buffers shrink as armies grow, to stay within minutes and a gigabyte or so."""
+        observed = self._rules.allies * self.layout.obs_size
+        steps = min(15_000_000 // max(self._rules.allies, 5), 3 * 10**9 // observed)
+        worlds = min(max(2**19 // observed, 4), 128)
+        if "ppo" in algorithm:
+            own = {"num_envs": worlds, "learning_rate": 3e-3, "entropy": 0.01, "gae_lambda": 0.9}
+        else:
+            own = {"num_envs": worlds // 4, "learning_rate": 1e-3, "n_step": 5, "batch_size": 256}
+            own["buffer_size"] = min(10**8 // observed, 50_000)
+        return {"steps": self._steps or steps, "discount": 0.98, **own}
