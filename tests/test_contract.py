@@ -47,6 +47,8 @@ def built_in():
     for name in registered():
         simulator = make_marl_env(name).unwrapped
         short = {limit: LENGTH for limit in ("max_moves", "max_cycles") if hasattr(simulator, limit)}
+        if hasattr(simulator, "step_mul"):
+            short["step_mul"] = 32  # armies must meet within those few steps
         yield name, (name, short)
         if hasattr(simulator, "continuous_actions"):
             yield f"{name}, continuous", (name, short | {"continuous_actions": True})
