@@ -55,11 +55,13 @@ class Careless(Script):
 
 
 class Careful(Script):
-    """Holds its ground and fires on the weakest enemy. A unit that has been hurt runs from those it sees."""
+    """Holds its ground and fires on the weakest enemy. A unit runs once it is hurt or an enemy comes close."""
 
     def scores(self, obs, seen, towards, key):
         hurt = obs[..., self.own : self.own + 1 + self.shielded].min(axis=-1) < 1
-        return (hurt & seen.any(axis=(2, 3)))[..., None] * (5 - towards), 3 - seen[..., 4] - 0.1 * seen[..., 1]
+        distance, health = seen[..., 1], seen[..., 4]
+        running = ((health > 0) & (hurt[..., None] | (distance < 0.45))).any(axis=-1)
+        return running[..., None] * (5 - towards), 3 - health - 0.1 * distance
 
 
 def summary(policy, env, episodes=1000):

@@ -85,7 +85,7 @@ def draw(units: np.ndarray, kinds: np.ndarray, rules: Rules, result: int) -> np.
         if unit["fired"]:
             ends = [camera.at(each["x"], each["y"]) for each in (unit, units[unit["target"]])]
             camera.pen.line(ends, (*(_HEALTH if kinds[unit["kind"]]["weapon"] == HEAL else colours[u]), 150), _PIXEL)
-    living = sorted(np.flatnonzero(units["alive"]), key=lambda u: kinds[units[u]["kind"]]["flies"])
+    living = sorted(np.flatnonzero(units["alive"]).tolist(), key=lambda u: kinds[units[u]["kind"]]["flies"])
     for u in living:
         camera.body(units[u], kinds[units[u]["kind"]], colours[u])
     for u in living:

@@ -39,7 +39,7 @@ class DrawnArmies(Combat):
         super().__init__(
             *(f"combat_{self.race}", allies, enemies, self.kinds, self.kinds, options),
             margins=(0.0, 0.0),
-            losses=3 * allies // 5,
+            losses=7 * allies // 10,
             smacv2=True,
         )
 
