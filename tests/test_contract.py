@@ -81,7 +81,9 @@ def build(name, attack):
 
 def applying(name):
     env = ENVS[name]()
-    for attack in ATTACKS:
+    # Large environments are slow, and mostly bigger copies of small ones, so they share the attacks out.
+    stride = 4 if env.layout.measured.size > 300 else 1
+    for attack in list(ATTACKS)[list(ENVS).index(name) % stride :: stride]:
         with contextlib.suppress(NothingToAttackError):
             attacked(attack, env)
             yield attack

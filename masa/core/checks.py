@@ -12,11 +12,14 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# What other libraries call things, where spelling alone would not lead to our name.
+_ELSEWHERE = {"lr": "learning_rate", "gamma": "discount", "tau": "target_rate", "total_timesteps": "steps"}
+
 
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:
     """The message for a name that is not among `known`, with the nearest one."""
     names = [str(each) for each in known]
-    nearest = difflib.get_close_matches(str(name), names, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(_ELSEWHERE.get(str(name), str(name)), names, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     listed = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
     return f"Unknown {kind} {name!r}.{hint} Known: {listed or 'none'}."

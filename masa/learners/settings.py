@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
-from masa.core.checks import unknown
 from masa.policies.networks import Activation, Architecture
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -102,9 +101,6 @@ S = TypeVar("S", bound=Settings)
 
 
 def checked_settings(kind: type[S], algorithm: str, given: Mapping[str, Any]) -> S:
-    for name in given:
-        if name not in kind.model_fields:
-            raise TypeError(unknown(f"setting of {algorithm}", name, kind.model_fields))
     try:
         return kind(**given)
     except ValidationError as error:

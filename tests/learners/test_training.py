@@ -70,6 +70,7 @@ def test_every_common_setting_changes_the_result(algorithm, setting):
     [
         ("mapo", {}, "Did you mean 'mappo'"),
         ("mappo", {"learnin_rate": 1}, "Did you mean 'learning_rate'"),
+        ("mappo", {"gamma": 0.9}, "Did you mean 'discount'"),
         ("mappo", {"num_env": 4}, "Did you mean 'num_envs'"),
         ("mappo", {"double_q": True}, "Unknown setting of mappo 'double_q'"),
         ("mappo", {"discount": 1.5}, "discount=1.5"),
