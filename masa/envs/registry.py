@@ -40,6 +40,7 @@ BUILT_IN = {
     "combat_terran": ("masa.envs.combat:CombatTerran", "Random teams of marines, marauders and medivacs"),
     "combat_protoss": ("masa.envs.combat:CombatProtoss", "Random teams of stalkers, zealots and colossi"),
     "combat_zerg": ("masa.envs.combat:CombatZerg", "Random teams of zerglings, hydralisks and banelings"),
+    "quadrotor_swarm": ("masa.envs.quadrotors:QuadrotorSwarm", "Fly to the goals without colliding or crashing"),
 }
 
 
