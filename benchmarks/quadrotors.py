@@ -25,15 +25,15 @@ class Careless(Policy):
 
 
 class Careful(Policy):
-    """Flies to its goal at up to 1 m/s, and veers away from where its neighbours and the obstacles soon will be."""
+    """Flies to its goal at up to 0.7 m/s, and veers away from where its neighbours and the obstacles soon will be."""
 
     def act(self, obs, legal, memory, key):
-        wanted = -1.5 * obs[..., :3]
-        wanted /= np.maximum(np.linalg.norm(wanted, axis=-1, keepdims=True), 1)
+        wanted = -0.7 * obs[..., :3]
+        wanted /= np.maximum(np.linalg.norm(wanted, axis=-1, keepdims=True) / 0.7, 1)
         neighbours = self.neighbours(obs)
         gap, drift = neighbours[..., :3], neighbours[..., 3:]
-        soon = np.clip(-(gap * drift).sum(-1, keepdims=True) / ((drift**2).sum(-1, keepdims=True) + 1e-6), 0, 0.8)
-        for offset, reach, gain in ((gap + soon * drift, 0.3, 0.8), (gap, 0.4, 1.2)):
+        soon = np.clip(-(gap * drift).sum(-1, keepdims=True) / ((drift**2).sum(-1, keepdims=True) + 1e-6), 0, 0.6)
+        for offset, reach, gain in ((gap + soon * drift, 0.5, 0.4), (gap, 0.6, 0.15)):
             distance = np.linalg.norm(offset, axis=-1, keepdims=True) + 1e-6
             wanted -= (gain * np.maximum(1 - distance / reach, 0) * offset / distance).sum(axis=2)
         if obs.shape[-1] % 6:

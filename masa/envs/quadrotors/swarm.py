@@ -81,7 +81,7 @@ class QuadrotorSwarm(Simulator):
         max_cycles: int | None = None,
         num_neighbors: int | None = None,
         obstacle_density: float = 0.0,
-        collision_penalty: float = 5.0,
+        collision_penalty: float = 1.0,
         proximity_penalty: float = 10.0,
         render_mode: str | None = None,
     ) -> None:
@@ -173,8 +173,16 @@ class QuadrotorSwarm(Simulator):
         return spells, spells * math.ceil((len(team) if len(team) > 1 else len(self.possible_agents)) / 4)
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
-        # Each drone's own reward tells it far more about its own action than the swarm's mean does.
-        return {"steps": 1_000_000, "num_envs": 128, "team_reward": False, "entropy": 0.0, "learning_rate": 3e-3}
+        return {
+            "steps": 800_000,
+            "num_envs": 128,
+            "discount": 0.9 ** (5 / self.control_rate),  # looks 2 s ahead
+            "team_reward": False,  # a drone's own reward says far more about its action than the swarm's mean does
+            "agent_ids": False,
+            "entropy": 0.0,  # jittery commands cause collisions, and so keep a swarm from closing in
+            "epochs": 2,
+            "learning_rate": 4e-3,
+        }
 
     def state_worlds(self) -> np.ndarray:
         return self._state
