@@ -57,7 +57,7 @@ def test_the_lag_acts_on_rotor_speed():
     assert drones[0, 5] == pytest.approx(DT * G * (1.9 * speeds**2 - 1).sum())
 
 
-@pytest.mark.parametrize(("rotor", "signs"), enumerate([(-1, -1, -1), (-1, 1, 1), (1, 1, -1), (1, -1, 1)]))
+@pytest.mark.parametrize(("rotor", "signs"), list(enumerate([(-1, -1, -1), (-1, 1, 1), (1, 1, -1), (1, -1, 1)])))
 def test_each_rotor_turns_the_body_by_its_lever(rotor, signs):
     env, drones = staged()
     drones[:, cf.ROTORS : cf.FLUTTER] = only = np.eye(4)[rotor]

@@ -174,7 +174,7 @@ class QuadrotorSwarm(Simulator):
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         return {
-            "steps": 800_000,
+            "steps": 1_400_000,
             "num_envs": 128,
             "discount": 0.9 ** (5 / self.control_rate),  # looks 2 s ahead
             "team_reward": False,  # a drone's own reward says far more about its action than the swarm's mean does
