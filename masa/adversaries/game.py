@@ -13,7 +13,7 @@ from masa.core.step import Start, Step
 from masa.core.turn import Turn
 from masa.policies.base import Player, Policy
 from masa.rollout import introduce
-from masa.wrappers.attack import Attack
+from masa.wrappers.attack import Attack, ObservationAttack
 
 
 class _Puppet(Policy):
@@ -47,11 +47,15 @@ class AttackerGame(Layer):
         self._player = Player(victim, self.env)
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
-        """The task's own time scale, and a light update, since an attacker's steps cost less than its epochs."""
+        """The task's own time scale, with a light update."""
         task = self._true.learner_defaults(algorithm)
-        return {"entropy": 0.01, "epochs": 2} | {
+        settings: dict[str, Any] = {"epochs": 2} | {
             name: task[name] for name in ("discount", "gae_lambda") if name in task
         }
+        if isinstance(self.env, ObservationAttack):
+            return settings | {"entropy": 0.01}
+        # A short-sighted traitor settles for running away, and never finds the harm that takes a chase.
+        return settings | {"discount": max(settings.get("discount", 0.97), 0.95)}
 
     def width(self, wanted: int) -> int:
         return self.env.width(min(wanted, self._victim.default_worlds or wanted))
