@@ -18,6 +18,9 @@ from masa.rollout import Played
 # Aiming at exactly the limit would end half of all runs just beyond it.
 _SHARE_OF_ALLOWED_FAILURES = 0.6
 _SHARE_OF_MEAN_LIMIT = 0.9
+# Targets start loose and tighten over this share of the run. A novice cannot meet them, and multipliers that wind up
+# early drown the reward before anything has been learned from it.
+_FIRST_SLACK, _TIGHTENING = 3.0, 0.7
 
 
 def cost_signal(ledger: Ledger, spent: np.ndarray, t: np.ndarray, limit: str) -> np.ndarray:
@@ -57,7 +60,7 @@ class MAPPOLagrangian(MAPPO):
             targets = torch.full_like(amounts, _SHARE_OF_ALLOWED_FAILURES * (1 - settings.satisfaction))
             units = targets.clamp(min=0.02)
         else:
-            targets, units = _SHARE_OF_MEAN_LIMIT * amounts, torch.where(amounts > 0, 0.5 * amounts, 0.1)
+            targets, units = _SHARE_OF_MEAN_LIMIT * amounts, torch.where(amounts > 0, 0.2 * amounts, 0.1)
         self.multipliers = Multipliers(targets, units, settings.pid)
         self.cost_critic = self._value_function(self._cost_inputs(example), len(amounts))
         super().build(example)
@@ -75,7 +78,8 @@ class MAPPOLagrangian(MAPPO):
         return self.budgets.charged(episodes.spent)
 
     def _advantage(self, batch: Batch, finished: Played) -> Tensor:
-        self.multipliers.update(torch.from_numpy(self.outcomes(finished)))
+        slack = _FIRST_SLACK * max(1 - self.progress / _TIGHTENING, 0)
+        self.multipliers.update(torch.from_numpy(self.outcomes(finished)), slack)
         reward = super()._advantage(batch, finished)
         signal = cost_signal(self.budgets, batch["spent"].cpu().numpy(), batch["t"].cpu().numpy(), self.settings.limit)
         # A budget ends with its episode, so its cost is neither discounted nor bootstrapped past a time limit.

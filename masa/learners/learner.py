@@ -99,8 +99,11 @@ class Learner(nn.Module):
 
         Without the rewards, an agent that sees little of the world could not tell its own effect from the noise.
         """
-        flags = torch.stack([batch.having_future(), (batch["t"] == 0)[..., None].expand_as(batch["alive"])], dim=-1)
-        return torch.cat([batch["obs"], batch["recent"], flags], dim=-1)[:, :, self.seats].movedim(2, 0)
+        # A final observation is never trained on, so it must not show a longer past than the row before it could.
+        age = (batch["t"] - (~batch["running"]).long())[..., None].expand_as(batch["alive"])
+        recent = batch["recent"] * torch.stack([age > 0, age > 1], dim=-1)
+        flags = torch.stack([batch.having_future(), age == 0], dim=-1)
+        return torch.cat([batch["obs"], recent, flags], dim=-1)[:, :, self.seats].movedim(2, 0)
 
     def _local_critic(self, inputs: int) -> Network:
         shared = self.settings.share_parameters and len(self.squads) == 1

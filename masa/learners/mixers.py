@@ -7,13 +7,6 @@ from torch.nn import functional
 from masa.policies.networks import Architecture, Network
 
 
-class Additive(nn.Module):
-    """The team's value is their sum (Sunehag et al., 2018)."""
-
-    def forward(self, values: Tensor, context: Tensor) -> Tensor:
-        return values.sum(-1, keepdim=True)
-
-
 class Independent(nn.Module):
     """Each agent's value stands alone (Tan, 1993), on a baseline that does not depend on its action."""
 
@@ -23,6 +16,13 @@ class Independent(nn.Module):
 
     def forward(self, values: Tensor, context: Tensor) -> Tensor:
         return values + self.network(self.network.prepare(context))[0][..., 0].movedim(0, -1)
+
+
+class Additive(Independent):
+    """The team's value is their sum (Sunehag et al., 2018)."""
+
+    def forward(self, values: Tensor, context: Tensor) -> Tensor:
+        return super().forward(values, context).sum(-1, keepdim=True)
 
 
 class Monotonic(nn.Module):

@@ -26,14 +26,17 @@ class Multipliers(nn.Module):
             self.register_buffer(name, torch.zeros(len(targets)))
         self.register_buffer("weight", torch.zeros(()))
 
-    def update(self, outcomes: Tensor) -> None:
-        """Take in one value for each finished episode and budget [E, B]. With no episodes nothing moves."""
+    def update(self, outcomes: Tensor, slack: float = 0) -> None:
+        """Take in one value for each finished episode and budget [E, B]. With no episodes nothing moves.
+
+        `slack` loosens the targets by so many units.
+        """
         episodes = len(outcomes)
         if not episodes:
             return
         self.weight.mul_((1 - 1 / self.window) ** episodes).add_(episodes)
         self.level.lerp_(outcomes.mean(0).to(self.level), episodes / self.weight)
-        error = ((self.level - self.targets.to(self.level)) / self.units.to(self.level)).clamp(-1, 2)
+        error = ((self.level - self.targets.to(self.level)) / self.units.to(self.level) - slack).clamp(-1, 2)
         proportional, integral, derivative = self.gains
         self.integral.add_(integral * error).clamp_(0, _MOST)
         control = proportional * error + self.integral + derivative * (error - self.error).clamp(min=0)

@@ -37,14 +37,13 @@ class QLearner(OffPolicyLearner):
     def build(self, example: Batch) -> None:
         self._build_targets(example, self._mixer(self._context(example).shape[-1]))
         self._optimiser(self.actors.parameters(), critic=False)
-        if list(self.critic.parameters()):
-            self._optimiser(self.critic.parameters(), critic=True)
+        self._optimiser(self.critic.parameters(), critic=True)
 
     def _mixer(self, context: int) -> nn.Module:
         raise NotImplementedError
 
     def _context(self, batch: Batch) -> Tensor:
-        return self._local_inputs(batch) if self.independent else self._central_inputs(batch)
+        return self._local_inputs(batch)
 
     def exploring(self, scores: np.ndarray, legal: np.ndarray) -> np.ndarray | None:
         # Trying the nearly best more often than the bad lets agents leave conventions that are only half right.
@@ -102,9 +101,12 @@ class IQL(QLearner):
 
 class VDN(QLearner):
     def _mixer(self, context: int) -> nn.Module:
-        return mixers.Additive()
+        return mixers.Additive(self._local_critic(context))
 
 
 class QMIX(QLearner):
+    def _context(self, batch: Batch) -> Tensor:
+        return self._central_inputs(batch)
+
     def _mixer(self, context: int) -> nn.Module:
         return mixers.Monotonic(len(self.team), context, self.settings.mixer_width, self.generator)

@@ -48,7 +48,7 @@ def test_a_recurrent_policy_recalls_what_a_feed_forward_one_cannot(algorithm):
     assert mean_return(train(algorithm, Recall, **settings | {"steps": 1500}), Recall) < 0.6
 
 
-@pytest.mark.parametrize("algorithm", ["mappo", "iql", "maddpg"])
+@pytest.mark.parametrize("algorithm", ["mappo", "ippo", "iql", "maddpg"])
 def test_learners_look_past_a_time_limit_but_not_past_a_termination(algorithm):
     assert mean_return(train(algorithm, Quit, steps=4000, discount=0.9, **small(algorithm)), Quit) == 1
 
