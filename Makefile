@@ -4,11 +4,11 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test bench
 
-# Plain MAPPO just misses the default budgets even unattacked. It keeps twice those, which leaves breaking points to
+# Plain MAPPO misses the default budgets even unattacked. It keeps three times those, which leaves breaking points to
 # find. Each demo gets a folder of its own, so that none overwrites another.
 demo: .venv/installed
 	$(BIN)/masa run simple_spread --steps 1e6 --episodes 500 --out runs/demo-$$(date +%Y%m%d-%H%M%S) \
-		--budget shared=8 $(foreach agent,0 1 2,--budget agent_$(agent)_budget=4)
+		--budget shared=12 $(foreach agent,0 1 2,--budget agent_$(agent)_budget=6)
 
 test: .venv/installed-dev
 	$(BIN)/ruff check

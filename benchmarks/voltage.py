@@ -13,7 +13,7 @@ from masa.envs.voltage import droop
 from masa.policies.base import Policy, UniformPolicy
 
 EPISODES = 500
-ALGORITHMS = ("mappo", "ippo", "happo", "mappo_lagrangian", "maddpg")
+ALGORITHMS = ("mappo", "ippo", "happo", "maddpg")
 
 
 class Idle(Policy):
