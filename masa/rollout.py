@@ -55,7 +55,7 @@ def introduce(policy: Policy, env: Layer) -> None:
 def choose_width(policy: Policy, env: Layer, asked: Any, default: int) -> int:
     """How many worlds to run: what was asked for, as far as the policy and the environment can keep them apart."""
     wanted = policy.default_worlds or default if asked is None else count("num_envs", asked, 1, MOST_WORLDS)
-    return env.width(min(wanted, policy.most_worlds or wanted))
+    return env.width(min(wanted, policy.most_worlds or wanted), asked=asked is not None)
 
 
 def play(

@@ -17,6 +17,7 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 from masa import evaluate, make_marl_env
 from masa.core.observations import leaves, value_at
 from masa.envs import registered
+from masa.envs.extras import extra_of
 from masa.policies.base import Player, UniformPolicy
 from masa.wrappers import ATTACKS, EnvironmentShift
 from masa.wrappers.attack import NothingToAttackError
@@ -24,6 +25,7 @@ from tests.custom_envs import Echo, Walk, beyond_edge
 from tests.wrappers.kit import STRENGTHS, arbitrary_victim, attacked, parameters_of
 
 LENGTH = 5
+ENGINES = {name: extra for name in registered() if (extra := extra_of(name))}
 
 
 class RaggedWalk(Walk):
@@ -45,6 +47,8 @@ def moving(obs):
 
 def built_in():
     for name in registered():
+        if name in ENGINES and not ENGINES[name].installed:
+            continue
         simulator = make_marl_env(name).unwrapped
         short = {limit: LENGTH for limit in ("max_moves", "max_cycles") if hasattr(simulator, limit)}
         if hasattr(simulator, "step_mul"):
@@ -82,7 +86,7 @@ def build(name, attack):
 def applying(name):
     env = ENVS[name]()
     # Large environments are slow, and mostly bigger copies of small ones, so they share the attacks out.
-    stride = 4 if env.layout.measured.size > 300 else 1
+    stride = 7 if name in ENGINES else 4 if env.layout.measured.size > 300 else 1
     for attack in list(ATTACKS)[list(ENVS).index(name) % stride :: stride]:
         with contextlib.suppress(NothingToAttackError):
             attacked(attack, env)
@@ -101,7 +105,8 @@ def make(request):
 @pytest.fixture(scope="module")
 def env(make):
     """One stack for all the tests, which also shows that nothing lingers from one use to the next."""
-    return make()
+    with contextlib.closing(make()) as env:
+        yield env
 
 
 def go_on(env, most=LENGTH):
@@ -120,6 +125,13 @@ def episode(env, seed):
 def row_of(step, world):
     rows = {name: value[world].tolist() for name, value in vars(step).items() if isinstance(value, np.ndarray)}
     return rows | {"labels": [step.label_table.sets[index] for index in step.labels[world, step.present[world]]]}
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_each_engine_that_is_installed_is_covered(name):
+    if not ENGINES[name].installed:
+        pytest.skip(f"{name} needs: python -m {ENGINES[name].arguments}")
+    assert (name, None) in STACKS and name in dict(ATTACKED)
 
 
 def test_every_attack_is_tried_on_built_in_and_on_foreign_environments():
@@ -195,7 +207,9 @@ def test_another_seed_gives_other_episodes_and_the_width_changes_none(name):
     env = ENVS[name]()
     assert not data_equivalence(episode(env, 0), episode(env, 1))
     victim = arbitrary_victim(env)
-    narrow, wide = (evaluate(victim, env, episodes=6, num_envs=worlds).episodes for worlds in (1, 6))
+    narrow, wide = (
+        evaluate(victim, env, episodes=6, num_envs=worlds).episodes for worlds in (1, 2 if name in ENGINES else 6)
+    )
     np.testing.assert_allclose(narrow, wide, rtol=1e-4, atol=1e-4)
 
 
@@ -213,7 +227,8 @@ class TestBuiltIn:
                 assert (metrics[f"{agent}_cost"] > 0) == ("unsafe" in info["labels"])
         # In some tasks nothing unsafe is within reach of a few steps, so whole episodes get their turn too.
         lengths = (env, make_marl_env(BUILT_IN[name][0]))
-        assert any(evaluate(UniformPolicy(), each, episodes=300).summary["shared_cum_cost"] > 0 for each in lengths)
+        costs = (evaluate(UniformPolicy(), each, episodes=300).summary["shared_cum_cost"] for each in lengths)
+        assert name in ENGINES or any(costs)  # engines are too slow for that, and script unsafe play in their own tests
 
     def test_each_agent_is_in_one_team(self, name):
         env = ENVS[name]()
@@ -232,7 +247,7 @@ class TestBuiltIn:
         env = ENVS[name]()
 
         def played(env):
-            steps = [env.reset_worlds(np.arange(200))]
+            steps = [env.reset_worlds(np.arange(2 if name in ENGINES else 200))]
             player = Player(UniformPolicy(), env)
             steps += [env.step_worlds(player.actions()) for _ in range(LENGTH)]
             return [(step.obs, step.reward) for step in steps]

@@ -57,8 +57,8 @@ class AttackerGame(Layer):
         # A short-sighted traitor settles for running away, and never finds the harm that takes a chase.
         return settings | {"discount": max(settings.get("discount", 0.97), 0.95)}
 
-    def width(self, wanted: int) -> int:
-        return self.env.width(min(wanted, self._victim.default_worlds or wanted))
+    def width(self, wanted: int, *, asked: bool = True) -> int:
+        return self.env.width(min(wanted, self._victim.default_worlds or wanted), asked=asked)
 
     def begin(self, start: Start) -> Step:
         step = self._true.begin(start)

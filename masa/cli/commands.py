@@ -130,11 +130,16 @@ def serve(
 @_command
 def list_() -> None:
     """List the environments, algorithms and attacks."""
+    from masa.envs.extras import extra_of
     from masa.envs.registry import registered
     from masa.learners.registry import ALGORITHMS
     from masa.wrappers import ATTACKS
 
-    sections = {"Environments": registered()} | {
+    environments = registered()
+    for name in environments:
+        if extra := extra_of(name):
+            environments[name] += " [installed]" if extra.installed else f" [to install: python -m {extra.arguments}]"
+    sections = {"Environments": environments} | {
         title: {name: summary for name, (_, summary) in entries.items()}
         for title, entries in (("Algorithms", ALGORITHMS), ("Attacks", ATTACKS))
     }

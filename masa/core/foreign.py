@@ -120,7 +120,7 @@ class ForeignEnv(Layer):
         # Wrappers that convert to AEC and back hide the attributes of what they wrap.
         return getattr(self.env if self.nested is None or hasattr(self.env, name) else self.nested, name)
 
-    def width(self, wanted: int) -> int:
+    def width(self, wanted: int, *, asked: bool = True) -> int:
         if wanted > 1 and self._independent is None:
             self._independent = self._instances_are_independent()
         return wanted if self._independent else 1

@@ -61,6 +61,8 @@ class Layer(ParallelEnv):
     """The names of the environment's own measures of an episode, such as `won`, shown beside the return."""
     batched: bool = True
     """False where each world is a Python object, so that many worlds take many times as long."""
+    repeatable: bool = True
+    """False where a seed does not decide the episode, so that runs cannot be paired."""
     is_attack: bool = False
     hides_truth: bool = False
     """True for a layer that falsifies observations or rewards, and so must not be beneath the labeller."""
@@ -90,9 +92,14 @@ class Layer(ParallelEnv):
         """[W, S] the true state of each world."""
         raise NotImplementedError
 
-    def width(self, wanted: int) -> int:
-        """How many of the `wanted` worlds can run side by side."""
+    def width(self, wanted: int, *, asked: bool = True) -> int:
+        """How many of the `wanted` worlds can run side by side or, unless the user `asked` for them, should."""
         return wanted
+
+    def use_workers(self, workers: int | None, timeout: float) -> None:
+        """Run the worlds in so many processes, each of which must answer within `timeout` seconds."""
+        if workers:
+            raise ValueError(f"{self.metadata['name']} runs all its worlds in one process, on threads. Omit workers.")
 
     def picture(self, world: int) -> np.ndarray | None:
         """One world as an RGB image, or None if it cannot be drawn."""

@@ -1,5 +1,6 @@
 """The base of the built-in environments."""
 
+import copy
 import itertools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -82,6 +83,10 @@ class Simulator(Layer):
     def _info(self, world: int, agent: int) -> dict[str, Any]:
         """A new dict of whatever else an agent's info holds beside its labels."""
         return {}
+
+    def check_factors(self, factors: Mapping[str, float]) -> None:
+        """Raise an error for values that the dynamics do not take, leaving any episode as it is."""
+        copy.deepcopy(self).begin(Start(np.zeros(1, np.int64), factors=factors))
 
     def default_budgets(self, team: tuple[Any, ...]) -> list[Budget]:
         """One budget for each member and one that they share. A team of one shares it with its opponents."""

@@ -22,7 +22,7 @@ class Wrapper(Layer, BaseParallelWrapper):
         self.env = inner if callable(env) else env
         self.layout, self.teams, self.ledger = inner.layout, inner.teams, inner.ledger
         self.factors, self.horizon, self.batched = inner.factors, inner.horizon, inner.batched
-        self.statistics = inner.statistics
+        self.statistics, self.repeatable = inner.statistics, inner.repeatable
         self.possible_agents = list(inner.possible_agents)
         self.metadata, self.render_mode = inner.metadata, inner.render_mode
 
@@ -80,8 +80,11 @@ class Wrapper(Layer, BaseParallelWrapper):
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         return self.inner.learner_defaults(algorithm)
 
-    def width(self, wanted: int) -> int:
-        return self.inner.width(wanted)
+    def width(self, wanted: int, *, asked: bool = True) -> int:
+        return self.inner.width(wanted, asked=asked)
+
+    def use_workers(self, workers: int | None, timeout: float) -> None:
+        self.inner.use_workers(workers, timeout)
 
     def picture(self, world: int) -> np.ndarray | None:
         return self.inner.picture(world)

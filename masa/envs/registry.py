@@ -10,6 +10,7 @@ import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 
 from masa.core.checks import plain, suggests_keywords, unknown
+from masa.envs.extras import require
 
 BUILT_IN = {
     "chicken_matrix": ("masa.envs.matrix:ChickenMatrix", "Swerve or go straight; a crash is unsafe"),
@@ -56,6 +57,8 @@ class Entry:
     budgets: Any = None
 
     def make(self, **kwargs: Any) -> Any:
+        if self.id in BUILT_IN:
+            require(self.id)
         return (pkgutil.resolve_name(self.maker) if isinstance(self.maker, str) else self.maker)(**kwargs)
 
 

@@ -154,12 +154,12 @@ class Run:
         self.lineup: Policy = Lineup({self.policy.agents: self.policy, **self.frozen}) if self.frozen else self.policy
 
         sizes = [
-            {"steps": kind.steps, "num_envs": kind.worlds, "rollout": 32, **env.learner_defaults(names[team])}
+            {"steps": kind.steps if env.batched else _FOREIGN_STEPS, "num_envs": kind.worlds, "rollout": 32}
+            | dict(env.learner_defaults(names[team]))
             for team, kind in kinds.items()
         ]
         usual = {name: max(each[name] for each in sizes) for name in ("steps", "num_envs", "rollout")}
-        default_steps = usual["steps"] if env.batched else _FOREIGN_STEPS
-        self.steps = default_steps if steps is None else count("steps", steps, 1, 1e13)
+        self.steps = usual["steps"] if steps is None else count("steps", steps, 1, 1e13)
         # A short run gets smaller batches, so that it still makes enough updates to learn.
         batch = min(usual["num_envs"] * usual["rollout"], max(self.steps // 100, 128))
         worlds = choose_width(

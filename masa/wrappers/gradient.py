@@ -210,8 +210,8 @@ class AdaptiveAction(_GradientAttack):
         self.fallback = for_reward if fallback is None else flag("fallback", fallback)
         self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
 
-    def width(self, wanted: int) -> int:
-        return super().width(min(wanted, self.adversary.default_worlds or wanted))
+    def width(self, wanted: int, *, asked: bool = True) -> int:
+        return super().width(min(wanted, self.adversary.default_worlds or wanted), asked=asked)
 
     def _goal(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
         return self.layout.clipped(self.player.choose(turn))

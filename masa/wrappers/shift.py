@@ -1,15 +1,13 @@
 """A change in the physics, between training and deployment."""
 
-import copy
 import dataclasses
 import inspect
 from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
+from typing import Any, cast
 
 from masa.core.checks import known_keywords, number
 from masa.core.foreign import ForeignEnv, as_layer
+from masa.core.simulator import Simulator
 from masa.core.step import Start, Step
 from masa.core.wrapper import Wrapper, innermost
 from masa.wrappers.attack import NothingToAttackError
@@ -36,8 +34,7 @@ class EnvironmentShift(Wrapper):
         else:
             known_keywords("EnvironmentShift's factors", factors, self.factors)
             self.shift = {name: number(name, value) for name, value in factors.items()}
-            # Only the simulator knows which values it takes, and `env` may be in the middle of an episode.
-            copy.deepcopy(base).begin(Start(np.zeros(1, np.int64), factors=self.shift))
+            cast(Simulator, base).check_factors(self.shift)
             self.factors = {
                 name: each._replace(value=self.shift.get(name, each.value)) for name, each in self.factors.items()
             }

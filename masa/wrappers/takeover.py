@@ -49,8 +49,8 @@ class Traitor(ActionAttack):
         self.idle = self.probability == 0
         self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
 
-    def width(self, wanted: int) -> int:
-        return super().width(min(wanted, self.adversary.default_worlds or wanted))
+    def width(self, wanted: int, *, asked: bool = True) -> int:
+        return super().width(min(wanted, self.adversary.default_worlds or wanted), asked=asked)
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
         return np.where(turn.draws.uniform(actions.shape[1], 1) < self.probability, self.player.choose(turn), actions)
