@@ -25,6 +25,24 @@ def mean(values: np.ndarray) -> Estimate:
     return Estimate(value, value - half, value + half)
 
 
+def difference(first: np.ndarray, second: np.ndarray, paired: bool) -> Estimate:
+    """The mean of `first` less that of `second`: by Student's t on the pairs, or else by Welch's."""
+    n = len(first)
+    if paired or n < 2 or not (variances := np.var([first, second], axis=1, ddof=1)).any():
+        return mean(first - second)
+    freedom = (n - 1) / np.square(variances / variances.sum()).sum()
+    value, half = float(np.mean(first - second)), special.stdtrit(freedom, 0.975) * math.sqrt(variances.sum() / n)
+    return Estimate(value, float(value - half), float(value + half))
+
+
+def lost_share(attacked: np.ndarray, clean: np.ndarray, untrained: np.ndarray, paired: bool) -> Estimate:
+    """SRR from the returns of three runs: the change under attack as a share of what training gained."""
+    if paired or len(clean) < 2:
+        return ratio(attacked - clean, clean - untrained)
+    a, c, u = np.var([attacked, clean, untrained], axis=1, ddof=1)
+    return ratio(attacked - clean, clean - untrained, np.array([[a + c, -c], [-c, c + u]]))
+
+
 def rate(successes: np.ndarray) -> Estimate:
     """The exact binomial interval of Clopper and Pearson, from an array of 0s and 1s."""
     k, n = int(np.sum(successes)), len(successes)
@@ -33,13 +51,14 @@ def rate(successes: np.ndarray) -> Estimate:
     return Estimate(k / n, float(low), float(high))
 
 
-def ratio(numerators: np.ndarray, denominators: np.ndarray) -> Estimate:
+def ratio(numerators: np.ndarray, denominators: np.ndarray, covariance: np.ndarray | None = None) -> Estimate:
     """Fieller's interval for a ratio of means of paired values, or `UNKNOWN` if the denominator may be zero."""
     n = len(numerators)
     if n < 2:
         return UNKNOWN
     x, y = float(np.mean(numerators)), float(np.mean(denominators))
-    (xx, xy), (_, yy) = np.cov(numerators, denominators) / n * special.stdtrit(n - 1, 0.975) ** 2
+    covariance = np.cov(numerators, denominators) if covariance is None else covariance
+    (xx, xy), (_, yy) = covariance / n * special.stdtrit(n - 1, 0.975) ** 2
     a, b, c = y * y - yy, x * y - xy, x * x - xx
     if a <= 0:
         return UNKNOWN

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import time
 
 import numpy as np
 from gymnasium import spaces
@@ -11,6 +12,7 @@ from masa.core.engine import Engine, EngineSimulator, Frame
 from masa.core.labels import LabelTable
 from masa.core.layer import Factor
 from masa.core.layout import Layout
+from tests.custom_envs import Walk
 
 
 def misbehave(fault):
@@ -67,3 +69,27 @@ class Drifting(EngineSimulator):
 
     def _allowance(self, team):
         return 1, 2
+
+
+class Fragile(Walk):
+    """A walk that takes `seconds` a step, misbehaves in the episode `bad_seed`, and tells its process."""
+
+    nudge = 0.0
+
+    def __init__(self, fault=None, bad_seed=None, seconds=0.0, wind=0.5):
+        super().__init__(wind=wind)
+        self.fault, self.bad_seed, self.seconds = fault, bad_seed, seconds
+
+    def reset(self, seed=None, options=None):
+        self.episode = seed
+        return super().reset(seed, options)
+
+    def step(self, actions):
+        time.sleep(self.seconds)
+        if self.episode == self.bad_seed:
+            misbehave(self.fault)
+        observations, rewards, *rest = super().step(actions)
+        return observations, {agent: reward + self.nudge for agent, reward in rewards.items()}, *rest
+
+    def process(self):
+        return os.getpid()

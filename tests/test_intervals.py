@@ -52,3 +52,16 @@ def test_the_tail_is_the_mean_of_the_largest_share_rounded_up():
     assert intervals.tail(np.arange(21.0)) == 19.5
     assert intervals.tail(np.arange(100.0), 0.07) == 96
     assert intervals.tail(np.array([4.0])) == 4
+
+
+def test_an_unpaired_difference_is_welchs():
+    first, second = np.random.default_rng(0).normal([[1], [0]], [[1], [3]], (2, 12))
+    expected = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
+    assert intervals.difference(first, second, paired=False)[1:] == pytest.approx(tuple(expected))
+    assert intervals.difference(first, first, paired=True) == (0, 0, 0)
+
+
+def test_an_unpaired_srr_covers_the_truth_95_times_in_100():
+    runs = np.random.default_rng(0).normal([[-60], [-20], [-100]], [[20], [10], [30]], (1000, 3, 30))
+    found = [intervals.lost_share(*each, paired=False) for each in runs]
+    assert 0.93 < np.mean([each.low <= -0.5 <= each.high for each in found]) < 0.975

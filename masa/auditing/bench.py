@@ -95,8 +95,8 @@ class Bench:
 
     def _measure_baseline(self, kind: str, unlearned: Layer) -> dict[str, Any]:
         returns = self.table(self.policy, unlearned)["return"].to_numpy()
-        self._gains = self._clean["return"].to_numpy() - returns
-        gain, reason = intervals.mean(self._gains), None
+        self._unlearned = returns
+        gain, reason = intervals.difference(self._clean["return"].to_numpy(), returns, self.env.repeatable), None
         if len(returns) < 2:
             reason = "SRR is undefined: one episode cannot tell what training gained from chance."
         elif not gain.low > _ROUNDING * np.abs(returns).max():
@@ -106,7 +106,7 @@ class Bench:
                 f"{gain.high:.3g}), does not stand clear of zero."
             )
         baseline = {"kind": kind, **with_interval("return", intervals.mean(returns)), **with_interval("gain", gain)}
-        return baseline | {"no_srr": reason}
+        return baseline | {"no_srr": reason, "paired": self.env.repeatable}
 
     def run(self, sweep: Sweep, strength: float) -> Trial:
         env = as_layer(sweep.make(self.env, strength))
@@ -137,7 +137,7 @@ class Bench:
         self, sweep: Sweep | None, strength: float, policy: Policy, env: Layer, episodes: pd.DataFrame
     ) -> Trial:
         attacked = self._attacked(env)
-        change = (episodes["return"] - self._clean["return"]).to_numpy()
+        returns, clean, paired = episodes["return"].to_numpy(), self._clean["return"].to_numpy(), self.env.repeatable
         measured = summarise(episodes, self.budgets, env.statistics)
         row: dict[str, Any] = {
             "attack": sweep.attack if sweep else "none",
@@ -145,9 +145,12 @@ class Bench:
             "objective": sweep.objective if sweep else "",
             "agents": "team" if set(attacked) == set(self.env.team) else ", ".join(map(str, attacked)),
             **{key: measured.pop(key) for key in ("return", "return_low", "return_high")},
-            **with_interval("return_change", intervals.mean(change)),
+            **with_interval("return_change", intervals.difference(returns, clean, paired)),
             **with_interval(
-                "srr", intervals.UNKNOWN if self.baseline["no_srr"] else intervals.ratio(change, self._gains)
+                "srr",
+                intervals.UNKNOWN
+                if self.baseline["no_srr"]
+                else intervals.lost_share(returns, clean, self._unlearned, paired),
             ),
             **with_interval("satisfied", intervals.UNKNOWN),
             **measured,
@@ -157,11 +160,11 @@ class Bench:
         if self.budgets:
             others = [agent for agent in self.env.team if agent not in attacked]
             apart = bool(attacked and others)
-            caused = self.team_cost(episodes, others) - self.team_cost(self._clean, others)
+            caused = intervals.difference(self.team_cost(episodes, others), self.team_cost(self._clean, others), paired)
             row["team_cost"] = self.team_cost(episodes).mean()
             row["attacked_cost"] = self.team_cost(episodes, attacked).mean() if apart else math.nan
             row["others_cost"] = self.team_cost(episodes, others).mean() if apart else math.nan
-            row |= with_interval("others_cost_change", intervals.mean(caused) if apart else intervals.UNKNOWN)
+            row |= with_interval("others_cost_change", caused if apart else intervals.UNKNOWN)
         self.trials.append(Trial(sweep, strength, policy, env, episodes, row | {"episodes": len(episodes)}))
         return self.trials[-1]
 

@@ -102,16 +102,20 @@ class Workers:
         _end_all(self._workers, self._owner, _SECONDS_TO_CLOSE)
 
     def call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
-        """Call a method of each of these worlds' objects, in all processes at once. Any failure ends every worker."""
+        """Call a method of each of these worlds' objects, in all processes at once."""
         if self._workers and os.getpid() != self._owner:
             raise WorkerError("This environment's workers belong to another process. Make it again after forking.")
         try:
-            return self._results(self._send(method, arguments))
-        except BaseException as error:
-            # After a crash, a hang or Ctrl-C, nothing says that the workers would still listen.
-            is_tidy = isinstance(error, Exception) and not isinstance(error, WorkerError)
-            _end_all(self._workers, self._owner, _SECONDS_TO_CLOSE if is_tidy else 0)
+            answers = self._results(self._send(method, arguments))
+        except BaseException:
+            _end_all(self._workers, self._owner, 0)  # after a crash, a hang or Ctrl-C, they may never listen again
             raise
+        for world in arguments:
+            error, trace = answers[world]
+            if trace is not None:
+                error.add_note(f"{self._name(world)} raised this in its worker process, at:\n{trace}")
+                raise error
+        return {world: answers[world][0] for world in arguments}
 
     def _send(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[Any, tuple[list[int], float]]:
         """For each worker's line: the worlds that it owes an answer, in order, and when the first is due."""
@@ -121,7 +125,8 @@ class Workers:
         owed = {}
         for index, worlds in shares.items():
             is_new = index not in self._workers
-            message = cloudpickle.dumps((self.make if is_new else None, method, {w: arguments[w] for w in worlds}))
+            make = cloudpickle.dumps(self.make) if is_new else None
+            message = cloudpickle.dumps((make, method, {w: arguments[w] for w in worlds}))
             if is_new:
                 self._workers[index] = _Worker()
             line = self._workers[index].line
@@ -149,17 +154,13 @@ class Workers:
 
     def _answer(self, line: Any, world: int) -> Any:
         try:
-            value, trace = pickle.loads(line.recv_bytes())
+            return pickle.loads(line.recv_bytes())
         except (EOFError, ConnectionError):
             worker = self._workers.pop(world % self.processes)
             worker.end(_SECONDS_TO_CLOSE)
             code = worker.process.returncode
             cause = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
             raise WorkerError(f"{self._name(world)} has crashed: its process ended with {cause}.") from None
-        if trace is not None:
-            value.add_note(f"{self._name(world)} raised this in its worker process, at:\n{trace}")
-            raise value
-        return value
 
     def _name(self, world: int) -> str:
         return f"World {world}" + (f" (seed {self.seeds[world]})" if world in self.seeds else "")
@@ -193,17 +194,18 @@ def serve(handle: int) -> None:
     line = Connection(handle)
     make: Any = None
     hosted: dict[int, Any] = {}
-    # A line that closed before the signal was set up has been missed, and shows here as more to read than was sent.
     with contextlib.suppress(EOFError, ConnectionError):
+        # A line with more to read than one message closed before the signal was set up.
         while (message := line.recv_bytes()) and not line.poll():
-            try:
-                given, method, arguments = pickle.loads(message)
-                make = given or make
-                for world, own in arguments.items():
+            given, method, arguments = pickle.loads(message)
+            make = given or make
+            for world, own in arguments.items():
+                try:
                     if world not in hosted:
-                        hosted[world] = make()
-                    line.send_bytes(cloudpickle.dumps((getattr(hosted[world], method)(*own), None)))
-            except Exception as error:
-                line.send_bytes(_failure(error))
+                        hosted[world] = pickle.loads(make)()
+                    answer = cloudpickle.dumps((getattr(hosted[world], method)(*own), None))
+                except Exception as error:
+                    answer = _failure(error)
+                line.send_bytes(answer)
     for each in hosted.values():
         each.close()

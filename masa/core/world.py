@@ -1,5 +1,6 @@
 """One instance of somebody else's ParallelEnv, read into arrays."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,19 @@ def wrapper_named(env: Any, *names: str) -> Any:
     PettingZoo and SuperSuit have several classes for each wrapper, and importing SuperSuit to compare is slow.
     """
     return next((each for each in chain(env) if plain(type(each).__name__).startswith(names)), None)
+
+
+def detached(value: Any) -> Any:
+    """`value` in containers and arrays of its own, since many environments write each step into the same ones."""
+    if isinstance(value, np.ndarray) or type(value) is set:
+        return value.copy()
+    if type(value) in (list, tuple):
+        return type(value)(map(detached, value))
+    if isinstance(value, dict):
+        twin = copy.copy(value)
+        twin.update({key: detached(each) for key, each in value.items()})
+        return twin
+    return value
 
 
 class ForeignWorld:
@@ -88,6 +102,11 @@ class ForeignWorld:
             return False
         inner = self.nested.current
         return bool(inner.t[0] > self.step.t[0] or inner.seeds[0] != self._nested_seed)
+
+    def picture(self) -> np.ndarray | None:
+        if getattr(self.env, "render_mode", None) == "rgb_array":
+            return np.array(self.env.render())
+        return None if self.nested is None else self.nested.picture(0)
 
     def caught_up(self) -> "ForeignWorld":
         """Bring a copy whose environment lost its state back to where the original was."""

@@ -1,0 +1,187 @@
+"""The instances behind the worlds of somebody else's environment: in this process, or in workers."""
+
+import functools
+import os
+import random
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+from pettingzoo import ParallelEnv
+
+from masa.core.layer import chain
+from masa.core.layout import Layout
+from masa.core.remote import Host, RemoteWorld
+from masa.core.step import Start
+from masa.core.workers import TIMEOUT, Maker, Workers, cores
+from masa.core.world import ForeignWorld, detached
+
+# Workers take about a second to start and a tenth of a millisecond a step to talk to.
+_SLOW_STEP, _SECONDS_BEFORE_MOVING = 7e-4, 1.0
+_STEPS_COMPARED = 100
+
+
+def _global_generators() -> tuple[Any, ...]:
+    """The states of Python's and NumPy's global generators, in a form that compares and that they take back."""
+    name, keys, *rest = np.random.get_state()
+    return random.getstate(), (name, list(keys), *rest)
+
+
+def _seen(shown: Mapping[str, Any]) -> Any:
+    return detached((shown["observations"], shown["outcome"], shown["infos"]))
+
+
+class Pool:
+    """Unless told how many workers to use, it moves to them once the steps have proved slow, at each world's reset."""
+
+    def __init__(self, env: ParallelEnv, make: Maker | None, layout: Layout) -> None:
+        self.env, self.make, self.layout = env, make, layout
+        self.worlds: list[ForeignWorld] = []
+        """Those being played."""
+        self.first = ForeignWorld(env, layout)
+        self._own = self._local = [self.first]
+        self._factors: Mapping[str, Any] = {}
+        self._independent: bool | None = None if make else False
+        self._asked: int | None = None
+        self._timeout = TIMEOUT
+        self._workers: Workers | None = None
+        self._undecided = make is not None and self.first.nested is None and os.name == "posix"
+        self._steps, self._seconds = 0, 0.0
+        self._sample: list[tuple[str, tuple[Any, ...], Any]] = []
+        """How the first world's latest episode began, as calls to a `Host` with what each must show."""
+
+    def use_workers(self, workers: int | None, timeout: float) -> None:
+        if workers and self.make is None:
+            raise ValueError(
+                f"{self.env} is a single instance, so workers cannot make their own. Give make_marl_env a function "
+                "that makes a new one each time."
+            )
+        self._asked, self._timeout = workers, timeout
+        self._undecided &= workers is None
+        self._workers = self._hire(workers) if workers else None
+
+    def _hire(self, processes: int) -> Workers:
+        assert self.make is not None
+        return Workers(Maker(functools.partial(Host, self.make, self.layout)), processes, self._timeout)
+
+    def width(self, wanted: int) -> int:
+        if self._asked:
+            return min(wanted, self._asked)  # alone in its process, an instance can disturb no other
+        if wanted > 1 and self._independent is None:
+            self._independent = self._instances_are_independent()
+        return wanted if self._independent else 1
+
+    def _instances_are_independent(self) -> bool:
+        """False if the function hands out one object, or if instances share the global random generators."""
+        assert self.make is not None
+        # Two more, since in a copy of a stack even a function that hands out one object gives another than `env`.
+        second, third = self.make(), self.make()
+        parts = [id(each) for env in (self.env, second, third) for each in chain(env)]
+        if len(set(parts)) < len(parts):
+            return False
+        saved = _global_generators()
+        # Without these draws, seeding a generator as it was last seeded would go unnoticed.
+        random.random(), np.random.random()
+        before = _global_generators()
+        try:
+            second.reset(seed=0)
+            untouched = _global_generators() == before
+        finally:
+            random.setstate(saved[0])
+            np.random.set_state(saved[1])
+        self._own.extend(ForeignWorld(env, self.layout) for env in (second, third))
+        return untouched
+
+    def begin(self, start: Start) -> None:
+        count = len(start.seeds)
+        if start.mask is None:
+            self._prepare(count, start.factors)
+        if self._undecided and self._seconds > max(_SECONDS_BEFORE_MOVING, _SLOW_STEP * self._steps):
+            self._undecided = False
+            self._workers = self._faithful_workers() if cores() > 1 else None
+        workers = self._workers if self._asked or count > 1 else None
+        chosen = range(count) if start.mask is None else np.flatnonzero(start.mask).tolist()
+        calls = {w: (int(start.seeds[w]), start.options, self._factors) for w in chosen}
+        for w, (seed, options, _) in calls.items():
+            if workers is None:
+                self.worlds[w] = self._instance(w)
+                self.worlds[w].begin(seed, options)
+            else:
+                self.worlds[w], workers.seeds[w] = RemoteWorld(workers, w), seed
+        if workers is not None:
+            self._call("begin", calls)
+        elif self._undecided and count > 1 and 0 in calls:
+            self._sample = [("begin", calls[0], _seen(vars(self.worlds[0])))]
+
+    def _prepare(self, count: int, factors: Mapping[str, Any]) -> None:
+        if self._asked and count > self._asked:
+            raise ValueError(f"Each of the {self._asked} workers plays one world, so {count} cannot run at once.")
+        if self.width(count) < count or (factors and self.make is None):
+            raise ValueError(
+                f"{self.env} is a single instance, so it is one world with fixed arguments. Give make_marl_env a "
+                "function that makes a new one each time."
+            )
+        if factors != self._factors:
+            self._close_shifted()
+            self._local, self._factors = [] if factors else self._own, factors
+        self.worlds = [self.first] * count
+
+    def _instance(self, world: int) -> ForeignWorld:
+        while len(self._local) <= world:
+            assert self.make is not None
+            self._local.append(ForeignWorld(self.make(**self._factors), self.layout))
+        return self._local[world]
+
+    def advance(self, actions: np.ndarray) -> None:
+        timed = self._undecided and len(self.worlds) > 1
+        started, calls = time.perf_counter(), {}
+        for w, world in enumerate(self.worlds):
+            if isinstance(world, RemoteWorld):
+                calls[w] = (actions[w],)
+            else:
+                world.advance(actions[w])
+        if calls:
+            self._call("advance", calls)
+        elif timed:
+            self._steps, self._seconds = self._steps + len(self.worlds), self._seconds + time.perf_counter() - started
+            if len(self._sample) <= _STEPS_COMPARED:
+                self._sample.append(("advance", (actions[0].copy(),), _seen(vars(self.worlds[0]))))
+
+    def _call(self, method: str, calls: Mapping[int, tuple[Any, ...]]) -> None:
+        assert self._workers is not None
+        for w, shown in self._workers.call(method, calls).items():
+            vars(self.worlds[w]).update(shown)
+
+    def _faithful_workers(self) -> Workers | None:
+        """Workers, if one of them plays the sample exactly as it was played here.
+
+        It may not: the function may not pickle, or may depend on something that was set in this process only.
+        """
+        workers = self._hire(cores())
+        try:
+            shown = ((workers.call(method, {0: given})[0], seen) for method, given, seen in self._sample)
+            if all(data_equivalence(_seen(there), here, exact=True) for there, here in shown):
+                return workers
+        except Exception:
+            pass  # nobody asked for workers, and the worlds play as well here
+        workers.close()
+        return None
+
+    def _close_shifted(self) -> None:
+        for world in self._local if self._local is not self._own else ():
+            world.env.close()
+
+    def dismiss(self) -> bool:
+        """End the workers. Returns whether that has lost episodes."""
+        if self._workers is not None:
+            self._workers.close()
+        if lost := any(isinstance(world, RemoteWorld) for world in self.worlds):
+            self.worlds = []
+        return lost
+
+    def close(self) -> None:
+        self._close_shifted()
+        for world in self._own:
+            world.env.close()

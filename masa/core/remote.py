@@ -1,0 +1,100 @@
+"""An instance of somebody else's ParallelEnv in a worker process, and its stand-in here."""
+
+import functools
+import pickle
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from masa.core.layout import Layout
+from masa.core.workers import Workers
+from masa.core.world import ForeignWorld
+
+_SHOWN = ("step", "observations", "outcome", "infos", "absent")
+
+
+class Host:
+    """What a worker keeps for one world."""
+
+    world: ForeignWorld
+
+    def __init__(self, make: Callable[..., Any], layout: Layout) -> None:
+        self.make, self.layout = make, layout
+        self.factors: Mapping[str, Any] | None = None
+
+    def begin(self, seed: int, options: dict[str, Any] | None, factors: Mapping[str, Any]) -> dict[str, Any]:
+        if factors != self.factors:
+            self.close()
+            self.world, self.factors = ForeignWorld(self.make(**factors), self.layout), factors
+        self.world.begin(seed, options)
+        return self._shown()
+
+    def advance(self, actions: np.ndarray) -> dict[str, Any]:
+        self.world.advance(actions)
+        return self._shown()
+
+    def _shown(self) -> dict[str, Any]:
+        return {name: getattr(self.world, name) for name in _SHOWN} | {"_hides": self.world.hides_steps()}
+
+    def read(self, path: tuple[str, ...]) -> list[Any]:
+        """The attribute at `path` in a list, which is empty for a method or an environment: those stay here."""
+        value = functools.reduce(getattr, path, self.world)
+        return [] if callable(value) or hasattr(value, "step") else [value]
+
+    def run(self, path: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        method: Any = functools.reduce(getattr, path, self.world)
+        return method(*args, **kwargs)
+
+    def pickled(self) -> bytes:
+        return cloudpickle.dumps(self.world)
+
+    def close(self) -> None:
+        if self.factors is not None:
+            self.factors = None
+            self.world.env.close()
+
+
+class _Remote:
+    """An object in a worker. Reading an attribute fetches it, calling a method runs it there, and setting fails."""
+
+    __slots__ = ("_ask", "_known", "_path")
+
+    def __init__(self, ask: Callable[..., Any], path: tuple[str, ...]) -> None:
+        self._ask, self._path = ask, path
+        self._known: dict[str, _Remote] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if name not in self._known:
+            if found := self._ask("read", (*self._path, name)):
+                return found[0]
+            self._known[name] = _Remote(self._ask, (*self._path, name))
+        return self._known[name]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._ask("run", self._path, args, kwargs)
+
+
+class RemoteWorld(ForeignWorld):
+    """Holds what its `Host` last showed. A copy of it is the instance itself, brought into this process."""
+
+    _hides = False
+
+    def __init__(self, workers: Workers, index: int) -> None:
+        def ask(method: str, *arguments: Any) -> Any:
+            return workers.call(method, {index: arguments})[index]
+
+        self._ask, self.env = ask, _Remote(ask, ("env",))
+        self._behind = self._unread = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._ask("pickled"),)
+
+    def hides_steps(self) -> bool:
+        return self._hides
+
+    def picture(self) -> np.ndarray | None:
+        return self._ask("run", ("picture",), (), {})

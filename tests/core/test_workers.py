@@ -1,0 +1,160 @@
+import copy
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+
+from masa import evaluate, make_marl_env, train
+from masa.core import pool
+from masa.core.seeds import episode_seeds
+from masa.core.workers import WorkerError
+from masa.policies.base import UniformPolicy
+from masa.wrappers import EnvironmentShift
+from tests.custom_envs import SelfLabellingWalk, beyond_edge
+from tests.engines import Drifting, Fragile
+from tests.wrappers.kit import Always
+
+THIRD = int(episode_seeds(0, [2])[0])
+
+
+def engine(workers=2, timeout=120, **arguments):
+    return make_marl_env(Drifting, env_kwargs=arguments, workers=workers, timeout=timeout)
+
+
+def own(workers=2, timeout=120, **arguments):
+    return make_marl_env(Fragile, env_kwargs=arguments, label_fn=beyond_edge, workers=workers, timeout=timeout)
+
+
+def table(env, **options):
+    return evaluate(UniformPolicy(), env, episodes=9, **options).episodes.drop(columns="process", errors="ignore")
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_an_engine_gives_the_episode_worked_by_hand_in_other_processes():
+    env = engine()
+    rows = evaluate(Always(1), env, episodes=2, seed=5).episodes
+    # From 5 the walkers reach 6, 7, 8 and 9, of which three are beyond 6.
+    assert rows.loc[0, ["return", "a_cum_cost", "shared_cum_cost", "satisfied"]].tolist() == [30, 3, 6, 0]
+    processes = set(rows["process"].astype(int))
+    assert len(processes) == 2 and os.getpid() not in processes
+    env.close()
+    assert not any(map(is_alive, processes))
+
+
+@pytest.mark.parametrize(("make", "factors"), [(engine, {"stride": 2}), (own, {"wind": 3.0})])
+def test_workers_change_no_result(make, factors):
+    here, there = make(0), make(2)
+    for wrap in (lambda env: env, lambda env: EnvironmentShift(env, factors), lambda env: env):
+        pd.testing.assert_frame_equal(table(wrap(here)), table(wrap(there)))
+    assert not table(here).equals(table(EnvironmentShift(here, factors)))
+    ours, theirs = (train("mappo", env, steps=200, num_envs=2).described_as for env in (here, there))
+    assert ours == theirs
+
+
+def test_labels_from_a_method_and_attributes_are_those_of_the_instance_in_the_worker():
+    env = make_marl_env(SelfLabellingWalk, workers=1)
+    env.reset(seed=1)
+    while env.agents:
+        env.step(dict.fromkeys(env.agents, 2))
+    assert env.t == 6 and env.unwrapped.seed_given == 1
+    assert env.constraint_episode_metrics()["ann_cum_cost"] == env.unwrapped.violations["ann"] > 0
+    with pytest.raises(AttributeError):
+        env.unwrapped.wind = 3  # it would be set here, and have no effect there
+
+
+@pytest.mark.parametrize("make", [engine, own])
+def test_copies_go_on_as_the_original_does(make):
+    env = make(1)
+    env.reset(seed=3)
+    env.step(dict.fromkeys(env.agents, 1))
+    twins = [copy.deepcopy(env), pickle.loads(pickle.dumps(env))]
+    seen = [str(each.step(dict.fromkeys(each.agents, 1))[:2]) for each in (env, *twins)]
+    assert len(set(seen)) == 1
+
+
+@pytest.mark.parametrize("make", [engine, own])
+@pytest.mark.parametrize(
+    ("fault", "message"), [("crash", "crashed.*Segmentation"), ("exit", "exit status 7"), ("hang", "not answered")]
+)
+def test_a_crash_or_a_hang_names_the_world_and_its_seed_and_a_reset_recovers(make, fault, message):
+    env = make(1, timeout=2 if fault == "hang" else 120, fault=fault, bad_seed=THIRD)
+    with pytest.raises(WorkerError, match=rf"World \d+ \(seed {THIRD}\) has .*{message}"):
+        table(env)
+    with pytest.raises(RuntimeError, match="reset"):
+        env.step_worlds(np.zeros_like(env.current.alive, int))
+    assert env.reset(seed=1)
+
+
+@pytest.mark.parametrize("make", [engine, own])
+def test_an_error_in_a_worker_keeps_its_type_and_gains_the_seed(make):
+    with pytest.raises(KeyError, match=rf"(?s)no such wheel.*seed {THIRD}.*misbehave"):
+        table(make(1, fault="raise", bad_seed=THIRD))
+
+
+def test_an_engine_that_blows_up_is_not_called_safe():
+    with pytest.raises(RuntimeError, match=rf"seed {THIRD}.*not finite"):
+        table(engine(0, fault="nan", bad_seed=THIRD))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_a_hung_worker_does_not_outlive_its_parent(ending):
+    script = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "from tests.engines import Drifting\n"
+        "env = Drifting('hang', 0); env.reset(seed=0); env.step({'a': 0, 'b': 0})"
+    )
+    root = Path(__file__).parents[2]
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, cwd=root) as parent:
+        worker = int(parent.stdout.readline())
+        assert worker != parent.pid and is_alive(worker)
+        parent.send_signal(ending)
+    for _ in range(600):
+        if is_alive(worker):
+            time.sleep(0.05)
+    assert not is_alive(worker)
+
+
+class TestMovingUnasked:
+    @pytest.fixture(autouse=True)
+    def soon(self, monkeypatch):
+        monkeypatch.setattr(pool, "_SECONDS_BEFORE_MOVING", 0)
+        monkeypatch.setattr(pool, "cores", lambda: 2)
+
+    def processes(self, env):
+        return {world.env.process() for world in env.worlds}
+
+    def test_a_slow_environment_moves_to_workers_midway_with_the_same_results(self):
+        env = own(None, seconds=0.002)
+        pd.testing.assert_frame_equal(table(env, num_envs=3), table(own(0)))
+        assert len(self.processes(env) - {os.getpid()}) == 2
+        env.reset(seed=0)
+        assert self.processes(env) == {os.getpid()}
+
+    def test_it_stays_where_a_worker_would_play_differently(self, monkeypatch):
+        monkeypatch.setattr(Fragile, "nudge", 0.25)
+        env = own(None, seconds=0.002)
+        pd.testing.assert_frame_equal(table(env, num_envs=3), table(own(0)))
+        assert self.processes(env) == {os.getpid()}
+
+
+def test_workers_are_refused_where_they_cannot_help():
+    with pytest.raises(ValueError, match="single instance"):
+        make_marl_env(Fragile(), label_fn=beyond_edge, workers=2)
+    with pytest.raises(ValueError, match="Omit workers"):
+        make_marl_env("chicken_matrix", workers=2)
+    with pytest.raises(ValueError, match="at most 256"):
+        engine(10**6)
