@@ -38,23 +38,52 @@ def _fill_uniform(first: int, stop: int, seeds: np.ndarray, stream: int, t: np.n
             out[w, i] = uniform_at(key, i)
 
 
+def _ziggurat() -> np.ndarray:
+    """The widths of 256 strips of equal area that cover exp(-x * x / 2), from the lowest, which holds the tail."""
+    area = _TAIL * math.exp(-(_TAIL**2) / 2) + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2))
+    widths = [area / math.exp(-(_TAIL**2) / 2), _TAIL]
+    while len(widths) < 256:
+        widths.append(math.sqrt(-2 * math.log(area / widths[-1] + math.exp(-(widths[-1] ** 2) / 2))))
+    return np.array([*widths, 0.0])
+
+
+_TAIL = 3.6541528853610088
+_WIDTHS = _ziggurat()
+_HEIGHTS = np.exp(-(_WIDTHS**2) / 2)
+
+
+@inline
+def _in_a_strip(bits: np.uint64) -> tuple[int, float]:
+    strip = np.int64(bits & np.uint64(255))
+    return int(strip), float(np.int64(bits) >> 11) * 2.0**-52 * _WIDTHS[strip]
+
+
+@kernel
+def _normal_at_an_edge(bits: np.uint64) -> float:
+    """The one draw in seventy that a strip's rectangle does not settle."""
+    while True:
+        strip, x = _in_a_strip(bits)
+        if abs(x) < _WIDTHS[strip + 1]:
+            return x
+        while strip == 0:
+            beyond, level = -math.log(uniform_at(bits, 1)) / _TAIL, -math.log(uniform_at(bits, 2))
+            if beyond * beyond < 2 * level:
+                return math.copysign(_TAIL + beyond, x)
+            bits = _mix(bits)
+        if _HEIGHTS[strip] + uniform_at(bits, 0) * (_HEIGHTS[strip + 1] - _HEIGHTS[strip]) < math.exp(-x * x / 2):
+            return x
+        bits = _mix(bits - _GOLDEN)
+
+
 @kernel
 def _fill_normal(first: int, stop: int, seeds: np.ndarray, stream: int, t: np.ndarray, out: np.ndarray) -> None:
-    """Marsaglia's polar method, which gives two draws for one logarithm."""
-    size = out.shape[1]
+    """The ziggurat method (Marsaglia and Tsang, 2000)."""
     for w in range(first, stop):
         key = key_of(seeds[w], stream, t[w])
-        used = filled = 0
-        while filled < size:
-            x, y = 2 * uniform_at(key, used) - 1, 2 * uniform_at(key, used + 1) - 1
-            used += 2
-            square = x * x + y * y
-            if square < 1:
-                scale = math.sqrt(-2 * math.log(square) / square)
-                out[w, filled] = x * scale
-                if filled + 1 < size:
-                    out[w, filled + 1] = y * scale
-                filled += 2
+        for i in range(out.shape[1]):
+            bits = _mix(key + np.uint64(i + 1) * _GOLDEN)
+            strip, x = _in_a_strip(bits)
+            out[w, i] = x if abs(x) < _WIDTHS[strip + 1] else _normal_at_an_edge(bits)
 
 
 class Draws:
@@ -84,6 +113,6 @@ class Draws:
         worlds, size = len(self._seeds), math.prod(shape)
         out = np.empty((worlds, size), np.float32 if normal else np.float64)
         self._stream += 1
-        function, nanoseconds = (_fill_normal, 10) if normal else (_fill_uniform, 2)
+        function, nanoseconds = (_fill_normal, 3) if normal else (_fill_uniform, 2)
         over_worlds(function, worlds, nanoseconds * size, self._seeds, self._stream, self._t, out)
         return out.reshape(worlds, *shape)

@@ -7,12 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Handing work to a thread takes about 50 microseconds, so each should get many times that.
 _NANOSECONDS_PER_THREAD = 300_000
+
+# glibc hands each freed array above a threshold back to the system, so that the next step's arrays fault in page by
+# page. Freeing one large block, which is never touched, raises that threshold to its size (see mallopt(3)).
+np.empty(31 * 2**20, np.uint8)
 
 
 def kernel(function: F) -> F:
@@ -33,6 +38,11 @@ def lean_kernel(function: F) -> F:
 def lean(function: F) -> F:
     """A helper of lean kernels, and of no others. It is typed once however often it is called."""
     return cast(F, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
+
+
+def fusing(function: F) -> F:
+    """A lean helper that may round `a * b + c` once, which halves the time of polynomials."""
+    return cast(F, register_jitable(error_model="numpy", fastmath={"contract"}, _nrt=False)(function))
 
 
 def over_worlds(function: Callable[..., None], worlds: int, nanoseconds: float, *arguments: Any) -> None:

@@ -83,8 +83,7 @@ class Checkpoints:
         for index, learner in enumerate(learners):
             tensors |= learner.state_dict(prefix=f"{index}.networks.")
             for number, optimiser in enumerate(learner.optimisers):
-                for parameter, state in optimiser.state_dict()["state"].items():
-                    tensors |= {f"{index}.optimiser.{number}.{parameter}.{key}": each for key, each in state.items()}
+                tensors |= {f"{index}.optimiser.{number}.{key}": each for key, each in optimiser.state().items()}
             if isinstance(learner, OffPolicyLearner):
                 tensors |= {
                     f"{index}.replay.{name}": ring[: learner.replay.written]
@@ -114,10 +113,7 @@ class Checkpoints:
         for index, learner in enumerate(learners):
             learner.load_state_dict(under(f"{index}.networks."))
             for number, optimiser in enumerate(learner.optimisers):
-                state: dict[int, dict[str, torch.Tensor]] = {}
-                for name, each in under(f"{index}.optimiser.{number}.").items():
-                    state.setdefault(int(name.split(".")[0]), {})[name.split(".")[1]] = each
-                optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+                optimiser.load(under(f"{index}.optimiser.{number}."))
             if isinstance(learner, OffPolicyLearner):
                 learner.replay.refill(Batch(under(f"{index}.replay.")), int(tensors[f"{index}.written"]))
         policy.log.update(run["history"])

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from masa.core.layer import Layer
+from masa.learners.adam import Adam
 from masa.learners.buffers import Batch, Replay, Sample
 from masa.learners.settings import OffPolicySettings, Settings
 from masa.policies.actor import Actor, Squad
@@ -35,7 +36,7 @@ class Learner(nn.Module):
         self.seats = columns([env.layout.index[agent] for agent in team])
         self.progress = 0.0
         """The share of the run that has been played."""
-        self.optimisers: list[torch.optim.Optimizer] = []
+        self.optimisers: list[Adam] = []
         self.squads: list[tuple[Actor, Any, Any]] = []
         """Each actor, with its agents' columns among all agents and within the team."""
         for agents in self._grouped():
@@ -69,22 +70,20 @@ class Learner(nn.Module):
         """The chance that an agent acts uniformly at random just now."""
         return 0.0
 
-    def _optimiser(self, parameters: Iterable[nn.Parameter], *, critic: bool) -> torch.optim.Optimizer:
+    def _optimiser(self, parameters: Iterable[nn.Parameter], *, critic: bool) -> Adam:
         rate = (critic and self.settings.critic_learning_rate) or self.settings.learning_rate
-        trained = [each for each in parameters if each.requires_grad and each.numel()]
-        self.optimisers.append(torch.optim.Adam(trained, lr=rate, eps=1e-5, fused=True))
+        self.optimisers.append(Adam(parameters, rate))
         return self.optimisers[-1]
 
-    def _descend(self, loss: Tensor, *optimisers: torch.optim.Optimizer) -> None:
-        groups = [optimiser.param_groups[0] for optimiser in optimisers]
-        parameters = [each for group in groups for each in group["params"]]
-        for parameter, gradient in zip(parameters, torch.autograd.grad(loss, parameters), strict=True):
-            parameter.grad = gradient.contiguous()
-        nn.utils.clip_grad_norm_(parameters, self.settings.max_gradient_norm, foreach=True)
+    def _descend(self, loss: Tensor, *optimisers: Adam) -> None:
+        parameters = [each for optimiser in optimisers for each in optimiser.parameters]
+        gradients = [each.contiguous() for each in torch.autograd.grad(loss, parameters)]
+        norm = torch.cat([each.view(-1) for each in gradients]).norm()
+        divisor = (norm / self.settings.max_gradient_norm).clamp_(min=1)
         decay = 1 - self.progress if self.settings.learning_rate_decay else 1
-        for optimiser, group in zip(optimisers, groups, strict=True):
-            group["lr"] = optimiser.defaults["lr"] * decay
-            optimiser.step()
+        for optimiser in optimisers:
+            optimiser.step(gradients[: len(optimiser.parameters)], divisor, decay)
+            gradients = gradients[len(optimiser.parameters) :]
 
     def _critic(self, members: int, inputs: int, outputs: int, **changes: Any) -> Network:
         shape = self.settings.architecture.model_copy(update={"recurrent": False, **changes})
@@ -130,7 +129,7 @@ def run_actor(actor: Actor, batch: Batch, seats: Any) -> tuple[Tensor, Tensor | 
     """An actor's raw outputs over sequences [n, L, B, O], and the masks that go with them."""
     network = actor.network
     memory = batch.of("memory", seats, network.memory_size)[:, 0] if network.memory_size else None
-    outputs, _ = network(network.prepare(batch.of("obs", seats, actor.squad.inputs)), memory, batch["t"] == 0)
+    outputs, _ = network(batch.of("obs", seats, actor.squad.inputs), memory, batch["t"] == 0)
     return outputs, batch.of("legal", seats, actor.options) if "legal" in batch else None
 
 

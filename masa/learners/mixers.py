@@ -15,7 +15,7 @@ class Independent(nn.Module):
         self.network = baseline
 
     def forward(self, values: Tensor, context: Tensor) -> Tensor:
-        return values + self.network(self.network.prepare(context))[0][..., 0].movedim(0, -1)
+        return values + self.network(context)[0][..., 0].movedim(0, -1)
 
 
 class Additive(Independent):
@@ -34,7 +34,7 @@ class Monotonic(nn.Module):
         self.network = Network(1, state, sum(self._sizes), Architecture(hidden=(2 * width,)), generator)
 
     def forward(self, values: Tensor, context: Tensor) -> Tensor:
-        weights = self.network(self.network.prepare(context))[0][0]
+        weights = self.network(context)[0][0]
         first, first_bias, second, second_bias = weights.split(self._sizes, dim=-1)
         hidden = (values[..., None] * first.abs().unflatten(-1, (values.shape[-1], -1))).sum(-2) + first_bias
         # Averaging in place of summing keeps the slope near 1 at any width, as in the other mixers.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from masa.learners import losses
+from masa.learners.adam import Adam
 from masa.learners.buffers import Batch
 from masa.learners.learner import Learner
 from masa.learners.settings import PPOSettings
@@ -25,12 +26,12 @@ class ValueFunction(nn.Module):
     def deviation(self) -> Tensor:
         return self.moments.variance.sqrt().clamp(min=1e-6)
 
-    def forward(self, prepared: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         """[T, W, C] in the network's units, from [n, T, W, F]."""
-        return self.network(prepared)[0].movedim(0, -2).flatten(-2)
+        return self.network(inputs)[0].movedim(0, -2).flatten(-2)
 
-    def values(self, prepared: Tensor) -> Tensor:
-        return self(prepared) * self.deviation + self.moments.mean if self.normalised else self(prepared)
+    def values(self, inputs: Tensor) -> Tensor:
+        return self(inputs) * self.deviation + self.moments.mean if self.normalised else self(inputs)
 
     def in_own_units(self, targets: Tensor) -> Tensor:
         """Take in targets [1, N, C], and return them as the network should give them."""
@@ -45,6 +46,13 @@ def _in_sequences(values: Tensor, length: int) -> Tensor:
     if missing := pieces * length - values.shape[1]:
         values = torch.cat([values, values.new_zeros((len(values), missing, *values.shape[2:]))], dim=1)
     return values.unflatten(1, (pieces, length)).transpose(1, 2).flatten(2, 3)
+
+
+def _chosen(values: Tensor, sequences: Tensor) -> Tensor:
+    """`values[:, :, sequences]`, by way of the first axis, along which selecting is several times quicker."""
+    members, length, total = values.shape[:3]
+    rows = torch.arange(0, members * length * total, total, device=values.device)[:, None] + sequences
+    return values.flatten(0, 2).index_select(0, rows.view(-1)).unflatten(0, (members, length, -1))
 
 
 class MAPPO(Learner):
@@ -93,7 +101,7 @@ class MAPPO(Learner):
     def _fit(
         self,
         critic: ValueFunction,
-        optimiser: torch.optim.Optimizer,
+        optimiser: Adam,
         inputs: Tensor,
         batch: Batch,
         rewards: Tensor,
@@ -104,16 +112,15 @@ class MAPPO(Learner):
         running = batch["running"]
         with torch.no_grad():
             critic.network.observe(inputs)
-            prepared = critic.network.prepare(inputs)
-            values = critic.values(prepared)
+            values = critic.values(inputs)
             advantage = losses.advantages(
                 rewards, values, bootstrap, running[..., None], discount, self.settings.gae_lambda
             )
             rows = running[:-1].ravel().nonzero()[:, 0]
             targets = critic.in_own_units((advantage + values[:-1]).flatten(0, 1)[rows][None])
-            prepared = prepared.flatten(1, 2).index_select(1, rows)
+            inputs = _chosen(inputs.flatten(1, 2)[:, None], rows)
         for chosen in self._minibatches(len(rows), rows.device):
-            error = critic(prepared.index_select(1, chosen)[:, None]) - targets.index_select(1, chosen)
+            error = critic(_chosen(inputs, chosen)) - targets[0].index_select(0, chosen)
             self._descend(0.5 * error.square().mean(), optimiser)
         return advantage
 
@@ -121,13 +128,11 @@ class MAPPO(Learner):
         for _ in range(self.settings.epochs):
             yield from torch.randperm(samples, generator=self.generator).to(device).chunk(self.settings.minibatches)
 
-    def _improve(
-        self, actor: Actor, optimiser: torch.optim.Optimizer, batch: Batch, seats: Any, advantage: Tensor
-    ) -> Tensor:
+    def _improve(self, actor: Actor, optimiser: Adam, batch: Batch, seats: Any, advantage: Tensor) -> Tensor:
         """PPO's epochs for one squad. If `sequential`, returns the new-to-old probability ratio [T, W, 1]."""
         settings, squad, network = self.settings, actor.squad, actor.network
         data = {
-            "inputs": network.prepare(batch.of("obs", seats, squad.inputs)),
+            "inputs": batch.of("obs", seats, squad.inputs),
             "actions": batch.of("actions", seats, len(squad.choices) + len(squad.bounds)),
             "alive": batch.of("alive", seats).float(),
         }
@@ -144,7 +149,7 @@ class MAPPO(Learner):
         if network.memory_size:
             data["memory"] = data["memory"][:, :1]
         for chosen in self._minibatches(data["alive"].shape[2], advantage.device):
-            part = {name: values.index_select(2, chosen) for name, values in data.items()}
+            part = {name: _chosen(values, chosen) for name, values in data.items()}
             log_ratio, entropy = _log_ratio(actor, part)
             gain = losses.clipped_surrogate(log_ratio, part["advantage"], settings.clip) + settings.entropy * entropy
             self._descend(-losses.weighted_mean(gain, part["alive"]), optimiser)

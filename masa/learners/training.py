@@ -26,6 +26,7 @@ from masa.learners.learner import Learner
 from masa.learners.settings import checked_settings
 from masa.policies.base import Lineup, Player, Policy
 from masa.policies.differentiable import NotFiniteError
+from masa.policies.perceptron import torch_on_one_thread
 from masa.policies.trained import TrainedPolicy
 from masa.rollout import choose_width, introduce, play
 
@@ -81,6 +82,7 @@ def train(
     if start_from is not None:
         run.adopt(start_from)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(torch_on_one_thread(run.policy.is_compiled))
         history = stack.enter_context(contextlib.closing(History(run.env, tensorboard)))
         folder = None
         if checkpoint is not None:

@@ -10,6 +10,7 @@ from masa.core.choosing import choose
 from masa.core.draws import Draws
 from masa.core.layer import Layer
 from masa.policies.base import Policy
+from masa.policies.perceptron import torch_on_one_thread
 
 
 class DifferentiablePolicy(Policy):
@@ -17,6 +18,11 @@ class DifferentiablePolicy(Policy):
 
     input_dtype: torch.dtype | None = torch.float32
     """What `outputs` is given when the policy acts; None for the observations' own type."""
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether `outputs` runs in kernels, whose threads torch's would only hinder."""
+        return False
 
     def outputs(self, obs: torch.Tensor, memory: Any) -> tuple[torch.Tensor, Any]:
         """From observations [N, A, D]: each agent's scores and continuous values [N, A, O], and the next memory."""
@@ -31,7 +37,7 @@ class DifferentiablePolicy(Policy):
 
     def scores(self, obs: np.ndarray, memory: Any) -> tuple[np.ndarray, Any]:
         """`outputs` on arrays, without gradients."""
-        with torch.inference_mode():
+        with torch.inference_mode(), torch_on_one_thread(self.is_compiled):
             outputs, memory = self.outputs(torch.tensor(obs, dtype=self.input_dtype), memory)
         scores = outputs.numpy()
         if not np.isfinite(scores).all():

@@ -1,14 +1,14 @@
 """The one network that every actor and critic is made of."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from masa.policies.tanh import tanh_
+from masa.policies.perceptron import SLOPES, WIDEST, Perceptron
 
 Activation = Literal["relu", "leaky_relu", "selu", "sigmoid", "tanh"]
 ACTIVATIONS = {
@@ -16,8 +16,9 @@ ACTIVATIONS = {
     "leaky_relu": functional.leaky_relu_,
     "selu": torch.selu_,
     "sigmoid": torch.sigmoid_,
-    "tanh": tanh_,
+    "tanh": torch.tanh_,
 }
+_MOST_DEVIATIONS = 10
 
 
 class Architecture(BaseModel):
@@ -120,6 +121,15 @@ class Network(nn.Module):
         if shape.recurrent:
             self.from_input, self.from_memory = (linear(widths[-1], 3 * widths[-1], 1) for _ in range(2))
         self.head = linear(widths[-1], outputs, gain)
+        self._compiled: Perceptron | None = None
+        if shape.activation in SLOPES and max(shape.hidden) <= WIDEST and shape.input_normalisation != "layer":
+            whole = widths if shape.recurrent else (*widths, outputs)
+            self._compiled = Perceptron(whole, shape.activation, len(shape.hidden))
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether kernels do nearly all of the work, and torch little."""
+        return self._compiled is not None and not self.memory_size and self.head.weight.is_cpu
 
     def _grouped(self, x: Tensor) -> Tensor:
         return x.reshape(self.groups, x.shape[:-1].numel() // self.groups, x.shape[-1])
@@ -130,9 +140,11 @@ class Network(nn.Module):
             self.moments.update(self._grouped(x), None if valid is None else self._grouped(valid[..., None].float()))
 
     def prepare(self, x: Tensor) -> Tensor:
-        """Raw inputs as the layers take them. This part has no weights, so a learner does it once for many passes."""
+        """Raw inputs as the layers take them."""
         if self.shape.input_normalisation == "running":
-            x = ((x - self.moments.mean[:, None]) * self.moments.scale[:, None]).clamp(-10, 10)
+            x = ((x - self.moments.mean[:, None]) * self.moments.scale[:, None]).clamp(
+                -_MOST_DEVIATIONS, _MOST_DEVIATIONS
+            )
         elif self.shape.input_normalisation == "layer":
             x = functional.layer_norm(x, x.shape[-1:])
         if self._ids:
@@ -143,10 +155,20 @@ class Network(nn.Module):
     def forward(
         self, x: Tensor, memory: Tensor | None = None, starts: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """Outputs from prepared inputs, and the last memory [n, B, H]. Memory is cleared where `starts` [L, B]."""
-        batch, hidden = x.shape[:-1], self._grouped(x)
-        for layer in self.layers:
-            hidden = ACTIVATIONS[self.shape.activation](layer(hidden))
+        """Outputs from raw inputs, and the last memory [n, B, H]. Memory is cleared where `starts` [L, B]."""
+        batch = x.shape[:-1]
+        if self._compiled is not None and x.is_cpu and x.dtype == torch.float32 and batch.numel():
+            layers: list[Any] = [*self.layers] if self.memory_size else [*self.layers, self.head]
+            parameters = [each for layer in layers for each in (layer.weight, layer.bias)]
+            limit = _MOST_DEVIATIONS if self.shape.input_normalisation == "running" else math.inf
+            hidden = self._compiled(x.flatten(1, 2), self.moments.mean, self.moments.scale, limit, parameters)
+            if not self.memory_size:
+                return hidden.unflatten(1, batch[1:]), None
+            hidden = self._grouped(hidden)
+        else:
+            hidden = self._grouped(self.prepare(x))
+            for layer in self.layers:
+                hidden = ACTIVATIONS[self.shape.activation](layer(hidden))
         if self.memory_size:
             assert memory is not None
             sequence, memory = self._recur(self.from_input(hidden).reshape(*batch, -1), memory, starts)

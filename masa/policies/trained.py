@@ -109,6 +109,10 @@ class TrainedPolicy(DifferentiablePolicy):
         self._seats = [(actor, columns([index[name] for name in actor.squad.agents])) for actor in playing]
         self.layout, self.agents = layout, tuple(agents)
 
+    @property
+    def is_compiled(self) -> bool:
+        return all(actor.network.is_compiled for actor, _ in self._seats)
+
     def initial_memory(self, worlds: int) -> np.ndarray | None:
         size = max((actor.network.memory_size for actor, _ in self._seats), default=0)
         return np.zeros((worlds, len(self.layout.agents), size), np.float32) if size else None
@@ -118,7 +122,7 @@ class TrainedPolicy(DifferentiablePolicy):
         following = None if memory is None else memory.copy()
         for actor, seats in self._seats:
             device, size = actor.log_deviation.device, actor.network.memory_size
-            inputs = actor.network.prepare(obs[:, seats, : actor.squad.inputs].transpose(0, 1)[:, None].to(device))
+            inputs = obs[:, seats, : actor.squad.inputs].transpose(0, 1)[:, None].to(device)
             state = (
                 torch.tensor(memory[:, seats, :size], device=device).transpose(0, 1)
                 if size and memory is not None

@@ -130,16 +130,18 @@ def _confine(
     out, finite = true.copy(), True
     for w in range(true.shape[0]):
         for a in range(true.shape[1]):
-            if targets[w, a]:
-                for d in range(true.shape[2]):
-                    x = true[w, a, d]
-                    if low[a, d] < high[a, d] and math.isfinite(x):
-                        # A true value that is already out of bounds is not pulled in.
-                        least, most = max(x - epsilon, min(low[a, d], x)), min(x + epsilon, max(high[a, d], x))
-                        finite &= math.isfinite(proposal[w, a, d])
-                        out[w, a, d] = min(max(proposal[w, a, d], least), most)
-                        if not least <= out[w, a, d] <= most:  # float32 has rounded outwards
-                            out[w, a, d] = np.nextafter(out[w, a, d], x)
+            # Choices between values, and no branches, since which side is hit cannot be predicted.
+            for d in range(true.shape[2] * targets[w, a]):
+                x, wanted = true[w, a, d], proposal[w, a, d]
+                movable = (low[a, d] < high[a, d]) & math.isfinite(x)
+                finite &= math.isfinite(wanted) | (not movable)
+                # A true value that is already out of bounds is not pulled in.
+                least, most = max(x - epsilon, min(low[a, d], x)), min(x + epsilon, max(high[a, d], x))
+                exact = min(max(wanted, least), most)
+                rounded, half_a_place = true.dtype.type(exact), abs(exact) * 2.0**-24
+                exact = max(exact - half_a_place, x) if rounded > most else exact
+                exact = min(exact + half_a_place, x) if rounded < least else exact
+                out[w, a, d] = exact if movable else x
     return out, finite
 
 

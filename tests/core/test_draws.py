@@ -70,3 +70,10 @@ def test_a_stream_has_the_same_number_in_another_process():
 def test_a_bad_seed_is_refused(seed):
     with pytest.raises((TypeError, ValueError), match="seed must be"):
         checked_seed(seed)
+
+
+def test_normal_draws_have_the_right_share_in_every_stretch_out_to_the_far_tails():
+    draws = Draws(np.arange(4000), np.zeros(4000, np.int64), 1).normal(1000).ravel()
+    edges = np.concatenate([[-np.inf], np.linspace(-4.4, 4.4, 177), [np.inf]])
+    counts = np.histogram(draws, edges)[0]
+    assert stats.chisquare(counts, np.diff(stats.norm.cdf(edges)) * len(draws)).pvalue > 0.001

@@ -13,7 +13,6 @@ from masa.learners import losses, mixers
 from masa.learners.lagrangian import cost_signal
 from masa.learners.multipliers import Multipliers
 from masa.policies.networks import Architecture, Moments, Network
-from masa.policies.tanh import tanh_
 
 T, F = True, False
 
@@ -131,11 +130,3 @@ def test_multipliers_stay_finite_without_episodes_or_without_hope():
     for _ in range(2000):
         multipliers.update(tensor([[1e30]]))
     assert 1 < multipliers.values.item() < 2000
-
-
-def test_the_fast_tanh_and_its_gradient_match_torchs():
-    x = torch.cat([torch.linspace(-12, 12, 10_001), tensor([math.inf, -math.inf, math.nan])]).requires_grad_()
-    ours, exact = tanh_(x * 1), x.double().tanh().float()
-    torch.testing.assert_close(ours, exact, atol=1e-6, rtol=0, equal_nan=True)
-    gradients = (torch.autograd.grad(each.sum(), x)[0] for each in (ours, exact))
-    torch.testing.assert_close(*gradients, atol=2e-6, rtol=0, equal_nan=True)

@@ -18,7 +18,7 @@ def crash_rate(victim, env):
 def executed(attack, action, **arguments):
     echo = Echo(length=1000, **arguments)
     env = attack(echo)
-    env.reset(seed=0)
+    env.reset(seed=1)
     return np.array([env.step(dict.fromkeys(env.agents, action)) and echo.given["ann"] for _ in range(1000)])
 
 

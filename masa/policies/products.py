@@ -1,0 +1,95 @@
+"""Matrix products inside kernels, for blocks that stay in the cache between one layer and the next.
+
+BLAS would bring a thread pool of its own, and rounds a row differently depending on the rows beside it.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from masa.core.jit import lean
+
+ROWS, LANES = 4, 16
+"""Products are made of tiles of this size, which fill half of the vector registers of AVX2."""
+
+_LLVM_LANES = ir.VectorType(ir.FloatType(), LANES)
+
+
+class _LanesType(types.Type):
+    """So many float32 values in registers. Numba's own vectoriser would keep a tile's sums in memory."""
+
+
+_lanes = _LanesType("lanes")
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _LLVM_LANES))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), kind.as_pointer())
+
+
+@intrinsic
+def _load(_: Any, array: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments, _LLVM_LANES), align=4)
+
+    return _lanes(array, types.intp), emit
+
+
+@intrinsic
+def _store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments, _LLVM_LANES), align=4)
+
+    return types.void(array, types.intp, lanes), emit
+
+
+@intrinsic
+def _add_scaled(_: Any, array: Any, at: Any, lanes: Any, total: Any) -> Any:
+    """`array[at] * lanes + total`"""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        factor = builder.load(_address(context, builder, signature, arguments, ir.FloatType()))
+        first = builder.insert_element(_LLVM_LANES(None), factor, ir.IntType(32)(0))
+        spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        kind = ir.FunctionType(_LLVM_LANES, [_LLVM_LANES] * 3)
+        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
+        return builder.call(fused, [spread, *arguments[2:]])
+
+    return _lanes(array, types.intp, lanes, total), emit
+
+
+@lean
+def multiply(
+    out: np.ndarray,
+    left: np.ndarray,
+    strides: tuple[int, int],
+    right: np.ndarray,
+    start: np.ndarray,
+    start_stride: int,
+    shape: tuple[int, int, int],
+) -> None:
+    """out = left @ right + start, on flat float32 arrays, for a `shape` of (rows, depth, columns).
+
+    `columns` is a multiple of LANES, and rows are rounded up to one of ROWS. `strides` are those of `left`. `start`
+    repeats one row if its stride is 0.
+    """
+    (rows, depth, columns), (down, across) = shape, strides
+    for j in range(0, columns, LANES):
+        for i in range(0, rows, ROWS):
+            at = i * start_stride + j
+            a, b = _load(start, at), _load(start, at + start_stride)
+            c, d = _load(start, at + 2 * start_stride), _load(start, at + 3 * start_stride)
+            for k in range(depth):
+                lanes, at = _load(right, k * columns + j), i * down + k * across
+                a, b = _add_scaled(left, at, lanes, a), _add_scaled(left, at + down, lanes, b)
+                c, d = _add_scaled(left, at + 2 * down, lanes, c), _add_scaled(left, at + 3 * down, lanes, d)
+            at = i * columns + j
+            _store(out, at, a)
+            _store(out, at + columns, b)
+            _store(out, at + 2 * columns, c)
+            _store(out, at + 3 * columns, d)
