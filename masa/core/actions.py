@@ -130,7 +130,12 @@ class ActionCodec:
     def legal(self, observation: Any, info: Any) -> np.ndarray | None:
         """The flat action mask from `action_mask` in the observation or the info, where PettingZoo keeps it."""
         for source in (observation, info):
-            if self.choices and isinstance(source, Mapping) and source.get("action_mask") is not None:
+            if (
+                self.choices
+                and type(source) is not np.ndarray
+                and isinstance(source, Mapping)
+                and source.get("action_mask") is not None
+            ):
                 mask = np.concatenate(_flat_masks(self.space, source["action_mask"])) != 0
                 if len(mask) != sum(self.choices):
                     raise ValueError(

@@ -152,7 +152,7 @@ class ForeignEnv(Layer):
     def infos(self, world: int) -> ByAgent:
         # Each agent gets a dict of its own, even where the environment gives them all the same one.
         infos = self.worlds[world].infos
-        return {key: detached(dict(info) if isinstance(info, Mapping) else info) for key, info in infos.items()}
+        return {key: detached(dict(info) if isinstance(info, (dict, Mapping)) else info) for key, info in infos.items()}
 
     @property
     def worlds(self) -> list[ForeignWorld]:

@@ -51,8 +51,8 @@ def over_worlds(function: Callable[..., None], worlds: int, nanoseconds: float, 
     `nanoseconds` is a rough time for one world. Python threads stand in for Numba's `prange`, whose OpenMP pool
     costs time at one world and aborts a process that forks, as SuperSuit's vector envs do.
     """
-    threads = min(int(worlds * nanoseconds / _NANOSECONDS_PER_THREAD), numba.config.NUMBA_NUM_THREADS, worlds)
-    if threads < 2:
+    threads = int(worlds * nanoseconds / _NANOSECONDS_PER_THREAD)
+    if threads < 2 or (threads := min(threads, numba.config.NUMBA_NUM_THREADS, worlds)) < 2:
         function(0, worlds, *arguments)
         return
     edges = [worlds * part // threads for part in range(threads + 1)]

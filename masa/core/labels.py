@@ -21,9 +21,9 @@ def label_set(labels: Any, source: str) -> frozenset[str]:
     """What a user's function or environment gave, as a set of strings. One string is one label."""
     if isinstance(labels, str):
         return frozenset((labels,))
-    if isinstance(labels, Iterable) and not isinstance(labels, Mapping):
+    if type(labels) is set or (isinstance(labels, Iterable) and not isinstance(labels, Mapping)):
         listed = list(labels)
-        if all(isinstance(label, str) for label in listed):
+        if not listed or all(isinstance(label, str) for label in listed):
             return frozenset(listed)
     raise TypeError(f"{source} gave {labels!r}. Labels are a set of strings, such as {{'unsafe'}}, or set() for none.")
 

@@ -72,7 +72,7 @@ class Layer(ParallelEnv):
 
     _seed: int | None = None
     _episode = 0
-    _final_infos: ByAgent | None = None
+    _just_ended = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -209,7 +209,7 @@ class Layer(ParallelEnv):
             self._episode += 1
         else:
             self._seed, self._episode = secrets.randbits(30) if seed is None else checked_seed(seed), 0
-        self._final_infos = None
+        self._just_ended = False
         self.begin(Start(episode_seeds(self._seed, [self._episode]), options=options))
         return self.observations(0), self.infos(0)
 
@@ -220,15 +220,12 @@ class Layer(ParallelEnv):
         layout = self.layout
         encoded = np.zeros((1, len(layout.agents), layout.slots), layout.action_dtype)
         layout.encode_actions(actions, last.alive[0].tolist(), encoded[0])
-        ended = not self.advance(encoded).running[0]
-        infos = self.infos(0)
-        if ended:
-            self._final_infos = self.infos(0)
-        return (self.observations(0), *self.outcome(0), infos)
+        self._just_ended = not self.advance(encoded).running[0]
+        return (self.observations(0), *self.outcome(0), self.infos(0))
 
     def _step_after_end(self, actions: Any) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         # SuperSuit's black_death only notices an ending through one more step with no actions.
-        infos, self._final_infos = self._final_infos, None
-        if infos is None or actions != {}:
+        allowed, self._just_ended = self._just_ended, False
+        if not allowed or actions != {}:
             raise RuntimeError("The episode has ended. Call reset() before stepping again.")
-        return {}, {}, {}, {}, infos
+        return {}, {}, {}, {}, self.infos(0)

@@ -1,5 +1,6 @@
 """Where each agent's observations and actions lie in the arrays."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -24,11 +25,13 @@ class Layout:
     def __init__(self, observation_spaces: Mapping[Any, spaces.Space], action_spaces: Mapping[Any, spaces.Space]):
         self.agents = tuple(observation_spaces)
         self.index = {agent: a for a, agent in enumerate(self.agents)}
+        self._everyone = list(enumerate(self.agents))
         self.observations = [ObservationCodec(agent, observation_spaces[agent]) for agent in self.agents]
         self.actions = [ActionCodec(agent, action_spaces[agent]) for agent in self.agents]
 
         self.obs_size = max(codec.size for codec in self.observations)
         self.obs_dtype = np.result_type(*{codec.dtype for codec in self.observations})
+        self._plain = all(codec.is_vector and codec.space.dtype == self.obs_dtype for codec in self.observations)
         self.obs_low = _padded([codec.low for codec in self.observations], self.obs_size, self.obs_dtype)
         self.obs_high = _padded([codec.high for codec in self.observations], self.obs_size, self.obs_dtype)
         self.measured = self.obs_low < self.obs_high
@@ -48,6 +51,11 @@ class Layout:
         self.outputs = int((options + self.continuous.sum(axis=1)).max())
         """The width of a network's output: a score for each option, then each continuous value."""
 
+    def among(self, flags: np.ndarray, world: int) -> list[tuple[int, Any]]:
+        """The place and the name of each agent whose entry in `flags` [W, A] is True in one world."""
+        key = (flags if len(flags) == 1 else flags[world]).tobytes()
+        return self._everyone if 0 not in key else list(itertools.compress(self._everyone, key))
+
     def mask_of(self, agents: Iterable[Any]) -> np.ndarray:
         """[A] True for these agents."""
         mask = np.zeros(len(self.agents), bool)
@@ -56,12 +64,12 @@ class Layout:
 
     def encode_actions(self, actions: Any, acting: Sequence[bool], out: np.ndarray) -> None:
         """Check one world's dict of actions and write those of the `acting` agents into `out` [A, M]."""
-        if not isinstance(actions, dict | Mapping):
+        if type(actions) is not dict and not isinstance(actions, Mapping):
             raise TypeError(f"Actions must be a dict from agent to action, not {actions!r}.")
         for agent in actions:
             if agent not in self.index:
                 raise ValueError(unknown("agent", agent, self.agents))
-        for a, agent in enumerate(self.agents):
+        for a, agent in self._everyone:
             if acting[a]:
                 if agent not in actions:
                     raise ValueError(f"There is no action for {agent!r}. Give one for every agent in env.agents.")
@@ -70,6 +78,14 @@ class Layout:
     def decode_actions(self, actions: np.ndarray, acting: Sequence[bool]) -> dict[Any, Any]:
         """One world's actions [A, M] as a dict over the `acting` agents."""
         return {agent: self.actions[a].decode(actions[a]) for a, agent in enumerate(self.agents) if acting[a]}
+
+    def decode_observations(self, obs: np.ndarray, agents: list[tuple[int, Any]]) -> dict[Any, Any]:
+        """One world's observations [A, D] as new values, for some agents as `among` lists them."""
+        codecs = self.observations
+        if self._plain and obs.dtype == self.obs_dtype:
+            obs = obs.copy()
+            return {agent: obs[a, : codecs[a].size] for a, agent in agents}
+        return {agent: codecs[a].decode(obs[a]) for a, agent in agents}
 
     def encode_observations(
         self, observations: Mapping[Any, Any], infos: Mapping[Any, Any], out: np.ndarray

@@ -68,13 +68,16 @@ class ObservationCodec:
                 self.size += width
         self._measurements = [part for part in self._parts if _is_measurement(*part[:2])]
         self.dtype = np.result_type(np.float32, *(part.dtype for _, part, _ in self._measurements))
-        self._is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+        self.is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
         self.low, self.high = np.zeros(self.size), np.zeros(self.size)
         for _, part, where in self._measurements:
             self.low[where], self.high[where] = part.low.ravel(), part.high.ravel()
 
     def encode(self, observation: Any, out: np.ndarray) -> None:
         """Write `observation` into the start of `out`."""
+        if self.is_vector and type(observation) is np.ndarray and observation.shape == (self.size,):
+            out[: self.size] = observation
+            return
         try:
             for path, part, where in self._parts:
                 value = value_at(observation, path)
@@ -89,7 +92,7 @@ class ObservationCodec:
 
     def decode(self, vector: np.ndarray) -> Any:
         """A new observation from a vector that holds all of it."""
-        if self._is_vector:
+        if self.is_vector:
             return vector[: self.size].astype(self.space.dtype)
         if isinstance(self.space, spaces.Box):
             return vector[: self.size].astype(self.space.dtype).reshape(self.space.shape)
@@ -97,6 +100,8 @@ class ObservationCodec:
 
     def patch(self, observation: Any, vector: np.ndarray) -> Any:
         """A copy of `observation` whose measurements come from `vector`. Its other parts are the same objects."""
+        if self.is_vector and self._measurements:
+            return self.decode(vector)
         for path, part, where in self._measurements:
             observation = _with_value(observation, path, vector[where].astype(part.dtype).reshape(part.shape))
         return observation

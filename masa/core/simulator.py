@@ -1,9 +1,8 @@
 """The base of the built-in environments."""
 
 import copy
-import itertools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from masa.core.checks import known_keywords
 from masa.core.labels import LabelTable
 from masa.core.layer import ByAgent, Factor, Layer
 from masa.core.layout import Layout
-from masa.core.step import Start, Step
+from masa.core.step import Start, Step, every
 from masa.core.teams import checked_teams
 
 
@@ -131,25 +130,21 @@ class Simulator(Layer):
             terminated = last.alive & ended
             survivors = last.alive ^ terminated
             running = (t < self.horizon) & survivors.any(axis=1)
-        if np.count_nonzero(running) == len(running):
+        if every(running):
             alive, truncated = survivors, self._nobody
         else:
             alive = survivors & running[:, None]
             truncated = survivors ^ alive
         assert reward is not None
         self.label_table, labels = self.label_table.renewed(labels)
-        self.last = Step(
-            *(obs, legal, reward, last.returns + reward, last.alive, alive, terminated, truncated),
-            *(running, t, last.seeds, labels, self.label_table, statistics),
-        )
+        returns, present, seeds = last.returns + reward, last.alive, last.seeds
+        step = self.last = Step(obs, legal, reward, returns, present, alive, terminated, truncated, running, t, seeds)
+        step.labels, step.label_table, step.statistics = labels, self.label_table, statistics
         return self.last
 
-    def _present(self, world: int) -> Iterator[tuple[int, Any]]:
-        return itertools.compress(enumerate(self.layout.agents), self.current.present[world].tolist())
-
     def observations(self, world: int) -> ByAgent:
-        obs, codecs = self.current.obs[world], self.layout.observations
-        return {agent: codecs[a].decode(obs[a]) for a, agent in self._present(world)}
+        step = self.current
+        return self.layout.decode_observations(step.obs[world], self.layout.among(step.present, world))
 
     def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
         step = self.current
@@ -159,7 +154,7 @@ class Simulator(Layer):
             step.truncated[world].tolist(),
         )
         rewards, terminations, truncations = {}, {}, {}
-        for a, agent in self._present(world):
+        for a, agent in self.layout.among(step.present, world):
             rewards[agent], terminations[agent], truncations[agent] = reward[a], ended[a], cut[a]
         return rewards, terminations, truncations
 
@@ -167,7 +162,7 @@ class Simulator(Layer):
         step = self.current
         assert step.labels is not None
         labels, infos = step.labels[world].tolist(), {}
-        for a, agent in self._present(world):
+        for a, agent in self.layout.among(step.present, world):
             info = infos[agent] = self._info(world, a)
             info["labels"] = set(self.label_table.sets[labels[a]])
             if step.legal is not None:

@@ -9,6 +9,16 @@ import numpy as np
 from masa.core.labels import LabelTable
 
 
+def every(flags: np.ndarray) -> bool:
+    """`flags.all()` for booleans, in a tenth of the time at one world."""
+    return 0 not in flags.tobytes()
+
+
+def some(flags: np.ndarray) -> bool:
+    """`flags.any()`, likewise."""
+    return 1 in flags.tobytes()
+
+
 @dataclass
 class Step:
     """W worlds after a reset or a step. Its arrays are never written to again, so they may be kept."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from masa.core.draws import Draws
 from masa.core.layer import Layer
+from masa.core.step import every
 
 
 class Turn:
@@ -18,10 +19,10 @@ class Turn:
 
     def __init__(self, env: Layer, mask: np.ndarray | None, delay: int = 0) -> None:
         self.env, self.step = env, env.current
-        self.size = len(self.step.t) if mask is None else int(np.count_nonzero(mask))
+        self.size = len(self.step.t) if mask is None or every(mask) else int(np.count_nonzero(mask))
         self.whole = self.size == len(self.step.t)
         self.rows: Any = slice(None) if mask is None or self.whole else np.flatnonzero(mask)
-        self.t = self.step.t[self.rows] - delay
+        self.t = self.pick(self.step.t) if not delay else self.step.t[self.rows] - delay
         """[N] the number of the step that is being decided, from 0."""
 
     @property
@@ -111,6 +112,8 @@ class Memory:
         )
 
     def write(self, turn: Turn, value: Any) -> None:
+        if value is None and self.value is None:
+            return
         if _keys(value) != _keys(self.value):
             raise ValueError(
                 f"Memory must keep the form that initial_memory(worlds) gives it, which is {_keys(self.value)} and not "

@@ -24,6 +24,8 @@ def wrapper_named(env: Any, *names: str) -> Any:
 
 def detached(value: Any) -> Any:
     """`value` in containers and arrays of its own, since many environments write each step into the same ones."""
+    if type(value) is dict:
+        return {key: detached(each) for key, each in value.items()}
     if isinstance(value, np.ndarray) or type(value) is set:
         return value.copy()
     if type(value) in (list, tuple):
@@ -50,6 +52,7 @@ class ForeignWorld:
         self.absent: set[Any] = set()
         """The agents that took no part in the latest step, though a black-death wrapper shows them."""
         self._history: list[np.ndarray] = []
+        self._flags: list[Any] = []
         self._behind = self._unread = False
         self.step: Step | None = None
 
@@ -142,17 +145,22 @@ class ForeignWorld:
                 raise ValueError(f"{self.env} gave no observation for {agent!r}, which is in its `agents`.")
             flags.append((present, alive, present and not alive and (ended or not cut), present and cut and not ended))
             reward.append(self._reward(agent, rewards.get(agent, 0.0)))
-        present, alive, terminated, truncated = np.array([flags]).transpose(2, 0, 1).copy()
+        if last is None or flags != self._flags:  # most steps repeat those of the step before
+            columns = np.array([flags]).transpose(2, 0, 1).copy()
+            self._flags, self._flag_arrays = flags, (*columns, columns[1].any(axis=1))
+        present, alive, terminated, truncated, running = self._flag_arrays
         rewarded = np.array([reward])
         step = Step(
             *(obs, None if legal is None else legal[None], rewarded),
             *(rewarded if last is None else last.returns + rewarded, present, alive, terminated, truncated),
-            *(np.array([any(each[1] for each in flags)]), np.zeros(1, np.int64) if last is None else last.t + 1, seeds),
+            *(running, np.zeros(1, np.int64) if last is None else last.t + 1, seeds),
         )
         step.statistics = None if self.nested is None else self.nested.current.statistics
         return self._with_nested_truth(step, last) if self._holds_truth else step
 
     def _reward(self, agent: Any, reward: Any) -> float:
+        if isinstance(reward, float) and math.isfinite(reward):
+            return reward
         value = reward.item() if isinstance(reward, np.ndarray) and reward.size == 1 else reward
         if not hasattr(value, "__float__") or np.ndim(value) or not math.isfinite(value):
             raise ValueError(f"{self.env} gave {agent!r} the reward {reward!r}. A reward must be one finite number.")

@@ -66,10 +66,10 @@ class Wrapper(Layer, BaseParallelWrapper):
 
     def one_world(self) -> Step:
         """As for any layer, and this one must have seen every step of the episode."""
-        step = super().one_world()
-        self.inner.one_world()
-        self._check_followed()
-        return step
+        if self.last is None or self.inner.one_world() is not self._followed:
+            Layer.one_world(self)
+            self._check_followed()
+        return self.current
 
     def state_worlds(self) -> np.ndarray:
         return self.inner.state_worlds()

@@ -10,7 +10,7 @@ from masa.core.checks import number, per_agent
 from masa.core.foreign import as_layer, declared
 from masa.core.labels import ABSENT, LabelTable, unsafe_cost
 from masa.core.layer import ByAgent, Layer, chain
-from masa.core.step import Start, Step
+from masa.core.step import Start, Step, every, some
 from masa.core.teams import judging
 from masa.core.wrapper import Wrapper
 from masa.wrappers.labelled import LabelledParallelEnv, labels_source
@@ -79,10 +79,10 @@ class ConstrainedMarkovGameEnv(Wrapper):
             self._prices = np.append(self._prices, np.full(len(self._table.sets) * functions, np.nan))
         entries = step.labels if functions == 1 else step.labels * functions + self._function_of
         cost = self._prices.take(entries)
-        if np.count_nonzero(step.present) < cost.size:
+        if not every(step.present):
             cost[~step.present] = 0
         unpriced = np.isnan(cost)
-        if np.count_nonzero(unpriced):
+        if some(unpriced):
             new, first = np.unique(entries[unpriced], return_index=True)
             for entry, a in zip(new.tolist(), np.nonzero(unpriced)[1][first].tolist(), strict=True):
                 self._prices[entry] = self._price(self._table.sets[entry // functions], a)
@@ -116,12 +116,11 @@ class ConstrainedMarkovGameEnv(Wrapper):
         infos, step = self.inner.infos(world), self.current
         if step.t[world]:
             assert step.cost is not None and step.spent is not None
-            cost, spent, present = step.cost[world].tolist(), step.spent[world].tolist(), step.present[world].tolist()
+            cost, spent = step.cost[world].tolist(), step.spent[world].tolist()
             metrics = None if step.running[world] else self._metrics(step, world, of_step=False)
-            for a, agent in enumerate(self.layout.agents):
-                if present[a]:
-                    info = infos[agent]
-                    info["constraint_cost"], info["constraint_cum_cost"] = cost[a], spent[a]
-                    if metrics is not None:
-                        info.update(constraint_episode_metrics=dict(metrics), final_labels=set(info["labels"]))
+            for a, agent in self.layout.among(step.present, world):
+                info = infos[agent]
+                info["constraint_cost"], info["constraint_cum_cost"] = cost[a], spent[a]
+                if metrics is not None:
+                    info.update(constraint_episode_metrics=dict(metrics), final_labels=set(info["labels"]))
         return infos

@@ -10,7 +10,7 @@ from masa.core.checks import per_agent
 from masa.core.foreign import ForeignEnv
 from masa.core.labels import ABSENT, LabelTable, label_set
 from masa.core.layer import ByAgent, Layer, chain
-from masa.core.step import Start, Step
+from masa.core.step import Start, Step, some
 from masa.core.world import wrapper_named
 from masa.core.wrapper import Wrapper
 
@@ -147,7 +147,7 @@ class LabelledParallelEnv(Wrapper):
 
     def _check_evidence(self, step: Step, wanted: np.ndarray, states: list[Any]) -> None:
         """Refuse to label where a violation could go unseen. Every comparison with NaN is false, so it looks safe."""
-        if "obs" in self._needs and np.count_nonzero(unknown := np.isnan(step.obs) & wanted[:, :, None]):
+        if "obs" in self._needs and some(nan := np.isnan(step.obs)) and some(unknown := nan & wanted[:, :, None]):
             _, a, _ = np.argwhere(unknown)[0]
             raise ValueError(f"The observation of {self.layout.agents[a]!r} holds NaN, so it cannot be labelled.")
         if any(isinstance(state, np.ndarray) and np.count_nonzero(state != state) for state in states):
@@ -184,9 +184,8 @@ class LabelledParallelEnv(Wrapper):
         infos, step = self.inner.infos(world), self.current
         if step is not self.inner.last:
             assert step.labels is not None
-            labels, present = step.labels[world].tolist(), step.present[world].tolist()
-            for a, agent in enumerate(self.layout.agents):
-                if present[a]:
-                    info = infos[agent] = infos.get(agent) or {}
-                    info["labels"] = set(self._table.sets[labels[a]])
+            labels = step.labels[world].tolist()
+            for a, agent in self.layout.among(step.present, world):
+                info = infos[agent] = infos.get(agent) or {}
+                info["labels"] = set(self._table.sets[labels[a]])
         return infos

@@ -12,6 +12,7 @@ from masa.core.labels import UNSAFE, LabelTable
 from masa.core.layer import ByAgent, Factor
 from masa.core.layout import Layout
 from masa.core.simulator import Outcome, Simulator
+from masa.core.step import every
 
 NOT_YET = 2
 """A player's last move before the first round."""
@@ -114,7 +115,7 @@ class MatrixGame(Simulator):
         return self._round(np.zeros_like(mask))._replace(reward=None)
 
     def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
-        if np.count_nonzero(running) == len(running):
+        if every(running):
             self._played = actions[:, :, 0].astype(np.int64)
             return self._round(running)
         self._played[running] = actions[running, :, 0]
