@@ -1,9 +1,14 @@
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+
+import numpy as np
 
 import masa
 import masa.policies
 import masa.wrappers
+from masa.core.draws import Draws
 
 
 def test_making_stepping_and_attacking_an_environment_loads_no_heavy_library():
@@ -19,3 +24,17 @@ def test_making_stepping_and_attacking_an_environment_loads_no_heavy_library():
 def test_every_public_name_resolves():
     for package in (masa, masa.policies, masa.wrappers):
         assert [getattr(package, name).__name__ for name in package.__all__] == package.__all__
+
+
+def test_kernels_compile_with_a_notice_where_nothing_can_be_cached(tmp_path):
+    # A file where each cache folder would go stops even root from writing there.
+    shutil.copytree(Path(masa.__file__).parent, tmp_path / "masa", ignore=shutil.ignore_patterns("__pycache__"))
+    for blocked in ("masa/core/__pycache__", "home"):
+        (tmp_path / blocked).touch()
+    code = (
+        "import numpy as np; from masa.core.draws import Draws; print(Draws(np.arange(1), np.arange(1), 0).uniform())"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path, env={"HOME": str(tmp_path / "home")}
+    )
+    assert run.stdout == f"{Draws(np.arange(1), np.arange(1), 0).uniform()}\n" and run.stderr.count("Compiling") == 1

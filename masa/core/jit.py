@@ -1,6 +1,8 @@
 """How kernels are compiled and spread over cores."""
 
+import contextlib
 import functools
+import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,9 +23,34 @@ _NANOSECONDS_PER_THREAD = 300_000
 np.empty(31 * 2**20, np.uint8)
 
 
+class _Notice(event.Listener):
+    """Says once why the first use is slow. Kernels that come from the cache raise no event."""
+
+    given = False
+
+    def on_start(self, happening: Any) -> None:
+        if not self.given and happening.data["dispatcher"].py_func.__module__.startswith("masa."):
+            self.given = True
+            logging.getLogger("masa").warning("Compiling masa's kernels for their first use. This takes some seconds.")
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
+
+
+def _compiled(function: F, **options: Any) -> F:
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    # Where neither the installation nor the user's cache folder can be written to, each process compiles for itself.
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(F, compiled)
+
+
 def kernel(function: F) -> F:
     """Compile with Numba on first use, and cache the result on disk. Indices are not checked."""
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compiled(function)
 
 
 def inline(function: F) -> F:
@@ -32,7 +60,7 @@ def inline(function: F) -> F:
 
 def lean_kernel(function: F) -> F:
     """A kernel that makes no arrays. Numba then counts no references, so views such as `position[w]` are free."""
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    return _compiled(function, _nrt=False)
 
 
 def lean(function: F) -> F:
