@@ -26,6 +26,7 @@ from masa.learners.learner import Learner
 from masa.learners.settings import checked_settings
 from masa.policies.base import Lineup, Player, Policy
 from masa.policies.differentiable import NotFiniteError
+from masa.policies.networks import Network
 from masa.policies.perceptron import torch_on_one_thread
 from masa.policies.trained import TrainedPolicy
 from masa.rollout import choose_width, introduce, play
@@ -82,7 +83,8 @@ def train(
     if start_from is not None:
         run.adopt(start_from)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(torch_on_one_thread(run.policy.is_compiled))
+        networks = [each for learner in run.learners for each in learner.modules() if isinstance(each, Network)]
+        stack.enter_context(torch_on_one_thread(all(network.is_compiled for network in networks)))
         history = stack.enter_context(contextlib.closing(History(run.env, tensorboard)))
         folder = None
         if checkpoint is not None:

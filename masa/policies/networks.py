@@ -1,5 +1,6 @@
 """The one network that every actor and critic is made of."""
 
+import itertools
 import math
 from typing import Annotated, Any, Literal
 
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from masa.policies.perceptron import SLOPES, WIDEST, Perceptron
+from masa.policies.perceptron import LARGEST_LAYER, SLOPES, Perceptron
 
 Activation = Literal["relu", "leaky_relu", "selu", "sigmoid", "tanh"]
 ACTIVATIONS = {
@@ -122,8 +123,9 @@ class Network(nn.Module):
             self.from_input, self.from_memory = (linear(widths[-1], 3 * widths[-1], 1) for _ in range(2))
         self.head = linear(widths[-1], outputs, gain)
         self._compiled: Perceptron | None = None
-        if shape.activation in SLOPES and max(shape.hidden) <= WIDEST and shape.input_normalisation != "layer":
-            whole = widths if shape.recurrent else (*widths, outputs)
+        whole = widths if shape.recurrent else (*widths, outputs)
+        is_small = max(map(math.prod, itertools.pairwise(whole))) <= LARGEST_LAYER
+        if is_small and shape.activation in SLOPES and shape.input_normalisation != "layer":
             self._compiled = Perceptron(whole, shape.activation, len(shape.hidden))
 
     @property
@@ -142,8 +144,10 @@ class Network(nn.Module):
     def prepare(self, x: Tensor) -> Tensor:
         """Raw inputs as the layers take them."""
         if self.shape.input_normalisation == "running":
-            x = ((x - self.moments.mean[:, None]) * self.moments.scale[:, None]).clamp(
-                -_MOST_DEVIATIONS, _MOST_DEVIATIONS
+            x = (
+                (x - self.moments.mean[:, None])
+                .mul_(self.moments.scale[:, None])
+                .clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
             )
         elif self.shape.input_normalisation == "layer":
             x = functional.layer_norm(x, x.shape[-1:])

@@ -14,8 +14,8 @@ from masa.policies import passes
 from masa.policies.passes import BLOCK, padded
 
 SLOPES = {"tanh": passes.TANH, "relu": 0.0, "leaky_relu": 0.01}
-WIDEST = 256
-"""Beyond this a layer's weights leave the cache, and torch is quicker."""
+LARGEST_LAYER = 256 * 256
+"""Beyond so many, a layer's weights leave the cache, and torch is quicker."""
 
 # Gradients are summed within each part and then over the parts, so they do not depend on the number of threads.
 _PARTS = 8
