@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import os
 from collections.abc import Callable
@@ -84,14 +85,27 @@ def over_worlds(function: Callable[..., None], worlds: int, nanoseconds: float, 
         function(0, worlds, *arguments)
         return
     edges = [worlds * part // threads for part in range(threads + 1)]
-    pool = _pool(os.getpid())
-    others = [pool.submit(function, edges[part], edges[part + 1], *arguments) for part in range(1, threads)]
-    function(0, edges[1], *arguments)
-    for other in others:
-        other.result()
+    together(*(functools.partial(function, *ends, *arguments) for ends in itertools.pairwise(edges)))
+
+
+def together(first: Callable[[], None], *others: Callable[[], None]) -> None:
+    """Do independent jobs on whichever cores are free. The caller does the first, and any that find none."""
+    pool = _pool(os.getpid()) if numba.config.NUMBA_NUM_THREADS > 1 else None
+    offers = [pool and pool.submit(job) for job in others]
+    try:
+        first()
+        for job, offer in zip(others, offers, strict=True):
+            if offer is None or offer.cancel():
+                job()
+    finally:
+        taken = [offer for offer in offers if offer and not offer.cancel()]
+        for offer in taken:
+            offer.exception()  # nothing may still be writing when an error is raised
+    for offer in taken:
+        offer.result()
 
 
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One pool for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="masa")
+    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS - 1, thread_name_prefix="masa")

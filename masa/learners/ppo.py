@@ -1,11 +1,13 @@
 """The PPO family: MAPPO (Yu et al., 2022), IPPO (de Witt et al., 2020) and HAPPO (Kuba et al., 2022)."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from masa.core.jit import together
 from masa.learners import losses
 from masa.learners.adam import Adam
 from masa.learners.buffers import Batch
@@ -79,11 +81,16 @@ class MAPPO(Learner):
     def update(self, batch: Batch, finished: Any) -> dict[str, float]:
         if not batch["running"][:-1].any():
             return {}
+        self._fits: list[Callable[[], None]] = []
         advantage = self._advantage(batch, finished)
         valid = batch["running"][:-1, :, None]
         advantage = advantage - losses.weighted_mean(advantage, valid)
         advantage = advantage / (losses.weighted_mean(advantage.square(), valid).sqrt() + 1e-8)
-        advantage = advantage.expand(-1, -1, len(self.team))
+        fits, self._fits = self._fits, []
+        together(functools.partial(self._improve_all, batch, advantage.expand(-1, -1, len(self.team))), *fits)
+        return {}
+
+    def _improve_all(self, batch: Batch, advantage: Tensor) -> None:
         self._observe(batch)
         order = torch.randperm(len(self.squads), generator=self.generator).tolist()
         for index in order:
@@ -91,10 +98,9 @@ class MAPPO(Learner):
             ratio = self._improve(actor, self._actor_optimisers[index], batch, seats, advantage[:, :, places])
             if self.sequential:
                 advantage = advantage * ratio
-        return {}
 
     def _advantage(self, batch: Batch, finished: Any) -> Tensor:
-        """[T, W, C] what the actors should raise. The critics are fitted on the way."""
+        """[T, W, C] what the actors should raise. It also lists the critics' own updates."""
         stream = (self._rewards(batch["reward"][:-1]), self._bootstrap(batch), self.settings.discount)
         return self._fit(self.critic, self._critic_optimiser, self._critic_inputs(batch), batch, *stream)
 
@@ -108,7 +114,7 @@ class MAPPO(Learner):
         bootstrap: Tensor,
         discount: float,
     ) -> Tensor:
-        """Estimate advantages with `critic`, then move it towards the returns that they imply."""
+        """Estimate advantages with `critic`, and list the job of moving it towards the returns that they imply."""
         running = batch["running"]
         with torch.no_grad():
             critic.network.observe(inputs)
@@ -119,9 +125,14 @@ class MAPPO(Learner):
             rows = running[:-1].ravel().nonzero()[:, 0]
             targets = critic.in_own_units((advantage + values[:-1]).flatten(0, 1)[rows][None])
             inputs = _chosen(inputs.flatten(1, 2)[:, None], rows)
-        for chosen in self._minibatches(len(rows), rows.device):
-            error = critic(_chosen(inputs, chosen)) - targets[0].index_select(0, chosen)
-            self._descend(0.5 * error.square().mean(), optimiser)
+        minibatches = list(self._minibatches(len(rows), rows.device))  # drawn now, so that threads share no generator
+
+        def fit() -> None:
+            for chosen in minibatches:
+                error = critic(_chosen(inputs, chosen)) - targets[0].index_select(0, chosen)
+                self._descend(0.5 * error.square().mean(), optimiser)
+
+        self._fits.append(fit)
         return advantage
 
     def _minibatches(self, samples: int, device: torch.device) -> Iterator[Tensor]:
