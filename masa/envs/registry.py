@@ -42,6 +42,9 @@ BUILT_IN = {
     "combat_protoss": ("masa.envs.combat:CombatProtoss", "Random teams of stalkers, zealots and colossi"),
     "combat_zerg": ("masa.envs.combat:CombatZerg", "Random teams of zerglings, hydralisks and banelings"),
     "quadrotor_swarm": ("masa.envs.quadrotors:QuadrotorSwarm", "Fly to the goals without colliding or crashing"),
+    "metadrive_intersection": ("masa.envs.driving:MetaDriveIntersection", "Drive through a crossroads with no signals"),
+    "metadrive_roundabout": ("masa.envs.driving:MetaDriveRoundabout", "Drive round a roundabout to the right exit"),
+    "metadrive_bottleneck": ("masa.envs.driving:MetaDriveBottleneck", "Merge from four lanes into one"),
 }
 
 
