@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from masa.envs.particles import *  # noqa: F403
     from masa.envs.platoon import *  # noqa: F403
     from masa.envs.quadrotors import *  # noqa: F403
+    from masa.envs.traffic import *  # noqa: F403
     from masa.envs.voltage import *  # noqa: F403
 
 __all__ = ["register", "registered"]

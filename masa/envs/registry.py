@@ -45,6 +45,7 @@ BUILT_IN = {
     "metadrive_intersection": ("masa.envs.driving:MetaDriveIntersection", "Drive through a crossroads with no signals"),
     "metadrive_roundabout": ("masa.envs.driving:MetaDriveRoundabout", "Drive round a roundabout to the right exit"),
     "metadrive_bottleneck": ("masa.envs.driving:MetaDriveBottleneck", "Merge from four lanes into one"),
+    "traffic_grid": ("masa.envs.traffic:TrafficGrid", "Signals keep queues and waits short, on a grid or your own map"),
 }
 
 
