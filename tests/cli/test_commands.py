@@ -10,6 +10,7 @@ import masa
 from masa.cli import parsing
 from masa.cli.environment import for_policy
 from masa.cli.options import Stack
+from masa.envs.extras import extra_of
 from masa.policies import server
 
 GAME = "chicken_matrix --env-arg max_moves=4 --steps 1e2 --set hidden=[8]"
@@ -65,6 +66,8 @@ def test_audit_rebuilds_the_environment_that_a_policy_was_trained_on(masa_comman
 
 def test_every_built_in_environment_is_rebuilt_from_its_record():
     for name in masa.envs.BUILT_IN:
+        if (extra := extra_of(name)) and not extra.installed:
+            continue
         recorded = masa.make_marl_env(name).describe()
         rebuilt = for_policy(SimpleNamespace(training={"environment": recorded}), None, Stack()).describe()
         assert rebuilt | {"layers": None} == recorded | {"layers": None}
