@@ -15,6 +15,8 @@ from typing import Any
 
 import cloudpickle
 
+from masa.core.files import Location
+
 TIMEOUT = 120.0
 MOST_WORKERS = 256
 _SECONDS_TO_START, _SECONDS_TO_CLOSE = 60, 5
@@ -50,20 +52,23 @@ class Maker:
         self.function = pickle.loads(state)
 
 
-class _Worker:
+class Worker:
     """A fresh interpreter. Unlike multiprocessing's, it does not run the user's script again, and may have children."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: str = __name__, folder: Location | None = None, **variables: str) -> None:
+        """It calls `serve(handle)` of `module`, in `folder`, with these environment variables."""
         self.line, theirs = Pipe()
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                [sys.executable, "-P", "-c", f"from {module} import serve; serve({theirs.fileno()})"],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
+                cwd=folder,
                 # Its own group keeps Ctrl-C for the parent, and lets whatever an engine starts be ended with it.
                 start_new_session=True,
                 env=os.environ
-                | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OMP_NUM_THREADS": "1"},
+                | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OMP_NUM_THREADS": "1"}
+                | variables,
             )
 
     def end(self, patience: float) -> None:
@@ -74,8 +79,14 @@ class _Worker:
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.communicate()
 
+    @property
+    def cause(self) -> str:
+        """How it ended."""
+        code = self.process.returncode
+        return f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
 
-def _end_all(workers: dict[int, _Worker], owner: int, patience: float) -> None:
+
+def _end_all(workers: dict[int, Worker], owner: int, patience: float) -> None:
     if os.getpid() == owner:  # a forked child must leave its parent's workers alone
         for worker in workers.values():
             worker.line.close()
@@ -90,7 +101,7 @@ class Workers:
         self.make, self.processes, self.timeout = make, processes, timeout
         self.seeds: dict[int, int] = {}
         """Each world's episode, for error messages."""
-        self._workers: dict[int, _Worker] = {}
+        self._workers: dict[int, Worker] = {}
         self._owner = os.getpid()
         weakref.finalize(self, _end_all, self._workers, self._owner, _SECONDS_TO_CLOSE)
 
@@ -128,7 +139,7 @@ class Workers:
             make = cloudpickle.dumps(self.make) if is_new else None
             message = cloudpickle.dumps((make, method, {w: arguments[w] for w in worlds}))
             if is_new:
-                self._workers[index] = _Worker()
+                self._workers[index] = Worker()
             line = self._workers[index].line
             with contextlib.suppress(ConnectionError):  # reading will show that it has died
                 line.send_bytes(message)
@@ -158,15 +169,13 @@ class Workers:
         except (EOFError, ConnectionError):
             worker = self._workers.pop(world % self.processes)
             worker.end(_SECONDS_TO_CLOSE)
-            code = worker.process.returncode
-            cause = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit status {code}"
-            raise WorkerError(f"{self._name(world)} has crashed: its process ended with {cause}.") from None
+            raise WorkerError(f"{self._name(world)} has crashed: its process ended with {worker.cause}.") from None
 
     def _name(self, world: int) -> str:
         return f"World {world}" + (f" (seed {self.seeds[world]})" if world in self.seeds else "")
 
 
-def _end_with_parent() -> None:
+def end_with_parent() -> None:
     """Have the kernel send this process group a fatal SIGIO when the parent's end of stdin closes.
 
     A thread that watched for that would need the interpreter, which an engine that hangs may never give back.
@@ -189,7 +198,7 @@ def _failure(error: Exception) -> bytes:
 
 def serve(handle: int) -> None:
     """The life of a worker: answer world by world until the line closes."""
-    _end_with_parent()
+    end_with_parent()
     os.set_inheritable(handle, False)
     line = Connection(handle)
     make: Any = None
