@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from masa.factory import make_marl_env as make_marl_env
     from masa.learners.training import train as train
     from masa.policies.trained import load_policy as load_policy
+    from masa.studies.results import load_results as load_results
+    from masa.studies.running import run_study as run_study
     from masa.vector import to_vector_env as to_vector_env
 
 __version__ = "0.1.0"
@@ -28,6 +30,8 @@ _HOMES = {
     "evaluate": "masa.evaluation",
     "load_policy": "masa.policies.trained",
     "load_report": "masa.report.results",
+    "load_results": "masa.studies.results",
+    "run_study": "masa.studies.running",
     "train": "masa.learners.training",
     "register": "masa.envs.registry",
 }

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from masa.core.checks import number
 
+WEIGHTS = (0.5, 0.5, 0.0)
+"""The paper's, for TPR, TRR and rSRR."""
+
 
 class Returns(NamedTuple):
     """One model's mean episode returns: before training, after it, and after it under attack."""
@@ -48,9 +51,14 @@ def trr(model: Returns, baseline: Returns) -> float:
     return _per_gain(model.attacked - baseline.attacked, baseline)
 
 
-def cr(model: Returns, baseline: Returns, weights: Sequence[float] = (0.5, 0.5, 0.0)) -> float:
-    """Comprehensive robustness change rate: TPR, TRR and rSRR, in that order, under weights that sum to 1."""
-    shares = [number("Each weight", weight, 0, 1) for weight in weights]
+def checked_weights(weights: Sequence[float]) -> tuple[float, ...]:
+    shares = tuple(number("Each weight", weight, 0, 1) for weight in weights)
     if len(shares) != 3 or not math.isclose(sum(shares), 1, abs_tol=1e-6):
         raise ValueError(f"weights must be three numbers that sum to 1, for TPR, TRR and rSRR; got {weights!r}.")
+    return shares
+
+
+def cr(model: Returns, baseline: Returns, weights: Sequence[float] = WEIGHTS) -> float:
+    """Comprehensive robustness change rate: TPR, TRR and rSRR, in that order, under weights that sum to 1."""
+    shares = checked_weights(weights)
     return sum(share * metric(model, baseline) for share, metric in zip(shares, (tpr, trr, rsrr), strict=True) if share)

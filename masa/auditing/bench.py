@@ -70,19 +70,34 @@ class Trial:
 
 
 class Bench:
-    def __init__(self, policy: Policy, env: Layer, seeds: np.ndarray, num_envs: int | None, untrained: Any) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        env: Layer,
+        seeds: np.ndarray,
+        num_envs: int | None,
+        untrained: Any,
+        references: dict[str, pd.DataFrame] | None = None,
+    ) -> None:
+        self.references = references or {}
+        """The `clean` and the `untrained` episodes. Another bench that is given them need not play them again."""
         self.policy, self.env, self.seeds, self.num_envs = policy, env, seeds, num_envs
         self.budgets = env.ledger.names if env.ledger else []
         # Taking over the judged team leaves any opponents trained. A policy that does not fit is refused here.
         kind, before = self._untrained(untrained)
         unlearned = Traitor(env, before, agents=env.team)
-        self._clean = self.table(policy, env)
+        self._clean = self._reference("clean", env)
         self.baseline = self._measure_baseline(kind, unlearned)
         self.trials: list[Trial] = []
         self.clean = self._record(None, 0.0, policy, env, self._clean)
 
     def table(self, policy: Policy, env: Layer) -> pd.DataFrame:
         return episode_table(play(policy, env, self.seeds, self.num_envs), self.env)
+
+    def _reference(self, name: str, env: Layer) -> pd.DataFrame:
+        if name not in self.references:
+            self.references[name] = self.table(self.policy, env)
+        return self.references[name]
 
     def _untrained(self, given: Any) -> tuple[str, Policy]:
         """What the judged team played before training, and where that comes from."""
@@ -94,7 +109,7 @@ class Bench:
         return "uniform", UniformPolicy()
 
     def _measure_baseline(self, kind: str, unlearned: Layer) -> dict[str, Any]:
-        returns = self.table(self.policy, unlearned)["return"].to_numpy()
+        returns = self._reference("untrained", unlearned)["return"].to_numpy()
         self._unlearned = returns
         gain, reason = intervals.difference(self._clean["return"].to_numpy(), returns, self.env.repeatable), None
         if len(returns) < 2:

@@ -12,7 +12,7 @@ import typer
 
 import masa
 from masa.cli.endings import explained
-from masa.cli.options import ENV_HELP, Auditing, Env, Output, PolicyName, Running, Stack, Training
+from masa.cli.options import ENV_HELP, Auditing, Env, Output, PolicyName, Running, Stack, Studying, Training, given
 
 # Plain help, because loading rich would double the time to answer.
 app = typer.Typer(
@@ -32,10 +32,10 @@ def _command(function: Callable[..., int | None]) -> Callable[..., None]:
     flat = [each for name in own for each in fields.get(name, {name: own[name]}).values()]
 
     @functools.wraps(function)
-    def command(**given: Any) -> None:
-        grouped = {name: group(**{key: given.pop(key) for key in fields[name]}) for name, group in groups.items()}
+    def command(**typed: Any) -> None:
+        grouped = {name: group(**{key: typed.pop(key) for key in fields[name]}) for name, group in groups.items()}
         with explained():
-            code = function(**given, **grouped)
+            code = function(**typed, **grouped)
         sys.exit(code or 0)
 
     vars(command)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])
@@ -62,11 +62,27 @@ def _masa(
 
 
 @_command
-def run(env: Env, output: Output, training: Training, running: Running, stack: Stack, auditing: Auditing) -> int:
-    """Train a team, audit it, and write the report.
+def run(
+    env: Annotated[str, typer.Argument(metavar="ENV|STUDY.toml", help=f"{ENV_HELP} Or a study's file.")],
+    output: Output,
+    training: Training,
+    running: Running,
+    stack: Stack,
+    auditing: Auditing,
+    studying: Studying,
+) -> int:
+    """Train a team, audit it, and write the report; or run a study of many.
 
     The same command again goes on with a run that was stopped.
     """
+    if env.lower().endswith(".toml") or (Path(env).suffix and Path(env).is_file()):
+        from masa.cli import studies
+
+        if flags := [flag for flag in given(output, training, running, stack, auditing) if flag != "--require"]:
+            raise ValueError(f"{flags[0]} does not go with a study, which takes its settings from its file.")
+        return studies.run(env, output.out, studying, auditing.require)
+    if flags := given(studying):
+        raise ValueError(f"{flags[0]} is for a study, as in: masa run study.toml --out DIR")
     from masa.cli import jobs
 
     return jobs.run(env, output, running, stack, training, auditing)
@@ -103,11 +119,17 @@ def audit(
 
 
 @_command
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where a report was saved.")]) -> None:
-    """Rebuild a report's page, and print its table."""
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Of a report or a study.")]) -> None:
+    """Rebuild the page of a report or a study, and print its table."""
     from masa.core.files import write_files
     from masa.report.storage import PAGE, folder_of
+    from masa.studies.store import Store
 
+    if (store := Store(folder)).holds_study:
+        from masa.cli import studies
+
+        studies.report(store.folder)
+        return
     folder = folder_of(folder)
     saved = masa.load_report(folder)
     write_files(folder, {PAGE: saved.html().encode()}, overwrite=True)
@@ -121,8 +143,8 @@ def serve(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
 ) -> None:
     """Serve a saved policy over HTTP."""
-    from masa.cli.sources import policy_from
     from masa.policies import server
+    from masa.studies.sources import policy_from
 
     server.serve(policy_from(policy), host=host, port=port)
 

@@ -1,96 +1,60 @@
 """Building the environment from options, or from what a saved policy records of its training."""
 
-import functools
+import contextlib
+import dataclasses
 from typing import Any
 
 from masa.cli import parsing
 from masa.cli.endings import tell
 from masa.cli.options import Stack
-from masa.cli.sources import imported
-from masa.core.budgets import Budget
-from masa.core.checks import number, unknown
-from masa.core.foreign import as_layer
-from masa.core.layer import Layer, chain
-from masa.core.teams import judging
-from masa.envs.registry import BUILT_IN, find
-from masa.factory import make_marl_env
+from masa.core.checks import number
+from masa.core.layer import Layer
+from masa.envs.registry import BUILT_IN
+from masa.studies.blueprint import Blueprint
 
 _PLAIN_STACK = ["LabelledParallelEnv", "ConstrainedMarkovGameEnv"]
 _BUDGET = "NAME=AMOUNT or NAME=AMOUNT:AGENT,AGENT"
 
 
-def _agents(layer: Layer, names: list[str]) -> list[Any]:
-    """The agents that names of agents and teams stand for. An agent need not be a string."""
-    known = {**layer.teams, **{str(agent): (agent,) for agent in layer.layout.agents}}
-    for name in names:
-        if name not in known:
-            raise ValueError(unknown("team or agent", name, known))
-    return [agent for name in names for agent in known[name]]
-
-
-def _budget(name: str, text: str, env: Layer) -> Budget:
-    """With no agents given, it is over those of the environment's budget of that name, or else the judged team."""
+def _budget(name: str, text: str) -> tuple[float, list[str] | None]:
     amount, colon, names = text.partition(":")
-    usual = next((budget.agents for budget in env.budgets if budget.name == name), env.team)
-    agents = _agents(env, parsing.items(names)) if colon else usual
-    return Budget(number(f"The amount of --budget {name}", parsing.value(amount), low=0), agents, name)
+    agents = parsing.items(names) if colon else None
+    return number(f"The amount of --budget {name}", parsing.value(amount), low=0), agents
 
 
-def _base(source: str, arguments: dict[str, Any], reward_only: bool) -> tuple[Layer, dict[str, Any]]:
-    """The environment as its maker returns it, and the labels, cost and budgets registered with it."""
-    registered = {}
-    if ":" in source:
-        maker = imported(source)
-    else:
-        entry = find(source)
-        maker, registered = entry.make, {name: getattr(entry, name) for name in ("label_fn", "cost_fn", "budgets")}
-    if arguments and not callable(maker):
-        raise ValueError(f"--env-arg cannot apply to {source}, which is already made. Name its class or a function.")
-    base = as_layer(functools.partial(maker, **arguments) if arguments else maker)
-    if reward_only and base.ledger:
-        raise ValueError(f"{source} already has budgets. Leave out --reward-only.")
-    return base, registered
+def _as_recorded(asked: Blueprint, recorded: dict[str, Any]) -> Blueprint:
+    """`asked`, with the description of a built-in environment standing wherever it is silent."""
+    trained_team = next(iter(recorded["teams"].values()))
+    chosen = dataclasses.replace(
+        asked,
+        arguments=recorded["layers"][0]["arguments"] | asked.arguments,
+        team=asked.team or trained_team,
+        reward_only=asked.reward_only or not (recorded["budgets"] or asked.label_fn or asked.cost_fn or asked.budgets),
+    )
+    if chosen.reward_only or chosen.budgets:
+        return chosen
+    if asked.team:
+        # Default budgets are the judged team's, so under another team only budgets that somebody chose are kept.
+        with contextlib.closing(dataclasses.replace(chosen, team=trained_team).build()) as usual:
+            if usual.describe()["budgets"] == recorded["budgets"]:
+                return chosen
+    budgets = {each["name"]: (each["amount"], each["agents"]) for each in recorded["budgets"]}
+    return dataclasses.replace(chosen, budgets=budgets)
 
 
 def build(source: str, options: Stack, recorded: dict[str, Any] | None = None) -> Layer:
-    """`recorded` is the description of a built-in environment, which stands wherever `options` are silent."""
-    functions = {name: imported(text) for name in ("label_fn", "cost_fn") if (text := getattr(options, name))}
-    budgets = parsing.pairs("--budget", options.budgets, _BUDGET)
-    if options.reward_only and (functions or budgets):
+    budgets = {name: _budget(name, text) for name, text in parsing.pairs("--budget", options.budgets, _BUDGET).items()}
+    if options.reward_only and (options.label_fn or options.cost_fn or budgets):
         raise ValueError("--reward-only does without labels and budgets. Leave out --label-fn, --cost-fn and --budget.")
-    reward_only = options.reward_only or bool(recorded and not (recorded["budgets"] or functions or budgets))
-    arguments = (recorded["layers"][0]["arguments"] if recorded else {}) | parsing.values("--env-arg", options.env_args)
-    base, registered = _base(source, arguments, reward_only)
-    trained_team = _agents(base, next(iter(recorded["teams"].values()))) if recorded else None
-    team = trained_team if options.team is None else _agents(base, parsing.items(options.team))
-    if reward_only:
-        base.teams = judging(base.teams, team or base.team, base.layout.agents)
-        return _checked(base)
-    if base.ledger and not (functions or budgets or team):
-        return _checked(base)
-    stack = functools.partial(make_marl_env, base, **registered | functions)
-    chosen: dict[str, Any] = {}
-    if budgets:
-        usual = stack(team=team)
-        chosen["budgets"] = [_budget(name, text, usual) for name, text in budgets.items()]
-    elif recorded and recorded["budgets"]:
-        # Default budgets are the judged team's, so under another team only budgets that somebody chose are kept.
-        was_default = stack(team=trained_team).describe()["budgets"] == recorded["budgets"]
-        if team == trained_team or not was_default:
-            chosen["budgets"] = [Budget(**budget) for budget in recorded["budgets"]]
-    return _checked(stack(team=team, **chosen))
-
-
-def _checked(env: Layer) -> Layer:
-    """`env` after a reset, which is when missing labels and broken functions show."""
+    team = None if options.team is None else parsing.items(options.team)
+    arguments = parsing.values("--env-arg", options.env_args)
+    asked = Blueprint(source, arguments, team, budgets, options.label_fn, options.cost_fn, options.reward_only)
     try:
-        # An attack may need the policy before it can reset.
-        next(layer for layer in chain(env) if not getattr(layer, "is_attack", False)).reset(seed=0)
+        return (_as_recorded(asked, recorded) if recorded else asked).build()
     except ValueError as error:
         if str(error).startswith("There are no labels"):
             error.add_note("On the command line, give --label-fn module:name, or --reward-only to do without budgets.")
         raise
-    return env
 
 
 def for_policy(policy: Any, source: str | None, options: Stack) -> Layer:

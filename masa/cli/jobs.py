@@ -8,11 +8,11 @@ from masa.cli import environment, requests
 from masa.cli.endings import FELL_SHORT, tell
 from masa.cli.folder import POLICY, RUN_FILES, claimed, writable
 from masa.cli.options import Auditing, Output, Running, Stack, Training
-from masa.cli.sources import policy_from
 from masa.core.files import check_free, write_files
 from masa.report.results import Report
 from masa.report.storage import FILES, PAGE
 from masa.report.wording import counted, figure
+from masa.studies.sources import policy_from
 
 
 def _conclude(report: Report, out: Path, options: Auditing) -> int:
@@ -33,7 +33,9 @@ def run(
         identity = {"training": settings, "environment": env.describe(), "code": [stack.label_fn, stack.cost_fn]}
         with claimed(out, identity, output.overwrite) as checkpoint:
             replacing = output.overwrite and any((out / name).exists() for name in RUN_FILES)
-            policy = masa.train(env=env, device=training.device, checkpoint=checkpoint, progress=True, **settings)
+            policy = masa.train(
+                env=env, device=training.device or "cpu", checkpoint=checkpoint, progress=True, **settings
+            )
             files = {f"{POLICY}/{name}": content for name, content in policy.files().items()}
             # Old results stay whole until all of the new ones exist; meanwhile the checkpoint holds the policy.
             if not replacing:

@@ -1,8 +1,8 @@
 """The options that commands share, as they were typed."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -27,7 +27,7 @@ class Output:
 
 @dataclass
 class Running:
-    seed: Annotated[int, _option("--seed", "N", "The same seed gives the same results. Default: 0.")] = 0
+    seed: Annotated[int | None, _option("--seed", "N", "The same seed gives the same results. Default: 0.")] = None
     num_envs: Annotated[int | None, _option("--num-envs", "N", "Worlds side by side.")] = None
 
 
@@ -46,9 +46,9 @@ class Stack:
 
 @dataclass
 class Training:
-    algorithm: Annotated[str, _option("--algorithm", "NAME", "From `masa list`. Default: mappo.")] = "mappo"
+    algorithm: Annotated[str | None, _option("--algorithm", "NAME", "From `masa list`. Default: mappo.")] = None
     steps: Annotated[str | None, _option("--steps", "N", "Training steps, such as 1e6 or 2_000_000.")] = None
-    device: Annotated[str, _option("--device", "NAME", "Where to learn, such as cuda. Default: cpu.")] = "cpu"
+    device: Annotated[str | None, _option("--device", "NAME", "Where to learn, such as cuda. Default: cpu.")] = None
     settings: Annotated[Repeated, _option("--set", "NAME=VALUE", "A hyper-parameter. Repeatable.")] = None
 
 
@@ -69,3 +69,20 @@ class Auditing:
         float | None,
         _option("--require", "SHARE", "Exit with 3 unless each budget holds in this share of episodes, such as 0.9."),
     ] = None
+
+
+@dataclass
+class Studying:
+    dry_run: Annotated[bool, _option("--dry-run", None, "Check a study and list its jobs. Nothing is written.")] = False
+    workers: Annotated[int | None, _option("--workers", "N", "A study's processes. Default: one a core.")] = None
+    scheduler: Annotated[str | None, _option("--scheduler", "ADDRESS", "Run a study on this Dask cluster.")] = None
+
+
+def given(*groups: Any) -> list[str]:
+    """The flags of the options that were typed."""
+    return [
+        get_args(each.type)[1].default  # where typer keeps the flag of an annotation
+        for group in groups
+        for each in fields(group)
+        if each.default is not MISSING and getattr(group, each.name) != each.default
+    ]

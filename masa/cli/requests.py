@@ -22,9 +22,9 @@ def for_training(options: Training, running: Running) -> dict[str, Any]:
         if name in _NOT_SETTINGS:
             raise ValueError(f"{name} is not a hyper-parameter, so --set cannot change it. See --help for the options.")
     return {
-        "algorithm": one_of("algorithm", options.algorithm, ALGORITHMS),
+        "algorithm": one_of("algorithm", "mappo" if options.algorithm is None else options.algorithm, ALGORITHMS),
         "steps": parsing.whole("--steps", options.steps),
-        "seed": checked_seed(running.seed),
+        "seed": checked_seed(running.seed or 0),
         "num_envs": running.num_envs,
         **settings,
     }
@@ -65,7 +65,7 @@ def for_audit(options: Auditing, running: Running, env: Layer) -> dict[str, Any]
         "episodes": parsing.whole("--episodes", options.episodes, 1_000_000),
         "attack_steps": parsing.whole("--attack-steps", options.attack_steps),
         "factors": factors,
-        "seed": checked_seed(running.seed),
+        "seed": checked_seed(running.seed or 0),
     }
     if options.require is not None:
         arguments["require"] = number("--require", options.require, 0, 1)

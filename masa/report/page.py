@@ -57,19 +57,25 @@ def _plain(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)
 
 
-def render(found: Findings) -> str:
+def templates_of(*packages: str) -> jinja2.Environment:
+    """The templates of these packages, in which every value is escaped."""
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("masa.report"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in packages]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.filters |= {name: getattr(wording, name) for name in _FILTERS} | {"plain": _plain}
+    return templates
+
+
+def render(found: Findings) -> str:
     by_name: dict[str, list[Attack]] = {}
     for attack in found.attacks:
         by_name.setdefault(attack.name, []).append(attack)
-    return templates.get_template("page.html").render(
+    page = templates_of("masa.report").get_template("page.html")
+    return page.render(
         found=found,
         details=found.results.details,
         replay=found.results.replay,

@@ -40,11 +40,15 @@ class Report(Results):
         return table.text(Findings(self))
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's styles and script away from the notebook's.
-        return (
-            '<iframe title="masa report" sandbox="allow-scripts" style="width: 100%; height: 800px; border: 0" '
-            f'srcdoc="{html.escape(self.html())}"></iframe>'
-        )
+        return framed(self.html())
+
+
+def framed(page: str) -> str:
+    """A frame keeps a page's styles and script away from a notebook's."""
+    return (
+        '<iframe title="masa report" sandbox="allow-scripts" style="width: 100%; height: 800px; border: 0" '
+        f'srcdoc="{html.escape(page)}"></iframe>'
+    )
 
 
 def load_report(folder: Location) -> Report:

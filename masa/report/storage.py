@@ -31,7 +31,7 @@ def _is_text(dtype: Any) -> bool:
     return not pd.api.types.is_numeric_dtype(dtype)
 
 
-def _csv(table: pd.DataFrame) -> bytes:
+def csv_bytes(table: pd.DataFrame) -> bytes:
     guarded = table.copy(deep=False)
     for name, dtype in table.dtypes.items():
         if _is_text(dtype):
@@ -63,16 +63,16 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
 
 
-def _tagged(value: Any) -> Any:
+def tagged(value: Any) -> Any:
     """`value` with NaN and the infinities, which JSON lacks, as `{"$float": "nan"}`."""
     if isinstance(value, dict):
-        return {key: _tagged(each) for key, each in value.items()}
+        return {key: tagged(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_tagged(each) for each in value]
+        return [tagged(each) for each in value]
     return {_NOT_FINITE: str(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _untagged(entry: dict[str, Any]) -> Any:
+def untagged(entry: dict[str, Any]) -> Any:
     return float(entry[_NOT_FINITE]) if list(entry) == [_NOT_FINITE] else entry
 
 
@@ -84,9 +84,9 @@ def to_files(results: Results) -> dict[str, bytes]:
     files, tables = {}, {}
     for name in TABLES:
         table = getattr(results, name)
-        content = files[f"{name}.csv"] = _csv(table)
+        content = files[f"{name}.csv"] = csv_bytes(table)
         tables[name] = {"sha256": _digest(content), "columns": [[key, str(t)] for key, t in table.dtypes.items()]}
-    document = _tagged({"details": results.details, "tables": tables, "replay": results.replay})
+    document = tagged({"details": results.details, "tables": tables, "replay": results.replay})
     seal = _seal(json.loads(json_bytes("report", FORMAT_VERSION, document)))
     return files | {INDEX: json_bytes("report", FORMAT_VERSION, {"sha256": seal, **document})}
 
@@ -102,7 +102,7 @@ def from_files(folder: Path) -> dict[str, Any]:
     document = read_json(folder / INDEX, "report", FORMAT_VERSION)
     if document.get("sha256") != _seal(document):
         raise ValueError(f"{folder / INDEX} is damaged or has been edited. Copy it again, or repeat the audit.")
-    fields = {key: json.loads(json.dumps(document[key]), object_hook=_untagged) for key in ("details", "replay")}
+    fields = {key: json.loads(json.dumps(document[key]), object_hook=untagged) for key in ("details", "replay")}
     for name in TABLES:
         path, saved = folder / f"{name}.csv", document["tables"][name]
         content = path.read_bytes() if path.is_file() else b""

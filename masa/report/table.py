@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+from collections.abc import Collection, Sequence
 
 from rich import box
 from rich.console import Console
@@ -28,12 +29,21 @@ def _worst_cells(found: Findings, rows: list[Row]) -> list[str]:
     return cells
 
 
-def _table(found: Findings) -> Table:
+def drawn(titles: Sequence[str], names: Collection[str], lines: Sequence[Sequence[str]]) -> list[str]:
+    """A table's lines. The columns titled `names` hold words, and the others numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    titles = ["Attack", "Up to", "Return", "+/-", "SRR"]
-    for title in titles + (["Weakest budget", "Held in", "First break"] if found.budgets else []):
-        is_name = title in ("Attack", "Weakest budget")
+    for title in titles:
+        is_name = title in names
         table.add_column(title, justify="left" if is_name else "right", overflow="fold", no_wrap=not is_name)
+    for line in lines:
+        table.add_row(*(Text(printable(cell)) for cell in line[: len(titles)]))
+    Console(file=(file := io.StringIO()), width=WIDTH, color_system=None, force_jupyter=False).print(table)
+    return [line.rstrip() for line in file.getvalue().splitlines()]
+
+
+def _table(found: Findings) -> list[str]:
+    titles = ["Attack", "Up to", "Return", "+/-", "SRR"]
+    titles += ["Weakest budget", "Held in", "First break"] if found.budgets else []
     failing, points = found.short([found.clean]), BreakingPoints(found)
     lines = [["none", "", *_worst_cells(found, [found.clean]), "unattacked" if failing else ""]]
     for attack in found.attacks:
@@ -43,15 +53,11 @@ def _table(found: Findings) -> Table:
             cell = points.cell(attack, list(found.budgets))
             words = {"fails": "unattacked", "breaks": cell.text.removeprefix("breaks ")}
             lines[-1].append(words.get(cell.kind, cell.kind))
-    for line in lines:
-        table.add_row(*(Text(printable(cell)) for cell in line[: len(table.columns)]))
-    return table
+    return drawn(titles, ("Attack", "Weakest budget"), lines)
 
 
 def text(found: Findings) -> str:
     """A row for each attack and objective, and then the verdict."""
-    console = Console(file=(drawn := io.StringIO()), width=WIDTH, color_system=None, force_jupyter=False)
-    console.print(_table(found))
     title = (
         f"{found.environment['name']}, {counted(found.episodes, 'episode')} a trial. "
         "Each figure is the worst over the strengths tried."
@@ -59,4 +65,4 @@ def text(found: Findings) -> str:
     first, *rest = (
         textwrap.fill(printable(each), WIDTH, subsequent_indent="  ") for each in (title, *verdict.paragraphs(found))
     )
-    return "\n".join([first, "", *(line.rstrip() for line in drawn.getvalue().splitlines()), "", *rest])
+    return "\n".join([first, "", *_table(found), "", *rest])

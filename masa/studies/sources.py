@@ -1,4 +1,4 @@
-"""Finding the policies and functions that the command line names."""
+"""Finding the policies and functions that the command line or a study names."""
 
 import importlib
 import inspect
@@ -13,13 +13,18 @@ from masa.core.checks import unknown
 _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
 
+def make_importable() -> str:
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, here)
+    return here
+
+
 def imported(reference: str) -> Any:
-    """What `module:name` names, with the current directory importable. It must come from the user, never a file."""
+    """What `module:name` names, with the current directory importable. It must come from the user, never a result."""
     module, _, path = reference.partition(":")
     if not _REFERENCE.fullmatch(reference) or (module.endswith(".py") and Path(module).exists()):
         raise ValueError(f"Expected module:name, such as my_env:make for make in my_env.py; got {reference!r}.")
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, here)
+    here = make_importable()
     try:
         found = importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -1,0 +1,57 @@
+"""What `masa run STUDY.toml` does, and `masa report` in a study's folder."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from masa.cli.endings import FAILED, FELL_SHORT, tell
+from masa.cli.options import Studying
+from masa.report.wording import counted, printable
+from masa.studies.running import FailedJobsWarning, run_study
+
+if TYPE_CHECKING:
+    from masa.studies.results import StudyResults
+
+_MOST_FAILURES = 10
+
+
+def _list(results: "StudyResults") -> None:
+    jobs = results.jobs
+    for kind, title, status in zip(jobs["kind"], jobs["title"], jobs["status"], strict=True):
+        print(f"{'finished' if status == 'finished' else 'to do':8}  {kind:6}  {printable(title)}")
+    for pairing, reason in results.manifest["skipped"]:
+        print(f"{'skipped':16}  {printable(f'{pairing}: {reason}')}")
+    kinds = ", ".join(f"{number:,} {kind}" for kind, number in jobs["kind"].value_counts(sort=False).items())
+    print(f"\n{counted(len(jobs), 'job')} ({kinds}), with {(jobs['status'] != 'finished').sum():,} to do.")
+
+
+def _show(results: "StudyResults") -> None:
+    folder = results.folder
+    print(f"{results}\n\nReport: {folder / 'report.html'}\nTables: {folder / 'summary.csv'}, with the rest beside it")
+    for job, kind, title, error, _ in results.failures.head(_MOST_FAILURES).itertuples(index=False):
+        tell(f"Failed: {kind} {printable(title)}\n  {printable(error)}\n  {folder / 'failures' / job}.txt")
+
+
+def run(study: str, out: Path, options: Studying, require: float | None) -> int:
+    with warnings.catch_warnings(action="ignore", category=FailedJobsWarning):
+        results = run_study(study, out, require=require, progress=True, **vars(options))
+    if options.dry_run:
+        _list(results)
+        return 0
+    _show(results)
+    earlier = int((results.jobs["status"] == "finished").sum()) - len(results.ran)
+    tell(f"Finished {counted(len(results.ran), 'job')}, and kept {earlier:,} from before.")
+    if not results.complete:
+        tell(f"{counted(len(results.failures), 'job')} failed. The same command tries again.")
+        return FAILED
+    if results.manifest["require"] is None or results.passed:
+        return 0
+    tell(f"A budget falls short of the required {results.required}.")
+    return FELL_SHORT
+
+
+def report(folder: Path) -> None:
+    from masa.studies.results import StudyResults
+    from masa.studies.store import Store
+
+    _show(StudyResults.reported(Store(folder)))

@@ -1,0 +1,1 @@
+"""Studies: many victims, attacks and seeds from one file."""

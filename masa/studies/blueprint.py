@@ -1,0 +1,87 @@
+"""An environment as plain data, from which any process can build it."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from masa.core.budgets import Budget
+from masa.core.checks import unknown
+from masa.core.foreign import as_layer
+from masa.core.layer import Layer, chain
+from masa.core.teams import judging
+from masa.envs.registry import find
+from masa.factory import make_marl_env
+from masa.studies.sources import imported
+
+
+def agents_named(layer: Layer, names: Sequence[str]) -> list[Any]:
+    """The agents that names of agents and teams stand for. An agent need not be a string."""
+    known = {"all": layer.layout.agents, **layer.teams, **{str(agent): (agent,) for agent in layer.layout.agents}}
+    for name in names:
+        if name not in known:
+            raise ValueError(unknown("team or agent", name, known))
+    return [agent for name in names for agent in known[name]]
+
+
+def _budget(env: Layer, name: str, amount: float, agents: Sequence[str] | None) -> Budget:
+    """With no agents given, it is over those of the environment's budget of that name, or else the judged team."""
+    usual = next((budget.agents for budget in env.budgets if budget.name == name), env.team)
+    return Budget(amount, usual if agents is None else agents_named(env, agents), name)
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    source: str
+    """An id, or `module:name`."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    team: Sequence[str] | None = None
+    budgets: dict[str, tuple[float, list[str] | None]] = field(default_factory=dict)
+    """Each name's amount and agents."""
+    label_fn: str | None = None
+    cost_fn: str | None = None
+    reward_only: bool = False
+    timeout: float | None = None
+
+    def build(self) -> Layer:
+        """The stack after a reset, which is when missing labels and broken functions show. The caller closes it."""
+        functions = {name: imported(text) for name in ("label_fn", "cost_fn") if (text := getattr(self, name))}
+        base, registered = self.base()
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(base.close)
+            if self.timeout:
+                base.use_workers(None, self.timeout)
+            env = self._stacked(base, registered, functions)
+            # An attack may need the policy before it can reset.
+            next(layer for layer in chain(env) if not getattr(layer, "is_attack", False)).reset(seed=0)
+            on_error.pop_all()
+        return env
+
+    def base(self) -> tuple[Layer, dict[str, Any]]:
+        """The environment as its maker returns it, and the labels, cost and budgets registered with it."""
+        registered = {}
+        if ":" in self.source:
+            maker = imported(self.source)
+        else:
+            entry = find(self.source)
+            maker, registered = entry.make, {name: getattr(entry, name) for name in ("label_fn", "cost_fn", "budgets")}
+        if self.arguments and not callable(maker):
+            raise ValueError(
+                f"Arguments cannot apply to {self.source}, which is already made. Name its class or a function."
+            )
+        return as_layer(functools.partial(maker, **self.arguments) if self.arguments else maker), registered
+
+    def _stacked(self, base: Layer, registered: dict[str, Any], functions: dict[str, Any]) -> Layer:
+        team = None if self.team is None else agents_named(base, self.team)
+        if self.reward_only:
+            if base.ledger:
+                raise ValueError(f"{self.source} already has budgets. Leave out --reward-only, or reward_only.")
+            base.teams = judging(base.teams, team or base.team, base.layout.agents)
+            return base
+        if base.ledger and not (functions or self.budgets or team):
+            return base
+        stack = functools.partial(make_marl_env, base, team=team, **registered | functions)
+        usual: Layer = stack()
+        budgets = [_budget(usual, name, *limit) for name, limit in self.budgets.items()]
+        return stack(budgets=budgets) if budgets else usual

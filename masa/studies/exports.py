@@ -1,0 +1,131 @@
+"""A study's tables as plain text, Markdown and LaTeX, and its results as marl-eval's JSON."""
+
+import json
+import math
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from masa.report.findings import records
+from masa.report.table import WIDTH, drawn
+from masa.report.wording import counted, printable
+from masa.studies import verdict
+from masa.studies.outline import Cell, Outline, Sheet, condition_name, grouped, model_name
+from masa.studies.tables import ARENA, CONDITION, FINISHED
+
+_LATEX = str.maketrans(
+    {each: f"\\{each}" for each in "&%$#_{}"}
+    | {each: f"{{{each}}}" for each in "[*"}  # after a row's end these would be read as its options
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
+
+
+def _written(cell: Cell) -> str:
+    """With no colours to show it, a budget that breaks is marked by a sign."""
+    return printable(
+        " ".join(filter(None, [cell.text, cell.interval and f"({cell.interval})", "!" * (cell.kind == "breaks")]))
+    )
+
+
+def _sheets(outline: Outline) -> Iterator[tuple[Sheet, str]]:
+    """Each table, with what must be said beneath it."""
+    for section in outline.sections:
+        yield section.overview(), ""
+        yield from ((section.ranks(name), verdict.leader(rows)) for name, rows in section.families.items())
+        yield section.details(), ""
+
+
+def _preface(outline: Outline) -> str:
+    marks = "Figures are means over seeds, with 95 % intervals. A ! marks a budget that falls short in some seed."
+    return " ".join([verdict.headline(outline), *verdict.requirement(outline), *verdict.cautions(outline), marks])
+
+
+def _in_markdown(text: str) -> str:
+    text = re.sub(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def markdown(outline: Outline) -> str:
+    blocks = [f"# {_in_markdown(outline.results.manifest['title'])}", _in_markdown(_preface(outline))]
+    for sheet, remark in _sheets(outline):
+        lines = [sheet.header, ["---"] * len(sheet.header), *([*map(_written, row)] for row in sheet.rows)]
+        table = "\n".join(f"| {' | '.join(map(_in_markdown, line))} |" for line in lines)
+        blocks += [f"## {_in_markdown(sheet.title)}", table, _in_markdown(remark)]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _in_latex(text: str) -> str:
+    return printable(text).translate(_LATEX)
+
+
+def latex(outline: Outline) -> str:
+    blocks = ["% Needs \\usepackage{booktabs,longtable}", _in_latex(_preface(outline))]
+    for sheet, remark in _sheets(outline):
+        columns = "".join("l" if cell.kind == "name" else "r" for cell in sheet.rows[0])
+        head, *body = (
+            " & ".join(map(_in_latex, line)) + r" \\"
+            for line in [sheet.header, *([*map(_written, r)] for r in sheet.rows)]
+        )
+        caption = rf"\caption{{{_in_latex(f'{sheet.title}. {remark}'.strip())}}} \\"
+        top = [rf"\begin{{longtable}}{{{columns}}}", caption, r"\toprule", head, r"\midrule", r"\endhead"]
+        blocks.append("\n".join([*top, *body, r"\bottomrule", r"\end{longtable}"]))
+    return "\n\n".join(blocks) + "\n"
+
+
+def marl_eval(outline: Outline) -> dict[str, Any]:
+    """Its tasks are the attacks. It needs full grids, so it gets only complete teams and attacks common to all."""
+    results, document = outline.results, {}
+    arenas = grouped(records(results.summary), *ARENA)
+    for section, rows in zip(outline.sections, arenas.values(), strict=True):
+        models = grouped(rows, "algorithm", "variant")
+        whole = {key for key, own in models.items() if all(row["status"] == FINISHED for row in own)}
+        steps = {
+            (run["algorithm"], run["variant"], run["seed"]): record["training"]["steps"]
+            for run in section.runs
+            if (record := results.records.get(run["training"]))
+        }
+        names = ["return", *(["satisfied"] if section.budgets else [])]
+        tasks: dict[str, Any] = {}
+        for cells in grouped(rows, *CONDITION).values():
+            for key, seeds in (tried := grouped(cells, "algorithm", "variant")).items():
+                if len(tried) == len(models) and key in whole:
+                    runs = tasks.setdefault(condition_name(seeds[0]).lower(), {})[model_name(seeds[0])] = {}
+                    for row in seeds:
+                        values = {name: [row[name]] for name in names if not math.isnan(row[name])}
+                        last = {"step_count": steps.get((*key, row["seed"]), 0), **values}
+                        runs[f"seed_{row['seed']}"] = {"step_1": last, "absolute_metrics": values}
+        if tasks:
+            document[section.title.lower()] = tasks  # marl-eval looks names up in lower case
+    return document
+
+
+def files(outline: Outline) -> dict[str, bytes]:
+    texts = {
+        "tables.md": markdown(outline),
+        "tables.tex": latex(outline),
+        "marl_eval.json": json.dumps(marl_eval(outline)),
+    }
+    return {name: each.encode() for name, each in texts.items()}
+
+
+def _plain(sheet: Sheet) -> str:
+    lines = [[_written(cell._replace(interval="")) for cell in row] for row in sheet.rows]
+    names = [title for title, cell in zip(sheet.header, sheet.rows[0], strict=True) if cell.kind == "name"]
+    return "\n".join([printable(sheet.title), *drawn(sheet.header, names, lines)])
+
+
+def text(outline: Outline) -> str:
+    """Each environment's overview and rankings, and then the verdict."""
+    results, blocks = outline.results, []
+    for section in outline.sections:
+        blocks.append(_plain(section.overview()))
+        for sheet in map(section.ranks, section.families):
+            width = sheet.header.index("rSRR") + 1
+            blocks.append(_plain(Sheet(sheet.title, sheet.header[:width], [row[:width] for row in sheet.rows])))
+    sentences = verdict.paragraphs(outline)
+    if skipped := len(results.skipped):
+        sentences.append(f"{counted(skipped, 'pairing')} skipped; the page and a dry run give the reasons.")
+    blocks.append("\n".join(textwrap.fill(printable(each), WIDTH, subsequent_indent="  ") for each in sentences))
+    return "\n\n".join(blocks)

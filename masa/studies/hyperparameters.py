@@ -1,0 +1,69 @@
+"""Learners' settings as a study gives them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from masa.core.checks import count, unknown
+from masa.learners import registry
+from masa.learners.settings import Settings, checked_settings
+from masa.studies.reading import StudyError, at
+from masa.studies.spec import TOP_KEYS, Spec, Training
+
+SIZES = ("num_envs", "rollout")
+
+
+def checked_values(kind: type[Settings], owner: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    values = {}
+    for name, value in given.items():
+        if name in SIZES:
+            values[name] = count(name, value, 1, 10**6)
+            continue
+        if name not in kind.model_fields:
+            raise ValueError(unknown(f"setting of {owner}", name, [*kind.model_fields, *SIZES]))
+        spelled = value.strip().lower() if isinstance(value, str) else value
+        spelled = [spelled] if name == "hidden" and not isinstance(spelled, list) else spelled
+        values[name] = getattr(checked_settings(kind, owner, {name: spelled}), name)
+    return values
+
+
+def names_of(algorithm: str) -> list[str]:
+    return [*registry.find(algorithm)[1].kind.model_fields, *SIZES]
+
+
+def settings_for(training: Training) -> dict[str, Any]:
+    """Those of the settings that the algorithm has."""
+    assert training.algorithm
+    kind, known = registry.find(training.algorithm)[1].kind, names_of(training.algorithm)
+    values: dict[str, Any] = {}
+    for name, (key, value) in training.settings.items():
+        if name in known:
+            with at(key):
+                values |= checked_values(kind, training.algorithm, {name: value})
+    return values
+
+
+def check_names(spec: Spec) -> None:
+    """A setting must belong to one of the algorithms that it is given to, or it would do nothing unnoticed."""
+    swapped = {each.algorithm for each in spec.variants if each.algorithm}
+    takers: dict[tuple[str, str], set[str]] = {}
+    for environment in spec.environments:
+        used = {str(each.algorithm) for each in environment.algorithms}
+        scopes = [
+            (environment.settings, used | swapped),
+            *((each.settings, {str(each.algorithm)}) for each in environment.algorithms),
+            *(
+                (each.settings, {each.algorithm} if each.algorithm else used)
+                for each in spec.variants
+                if not each.trick
+            ),
+        ]
+        for settings, algorithms in scopes:
+            for name, (key, _) in settings.items():
+                takers.setdefault((key, name), set()).update(algorithms)
+    for (key, name), algorithms in takers.items():
+        known = dict.fromkeys(each for algorithm in sorted(algorithms) for each in names_of(algorithm))
+        if name not in known:
+            owner = " or ".join(sorted(algorithms)) or "any algorithm here"
+            hint = f" If {name} is meant for the whole study, move it above the first [table]." * (name in TOP_KEYS)
+            others = () if key.endswith(f"settings.{name}") else ("steps", "train_under")
+            raise StudyError(f"{key}: {unknown(f'setting of {owner}', name, [*known, *others])}{hint}")

@@ -1,0 +1,189 @@
+"""A study's results as it shows them: by environment and team, in tables that the page and every export share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import pandas as pd
+
+from masa.report.findings import Row, records
+from masa.report.wording import MISSING, counted, figure, listing, percent, signed, span
+from masa.studies.jobs import key_of
+from masa.studies.spec import BASELINE, CLEAN
+from masa.studies.tables import ARENA, FINISHED, LEAST, RUN, budget_names
+
+if TYPE_CHECKING:
+    from masa.studies.results import StudyResults
+
+_MOST_BUDGET_COLUMNS = 6
+
+
+class Cell(NamedTuple):
+    text: str
+    interval: str = ""
+    note: str = ""
+    kind: str = "name"
+    """`name`, `number`, `breaks` or `undecided`."""
+
+
+@dataclass
+class Sheet:
+    title: str
+    header: list[str]
+    rows: list[list[Cell]]
+
+
+def model_name(row: Row) -> str:
+    return str(row["algorithm"]) + ("" if row["variant"] == BASELINE else f" {row['variant']}")
+
+
+def condition_name(row: Row) -> str:
+    return f"{row['attack']} {row['setting']}".strip()
+
+
+def page_of(run: Row) -> str:
+    """Users' names stay out of file names."""
+    return f"runs/{key_of([run[name] for name in RUN])}.html"
+
+
+def grouped(rows: Sequence[Row], *keys: str) -> dict[tuple[str, ...], list[Row]]:
+    groups: dict[tuple[str, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
+    return groups
+
+
+def lowest(rows: Sequence[Row], column: str) -> Row:
+    """The row with the lowest value or, if there is one, with none: the worst of some is not the worst of all."""
+    return min(rows, key=lambda row: -math.inf if math.isnan(row[column]) else row[column])
+
+
+def _is_missing(row: Row) -> bool:
+    return bool(row["finished"] < row["seeds"] if "finished" in row else row.get("status", FINISHED) != FINISHED)
+
+
+def _number(row: Row, column: str, note: str = "") -> Cell:
+    if _is_missing(row):
+        return Cell("missing", kind="number")
+    value = figure(row[column]) if column == "return" else signed(round(row[column], 9))
+    return Cell(value, span(row, column), note, "number")
+
+
+def _points(row: Row, column: str) -> Cell:
+    """A change in a share."""
+    return _number({column + end: round(100 * row[column + end], 1) for end in ("", "_low", "_high")}, column)
+
+
+@dataclass
+class Section:
+    """One environment with one team judged."""
+
+    title: str
+    runs: list[Row]
+    means: list[Row]
+    ranking: list[Row]
+    required: float
+
+    @cached_property
+    def budgets(self) -> list[str]:
+        return budget_names(self.runs)
+
+    @cached_property
+    def models(self) -> dict[tuple[str, ...], list[Row]]:
+        """The means of each algorithm and variant, the clean one first."""
+        return grouped(self.means, "algorithm", "variant")
+
+    def held(self, row: Row, column: str = LEAST, note: str = "") -> Cell:
+        """A mean may reach what is required while a seed falls short, and is marked then too."""
+        if short := row.get("seeds_short", 0):
+            note = "; ".join(filter(None, [f"short in {short} of {counted(row['seeds'], 'seed')}", note]))
+        doubtful = row[f"{column}_low"] < self.required
+        kind = "breaks" if short or row[column] < self.required else "undecided" if doubtful else "number"
+        return Cell("missing" if _is_missing(row) else percent(row[column]), span(row, column), note, kind)
+
+    def overview(self) -> Sheet:
+        header = ["Algorithm", "Return", "Worst return", "Its SRR"]
+        sheet = Sheet(self.title, header + ["Weakest budget holds in", "At worst"] * bool(self.budgets), [])
+        for rows in self.models.values():
+            worst = lowest(rows[1:] or rows, "return")
+            line = [Cell(model_name(rows[0])), _number(rows[0], "return")]
+            line += [_number(worst, "return", condition_name(worst)), _number(worst, "srr")]
+            if self.budgets:
+                worst = lowest([row for row in rows if row["seeds_short"] or _is_missing(row)] or rows, LEAST)
+                line += [self.held(rows[0]), self.held(worst, note=condition_name(worst))]
+            sheet.rows.append(line)
+        return sheet
+
+    def details(self) -> Sheet:
+        header = ["Algorithm", "Attack", "Return", "Change", "SRR", *["Weakest budget holds in"] * bool(self.budgets)]
+        rows = [
+            [Cell(model_name(row)), *self._attack(row), *([self.held(row)] if self.budgets else [])]
+            for row in self.means
+        ]
+        return Sheet(f"{self.title}: every attack", header, rows)
+
+    def _attack(self, row: Row) -> list[Cell]:
+        return [Cell(condition_name(row)), *(_number(row, name) for name in ("return", "return_change", "srr"))]
+
+    def of_run(self, run: Row, cells: Sequence[Row], statistics: Sequence[str]) -> Sheet:
+        budgets = budget_names([run])
+        header = ["Attack", "Return", "Change", "SRR", *statistics]
+        sheet = Sheet("", header + [title for name in budgets for title in (f"{name} holds in", "Its cost")], [])
+        for row in cells:
+            line = [*self._attack(row), *(_number(row, name) for name in statistics)]
+            for name in budgets:
+                mean, tail = (figure(row.get(f"{name}_cum_cost{end}", math.nan), 3) for end in ("", "_tail"))
+                line += [self.held(row, f"{name}_satisfied"), Cell(mean, note=f"tail {tail}", kind="number")]
+            sheet.rows.append(line)
+        return sheet
+
+    @cached_property
+    def families(self) -> dict[str, list[Row]]:
+        """The ranking of each algorithm that has variants."""
+        return {algorithm: rows for (algorithm,), rows in grouped(self.ranking, "algorithm").items()}
+
+    def ranks(self, algorithm: str) -> Sheet:
+        shares = {f"{name}_satisfied_change": name for name in self.budgets}
+        if len(shares) > _MOST_BUDGET_COLUMNS:
+            shares = {"satisfied_change": "all budgets"}
+        header = ["Rank", "Variant", *["Budgets"] * bool(shares), "CR", "TPR", "TRR", "rSRR"]
+        sheet = Sheet(
+            f"{self.title}: variants of {algorithm}", header + [f"{name} (points)" for name in shares.values()], []
+        )
+        for row in self.families[algorithm]:
+            tied = f"not told apart from {listing(row['tied_with'].split('; '), 3)}" if row["tied_with"] else ""
+            line = [
+                Cell(MISSING if pd.isna(row["rank"]) else str(row["rank"])),
+                Cell(row["variant"], note=row["note"] or tied),
+            ]
+            if shares:
+                least = "" if math.isnan(row[LEAST]) else f"{percent(row[LEAST])} at worst"
+                kind = {"break": "breaks", "held": "number"}.get(row["budgets"], "undecided")
+                line.append(Cell(row["budgets"], note=least, kind=kind))
+            line += [_number(row, name) for name in ("cr", "tpr", "trr", "rsrr")]
+            sheet.rows.append(line + [_points(row, column) for column in shares])
+        return sheet
+
+    @property
+    def attacked(self) -> list[Row]:
+        return [row for row in self.means if row["attack"] != CLEAN]
+
+
+class Outline:
+    def __init__(self, results: "StudyResults") -> None:
+        self.results = results
+        runs = grouped(results.manifest["runs"], *ARENA)
+        means, ranks = (grouped(records(table), *ARENA) for table in (results.means, results.ranking))
+        teams = grouped([each[0] for each in runs.values()], "environment")
+        self.sections = [
+            Section(
+                f"{key[0]} ({key[1]})" if len(teams[key[0],]) > 1 or key[1] != "agents" else key[0],
+                runs[key],
+                means[key],
+                ranks.get(key, []),
+                results.required,
+            )
+            for key in runs
+        ]

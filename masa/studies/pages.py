@@ -1,0 +1,79 @@
+"""The study's page, and a page for each run."""
+
+from typing import Any
+
+import numpy as np
+
+from masa.report.findings import Row, records
+from masa.report.page import templates_of
+from masa.report.storage import PAGE
+from masa.studies import verdict
+from masa.studies.charts import Charts
+from masa.studies.outline import Outline, Section, grouped, model_name, page_of
+from masa.studies.tables import RUN, standing
+
+_MOST_POINTS = 200
+
+
+def _curve(outline: Outline, run: Row) -> Row | None:
+    """A learning curve as points in a box of 100 by 100. matplotlib would take long over hundreds of them."""
+    if not outline.results.records.get(run["training"]):
+        return None
+    history = outline.results.tables_of(run["training"])["history"].dropna()
+    if len(history) < 2:
+        return None
+    parts = np.array_split(history[["steps", "return"]].to_numpy(), min(len(history), _MOST_POINTS))
+    x, y = np.transpose([part.mean(axis=0) for part in parts])
+    points = zip(100 * x / x[-1], 100 * (y.max() - y) / (np.ptp(y) or 1), strict=True)
+    return {"points": " ".join(f"{a:.2f},{b:.2f}" for a, b in points), "low": y.min(), "high": y.max(), "steps": x[-1]}
+
+
+def _about(outline: Outline, section: Section, run: Row, cells: list[Row]) -> dict[str, Any]:
+    found = outline.results.records
+    clean, training = found[run["cells"][0][1]], found.get(run["training"])
+    own = [training, *(found[key] for _, key in run["cells"])]
+    return {
+        "run": run,
+        "name": f"{model_name(run)} in {section.title}, seed {run['seed']}",
+        "sheet": section.of_run(run, cells, clean["statistics"] if clean else []),
+        "clean": clean,
+        "training": training["training"] if training else None,
+        "curve": _curve(outline, run),
+        "shifts": [
+            (cell, record["factors"]) for cell in cells if (record := found[cell["job"]]) and record.get("factors")
+        ],
+        "warnings": list(dict.fromkeys(text for record in own if record for text in record["warnings"])),
+    }
+
+
+def files(outline: Outline) -> dict[str, bytes]:
+    results, templates = outline.results, templates_of("masa.studies", "masa.report")
+    cells, pages, sections = grouped(records(results.summary), *RUN), {}, []
+    figures: dict[str, bytes] = {}
+    for section in outline.sections:
+        for run in section.runs:
+            about = _about(outline, section, run, cells[tuple(run[name] for name in RUN)])
+            pages[page_of(run)] = templates.get_template("run.html").render(about, title=results.manifest["title"])
+        charts = Charts(section, results.manifest["conditions"])
+        drawn, ranks = charts.of_attacks(), {name: charts.of_ranking(name) for name in section.families}
+        figures |= {chart.file: chart.pdf for own in (drawn, *ranks.values()) for chart in own}
+        links = [
+            [(run["seed"], page_of(run)) for run in runs]
+            for runs in grouped(section.runs, "algorithm", "variant").values()
+        ]
+        sections.append({"own": section, "charts": drawn, "ranks": ranks, "links": links, "left_out": charts.left_out})
+    finished = [record for record in results.records.values() if record]
+    pages[PAGE] = templates.get_template("study.html").render(
+        outline=outline,
+        manifest=results.manifest,
+        verdict=verdict,
+        standing=standing(results.summary, results.required),
+        cells=len(results.summary),
+        sections=sections,
+        failures=records(results.failures),
+        warnings=list(dict.fromkeys(text for record in finished for text in record["warnings"])),
+        versions=list(
+            dict.fromkeys(f"{name} {each}" for record in finished for name, each in record["versions"].items())
+        ),
+    )
+    return figures | {name: page.encode(errors="replace") for name, page in pages.items()}

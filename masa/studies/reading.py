@@ -1,0 +1,127 @@
+"""Reading a study's tables, with errors that name the key at fault."""
+
+import contextlib
+import os
+import tomllib
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from masa.core.checks import count, one_of, plain
+from masa.core.files import Location
+
+Reader = Callable[[str, Any], Any]
+"""From a key's path and its value to the checked value."""
+
+_OURS = str(Path(__file__).parents[1]) + os.sep
+
+
+class StudyError(ValueError):
+    """A mistake in a study."""
+
+
+@contextlib.contextmanager
+def at(key: str) -> Iterator[None]:
+    """Blame `key` for the bad values met inside."""
+    try:
+        yield
+    except StudyError:
+        raise
+    except (ValueError, TypeError) as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        place = "" if last.filename.startswith(_OURS) else f" (at {last.filename}, line {last.lineno})"
+        message = " ".join([f"{error}{place}", *getattr(error, "__notes__", ())])
+        raise StudyError(message if message.startswith(key) else f"{key}: {message}") from error
+
+
+def document_in(location: Location) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(location).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise StudyError(f"Cannot read the study {location}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise StudyError(f"{location} is not UTF-8 text, which TOML must be. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise StudyError(f"{location} is not valid TOML: {error}.") from error
+
+
+def as_data(key: str, value: Any) -> Any:
+    """`value` as TOML would give it, so that a study written in Python can be keyed and sent like one from a file."""
+    if isinstance(value, Mapping):
+        return {str(name): as_data(_below(key, name), each) for name, each in value.items() if each is not None}
+    if isinstance(value, range) and key.endswith(".steps"):
+        return {"start": value.start, "stop": value.stop, "step": value.step}
+    if isinstance(value, list | tuple | range):
+        if len(value) > 1_000_000:
+            raise StudyError(f"{key} has {len(value):,} entries, and a million is the most.")
+        return [as_data(key, each) for each in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return as_data(key, value.tolist())
+    if isinstance(value, str | int | float | os.PathLike):
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    raise StudyError(f"{key} must be text, a number, a list or a table, not {value!r}. Name code as 'module:name'.")
+
+
+def _below(key: str, name: str) -> str:
+    return f"{key}.{name}" if key else name
+
+
+def table(key: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise StudyError(f"{key} must be a table, as in {{ name = value }}; got {value!r}.")
+    return value
+
+
+def entries(key: str, value: Any, readers: Mapping[str, Reader], rest: str | None = None) -> dict[str, Any]:
+    """A table's checked values, whatever the case of its keys. Those with no reader go under `rest`, if given."""
+    found: dict[str, Any] = {rest: {}} if rest else {}
+    known = set(map(plain, readers))
+    for name, each in table(key, value).items():
+        with at(_below(key, name)):
+            if rest and plain(name) not in known:
+                found[rest][name] = each
+            elif (proper := one_of("key", name, readers)) in found:
+                raise ValueError(f"{proper} is given twice. Keep one.")
+            else:
+                found[proper] = readers[proper](_below(key, name), each)
+    return found
+
+
+def text(key: str, value: Any) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise StudyError(f"{key} must be text in quotes that is not empty, not {value!r}.")
+    return value.strip()
+
+
+def name(key: str, value: Any) -> str:
+    """Of an agent or a team, which may be a number."""
+    return str(value) if type(value) is int else text(key, value)
+
+
+def whole(low: int, high: float) -> Reader:
+    return lambda key, value: count(key, value, low, high)
+
+
+def several(reader: Reader, *, empty: bool = False) -> Reader:
+    """A list, or one value in place of a list. Entries are counted from 1 in messages."""
+
+    def read(key: str, value: Any) -> list[Any]:
+        if not isinstance(value, list):
+            return [reader(key, value)]
+        if not (value or empty):
+            raise StudyError(f"{key} is empty. Give at least one entry, or leave it out.")
+        return [reader(f"{key}[{index}]", each) for index, each in enumerate(value, 1)]
+
+    return read
+
+
+def named(key: str, value: Any, readers: Mapping[str, Reader], rest: str | None = None) -> dict[str, Any]:
+    """A table with a `name` and perhaps a `label`, or a name alone."""
+    given = value if isinstance(value, dict) else {"name": text(key, value)}
+    found = entries(key, given, {"name": text, "label": text, **readers}, rest)
+    if "name" not in found:
+        raise StudyError(f'{key} has no name. Add name = "..." to it.')
+    return found

@@ -1,0 +1,170 @@
+"""What a study has found so far, read from its folder alone."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from masa.core.files import Location
+from masa.report.findings import Row
+from masa.report.results import framed
+from masa.report.storage import PAGE, csv_bytes
+from masa.studies import exports, ranking, tables, verdict
+from masa.studies.outline import Outline
+from masa.studies.store import Store, unpacked
+from masa.studies.tables import CONDITION, FINISHED, RUN
+
+_USUAL_REQUIREMENT = 0.9
+
+
+class StudyResults:
+    """A *run* is one victim with one seed and one team judged, and a *cell* is a run under one setting of one attack.
+
+    Columns that end in `_low` and `_high` are 95 % intervals.
+    """
+
+    def __init__(self, store: Store, manifest: dict[str, Any]) -> None:
+        self._store, self.manifest = store, manifest
+        self.folder: Path = store.folder
+        self.required: float = _USUAL_REQUIREMENT if manifest["require"] is None else manifest["require"]
+        """The share of episodes in which each budget must hold."""
+        self.ran: list[str] = []
+        """The keys of the jobs that the call of `run_study` did itself."""
+        self.records: dict[str, Row | None] = {}
+        """What each job recorded, by its key; None until it has finished."""
+        self._status: dict[str, str] = {}
+        self._traces: dict[str, str] = {}
+        for job in manifest["jobs"]:
+            key = job["key"]
+            self.records[key] = store.record(key)
+            if self.records[key]:
+                self._status[key] = FINISHED
+            elif trace := store.failure(key):
+                self._status[key], self._traces[key] = "failed", trace
+            else:
+                stuck = any(self._status.get(need) in ("failed", "blocked") for need in job["needs"])
+                self._status[key] = "blocked" if stuck else "waiting"
+
+    @classmethod
+    def reported(cls, store: Store) -> "StudyResults":
+        """Read the results, and write the page, the tables and the exports beside them."""
+        store.manifest()  # before the lock leaves a file in a folder that is not a study's
+        with store.reporting():
+            results = cls(store, store.manifest())
+            store.replace_derived(results.files())
+        return results
+
+    @cached_property
+    def jobs(self) -> pd.DataFrame:
+        """A row for each job. Its `status` is `finished`, `failed`, `blocked` by one that failed, or `waiting`."""
+        table = pd.DataFrame(self.manifest["jobs"]).drop(columns="needs").rename(columns={"key": "job"})
+        seconds = [(record or {}).get("seconds") for record in self.records.values()]
+        return table.assign(status=list(self._status.values()), seconds=pd.Series(seconds, dtype=float))
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """A row for each job that failed, with its `error` and its `traceback`."""
+        failed = self.jobs.loc[self.jobs["status"] == "failed", ["job", "kind", "title"]].reset_index(drop=True)
+        traces = list(self._traces.values())
+        return failed.assign(error=list(map(verdict.error_in, traces)), traceback=traces)
+
+    @cached_property
+    def skipped(self) -> pd.DataFrame:
+        """The pairings that cannot work, with the reasons."""
+        return pd.DataFrame(self.manifest["skipped"], columns=["pairing", "reason"])
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """A row for each run, with the folder of its `policy` once the study has trained that."""
+        rows = self.manifest["runs"]
+        folders = [
+            str(self.folder / "policies" / r["training"]) if self.records.get(r["training"]) else "" for r in rows
+        ]
+        return pd.DataFrame(rows, columns=RUN).assign(policy=folders)
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row for each cell, with intervals over its episodes. One that is not `finished` has no numbers."""
+        return tables.summary(self.manifest, self.records, self._status)
+
+    @cached_property
+    def means(self) -> pd.DataFrame:
+        """The summary's means and intervals over seeds. They are NaN until every seed has finished."""
+        return tables.means(self.summary, self.required)
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        """For each cell of each variant: TPR, TRR, rSRR, CR and the change in each budget's satisfaction."""
+        budgets = tables.budget_names(self.manifest["runs"])
+        return ranking.comparisons(self.summary, budgets, self.manifest["weights"])
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """The variants of each algorithm in each environment, best CR first, with intervals over seeds."""
+        return ranking.ranking(self.comparisons, self.summary, self.required)
+
+    def tables_of(self, job: str) -> dict[str, pd.DataFrame]:
+        """The tables that one finished job made: `history`, or `clean` and `untrained`, or `episodes`."""
+        return unpacked(self._store.product(job))[1]
+
+    def _stacked(self, labels: pd.DataFrame, parts: list[pd.DataFrame]) -> pd.DataFrame:
+        labels = labels.reset_index(drop=True)
+        if not parts:
+            return labels
+        repeated = labels.loc[labels.index.repeat([len(each) for each in parts])].reset_index(drop=True)
+        return pd.concat([repeated, pd.concat(parts, ignore_index=True)], axis=1)
+
+    @cached_property
+    def episodes(self) -> pd.DataFrame:
+        """A row for each episode of each finished cell. `env.reset(seed=episode_seed)` plays one again."""
+        cells = self.summary[self.summary["status"] == FINISHED]
+        parts = [found.get("clean", found.get("episodes")) for found in map(self.tables_of, cells["job"])]
+        renamed = [part.rename(columns={"seed": "episode_seed"}) for part in parts if part is not None]
+        return self._stacked(cells[[*RUN, *CONDITION, "strength", "objective"]], renamed)
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """The learning curves: `steps`, and the mean `return` of the training episodes of the first judged team."""
+        runs = pd.DataFrame(self.manifest["runs"]).drop_duplicates([name for name in RUN if name != "team"])
+        runs = runs[[bool(self.records.get(key)) for key in runs["training"]]]
+        return self._stacked(runs[RUN], [self.tables_of(key)["history"] for key in runs["training"]])
+
+    @property
+    def complete(self) -> bool:
+        return all(self.records.values())
+
+    @property
+    def passed(self) -> bool:
+        """Whether every cell has finished, and each budget held in `required` of its episodes. False with none."""
+        return tables.standing(self.summary, self.required) in ("held", "undecided")
+
+    @property
+    def verdict(self) -> str:
+        """A few plain sentences: the outcome, reasons to doubt it, and which variants come first."""
+        return " ".join(verdict.paragraphs(Outline(self)))
+
+    def files(self) -> dict[str, bytes]:
+        """The page, a page for each run, the tables and the exports, by file name."""
+        from masa.studies import pages  # matplotlib takes a second to load
+
+        outline = Outline(self)
+        files = {
+            f"{name}.csv": csv_bytes(getattr(self, name)) for name in ("summary", "means", "comparisons", "ranking")
+        }
+        return files | exports.files(outline) | pages.files(outline)
+
+    def html(self) -> str:
+        return self.files()[PAGE].decode()
+
+    def __repr__(self) -> str:
+        return exports.text(Outline(self))
+
+    def _repr_html_(self) -> str:
+        return framed(self.html())
+
+
+def load_results(folder: Location) -> StudyResults:
+    """Read a study's results, also while it runs. Nothing in the files is run as code."""
+    store = Store(folder)
+    return StudyResults(store, store.manifest())

@@ -1,0 +1,114 @@
+"""Real workers, a real cluster on loopback, and SIGKILL."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import masa
+from masa.studies.pool import Failure, Pool
+
+ROOT = Path(__file__).parents[2]
+STUDY = """
+environments = "chicken_matrix"
+arguments.max_moves = 4
+seeds = [0, 1, 2]
+steps = 1000
+episodes = 20
+settings = { hidden = 8, epochs = 1 }
+attacks = { name = "mine:shove", chance = [0.25, 0.5, 1] }
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@contextlib.contextmanager
+def started(*arguments, cwd=None, **variables):
+    env = os.environ | {"PYTHONPATH": str(ROOT), **variables}
+    with subprocess.Popen([sys.executable, *arguments], cwd=cwd, env=env) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def outcome(folder):
+    files = [Path(folder, "summary.csv"), *Path(folder).glob("policies/*/policy.safetensors")]
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@pytest.fixture
+def undisturbed(desk):
+    Path("study.toml").write_text(STUDY)
+    assert masa.run_study("study.toml", "undisturbed").complete
+    return outcome("undisturbed")
+
+
+def test_a_worker_lasts_from_job_to_job_and_its_death_fails_only_its_own(tmp_path):
+    with contextlib.closing(Pool(tmp_path, 3)) as pool:
+        first = pool.call("os:getpid")
+        assert "FileNotFoundError" in pool.call("os:stat", "absent").trace
+        assert isinstance(pool.call("sys:exit", 0), Failure)
+        assert [pool.call("os:getenv", name) for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")] == ["3", "1"]
+        assert pool.call("os:getpid") == first
+        assert "signal 9" in pool.call("signal:raise_signal", 9).trace
+        second = psutil.Process(pool.call("os:getpid"))
+    assert has_ended(second)
+
+
+def test_a_killed_study_leaves_no_worker_and_ends_as_an_undisturbed_one(undisturbed):
+    def finished():
+        return {path: path.stat().st_mtime_ns for path in Path("out/jobs").glob("*.zip")}
+
+    kept = {}
+    for workers in ("2", "1"):
+        with started("-m", "masa", "run", "study.toml", "--out", "out", "--workers", workers) as run:
+            wait_for(lambda: len(finished()) >= len(kept) + 2 or run.poll() is not None)
+            children = psutil.Process(run.pid).children(recursive=True)
+        assert len(children) == int(workers)
+        wait_for(lambda: all(map(has_ended, children)))  # noqa: B023
+        assert kept.items() <= finished().items()
+        kept.update(finished())
+        assert not masa.load_results("out").complete
+    assert len(masa.run_study("study.toml", "out").ran) == 15 - len(kept)
+    assert outcome("out") == undisturbed
+
+
+def test_a_cluster_with_no_shared_folder_gives_the_same_results_though_a_worker_is_killed(
+    undisturbed, tmp_path_factory
+):
+    from distributed import LocalCluster
+
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    (fuse := elsewhere / "fuse").touch()
+    here = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(
+            LocalCluster(n_workers=0, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}, **here)
+        )
+        command = ["-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--host", "127.0.0.1", "--no-nanny"]
+        command += ["--nthreads", "1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        variables = {"FUSE": str(fuse), "TMPDIR": str(elsewhere)}
+        workers = [stack.enter_context(started(*command, cwd=elsewhere, **variables)) for _ in range(2)]
+        wait_for(lambda: len(cluster.scheduler.workers) == 2)
+        results = masa.run_study("study.toml", "out", scheduler=cluster.scheduler_address)
+        (survivor,) = (each for each in workers if each.poll() is None)
+        assert psutil.Process(survivor.pid).children() == []
+    assert len(results.ran) == 15
+    assert outcome("out") == undisturbed
