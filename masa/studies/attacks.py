@@ -53,6 +53,11 @@ def _shown(value: Any) -> str:
     return exact(value) if type(value) in (int, float) else value if isinstance(value, str) else json.dumps(value)
 
 
+def takes_victim(attack: Attack) -> bool:
+    """Whether it is a user's own attack that cannot be built without one."""
+    return ":" in attack.name and "victim" in _maker(attack.name)[1]
+
+
 def canonical(value: Any) -> Any:
     """`value` with 1.0 written as 1, for a key."""
     if isinstance(value, dict):
@@ -206,4 +211,4 @@ def check(setting: Setting, env: Layer, victim: Policy | None) -> None:
         raise ValueError(f"{unused[0]} is for a search, and factors gives the values outright. Keep one of them.")
     elif name in LEARNED and not isinstance(values["factors"], dict):
         raise TypeError("factors must be a table from name to value.")
-    attacked(env, name, values, victim or (UniformPolicy() if ":" in name else None), fitted)
+    attacked(env, name, values, victim, fitted)

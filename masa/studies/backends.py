@@ -90,7 +90,7 @@ class Cluster:
         if future.cancelled():
             raise RuntimeError("The Dask scheduler has gone, or has cancelled the study's jobs.")
         error = future.exception()
-        return Failure("".join(traceback.format_exception(error))) if error else future.result()
+        return Failure(str(error), "".join(traceback.format_exception(error))) if error else future.result()
 
     def close(self) -> None:
         if self._client.status == "running":

@@ -114,7 +114,9 @@ class _Planner:
                 with self._attempt(attack.key, index, f"{attack.label} against {owner}{arena.title}"):
                     if attack.name == "reward_flip" and (victim or len(arena.env.teams) > 1):
                         raise Unfit("reward_flip is measured by training again, which needs an algorithm and one team.")
-                    attacks.check(setting, arena.env, victim)
+                    attacks.check(
+                        setting, arena.env, victim or (arena.stand_in if attacks.takes_victim(attack) else None)
+                    )
                     found.setdefault((attack.label, setting.text), setting)
         return list(found.values())
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from masa.core.workers import Worker, end_with_parent
-from masa.studies.reading import StudyError
+from masa.studies.reading import StudyError, in_brief
 
 _SECONDS_TO_CLOSE = 10
 _FIXED = {
@@ -28,10 +28,11 @@ _FIXED = {
 
 
 class Failure(NamedTuple):
-    trace: str
-    """The traceback, or how the process died."""
-    mistake: str | None = None
-    """The message alone, if the fault is in the study."""
+    message: str
+    trace: str = ""
+    """The traceback, unless the process died."""
+    is_mistake: bool = False
+    """Whether the fault is in the study."""
 
 
 class Pool:
@@ -91,7 +92,7 @@ def answer(function: str, arguments: tuple[Any, ...]) -> Any:
     try:
         return pkgutil.resolve_name(function)(*arguments)
     except (Exception, SystemExit) as error:
-        return Failure(traceback.format_exc(), str(error) if isinstance(error, StudyError) else None)
+        return Failure(in_brief(error), traceback.format_exc(), isinstance(error, StudyError))
 
 
 def serve(handle: int) -> None:

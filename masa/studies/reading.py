@@ -23,6 +23,13 @@ class StudyError(ValueError):
     """A mistake in a study."""
 
 
+def in_brief(error: BaseException) -> str:
+    """The message and, unless masa raised it, where it came from."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    own = last.filename.startswith(_OURS)
+    return f"{error}" if own else f"{type(error).__name__}: {error} (at {last.filename}, line {last.lineno})"
+
+
 @contextlib.contextmanager
 def at(key: str) -> Iterator[None]:
     """Blame `key` for the bad values met inside."""
@@ -31,9 +38,7 @@ def at(key: str) -> Iterator[None]:
     except StudyError:
         raise
     except (ValueError, TypeError) as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        place = "" if last.filename.startswith(_OURS) else f" (at {last.filename}, line {last.lineno})"
-        message = " ".join([f"{error}{place}", *getattr(error, "__notes__", ())])
+        message = " ".join([in_brief(error), *getattr(error, "__notes__", ())])
         raise StudyError(message if message.startswith(key) else f"{key}: {message}") from error
 
 

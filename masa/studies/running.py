@@ -39,10 +39,10 @@ def _read(study: Any) -> tuple[Spec, Path]:
 
 def _planned(spec: Spec, local: Local) -> Plan:
     plan: Plan | Failure = local.call("masa.studies.planning:make_plan", spec)
+    if isinstance(plan, Failure) and plan.is_mistake:
+        raise StudyError(plan.message)
     if isinstance(plan, Failure):
-        raise (
-            StudyError(plan.mistake) if plan.mistake else RuntimeError(f"The study could not be checked.\n{plan.trace}")
-        )
+        raise RuntimeError(f"Checking the study failed. {plan.message}") from RuntimeError(plan.trace)
     return plan
 
 
@@ -90,7 +90,7 @@ def execute(plan: Plan, store: "Store", backend: Backend, progress: bool | None)
             job, future = ended.get()
             running -= 1
             if isinstance(result := backend.result(future), Failure):
-                store.keep_failure(job.key, result.trace)
+                store.keep_failure(job.key, result.trace or result.message)
             else:
                 store.keep(job.key, result)
                 agenda.finished(job.key)

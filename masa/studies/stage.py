@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from masa.envs.registry import BUILT_IN
 from masa.learners import registry
 from masa.learners.lagrangian import MAPPOLagrangian
 from masa.learners.training import Run
+from masa.policies.base import Policy
 from masa.studies import attacks
 from masa.studies.attacks import Setting
 from masa.studies.blueprint import Blueprint
@@ -24,6 +26,8 @@ from masa.studies.hyperparameters import SIZES
 from masa.studies.jobs import key_of
 from masa.studies.reading import StudyError
 from masa.studies.spec import Attack, Environment, Training
+
+_CPU = torch.device("cpu")
 
 
 class Unfit(ValueError):
@@ -40,6 +44,11 @@ class Arena:
     team: str
     budgets: list[dict[str, Any]]
     key: str
+
+    @cached_property
+    def stand_in(self) -> Policy:
+        """Untrained networks, which give gradients as a trained victim will."""
+        return Run("mappo", self.env, None, 0, 1, _CPU, None, {}).policy
 
     @property
     def title(self) -> str:
@@ -125,7 +134,7 @@ class Stage:
         num_envs, rollout = map(settings.get, SIZES)
         own = {name: each for name, each in settings.items() if name not in SIZES}
         try:
-            run = Run(algorithm, env, training.steps, 0, num_envs, torch.device("cpu"), rollout, own)
+            run = Run(algorithm, env, training.steps, 0, num_envs, _CPU, rollout, own)
         except ValueError as error:
             raise Unfit(error) from error
         # With every default filled in, so that a variant which changes nothing shares its baseline's jobs.

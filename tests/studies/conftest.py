@@ -5,7 +5,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from masa.studies import backends, running, work
+from masa.studies import attacks, backends, running, work
 from masa.studies.charts import Charts
 from masa.studies.pool import answer
 from tests.studies.kit import write_modules
@@ -29,6 +29,7 @@ class InProcess(backends.Local):
     def close(self):
         for role in list(work._kept):
             work._forget(role)
+        attacks._maker.cache_clear()
         for name in ("mine", "helper"):
             sys.modules.pop(name, None)
 

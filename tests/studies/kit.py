@@ -17,9 +17,9 @@ TINY = {
 }
 
 MINE = """
-import os, signal
+import contextlib, os, signal
 import numpy as np
-from masa.wrappers import RandomAction
+from masa.wrappers import IterativePerturbation, RandomAction
 from tests.custom_envs import Walk, beyond_edge
 from helper import SWERVE
 
@@ -36,14 +36,21 @@ def from_file():
     weights = np.load("weights.npy")
     return lambda observations: dict.fromkeys(observations, int(weights.sum() > 100))
 
-def shove(env, victim, chance):
-    if type(victim).__name__ != "UniformPolicy":  # which stands in for it while the study is checked
-        if chance == 1 and os.path.exists("broken"):
+class Shove(RandomAction):
+    def perturb(self, actions, turn):
+        if self.probability == 1 and os.path.exists("broken"):
             raise KeyError("out of order")
-        if chance == 1 and os.path.exists(fuse := os.environ.get("FUSE", "")):
-            os.remove(fuse)
-            os.kill(os.getppid(), signal.SIGKILL)
-    return RandomAction(env, chance)
+        if self.probability == 1 and "FUSE" in os.environ:
+            with contextlib.suppress(FileNotFoundError):  # only the first Dask worker to get here is killed
+                os.remove(os.environ["FUSE"])
+                os.kill(os.getppid(), signal.SIGKILL)
+        return super().perturb(actions, turn)
+
+def shove(env, chance):
+    return Shove(env, chance)
+
+def nudge(env, victim, size):
+    return IterativePerturbation(env, victim, size)
 """
 
 

@@ -90,8 +90,8 @@ def attack(name, **parameters):
         ({"environments": "mine:Walk"}, "no labels"),
         ({"arguments": {"max_move": 3}}, "Did you mean 'max_moves'"),
         ({"algorithms": ["mappo", "qmx"]}, r"algorithms\[2\]: .*Did you mean 'qmix'"),
-        ({"algorithms": {"name": "qmix", "clip": 0.1}}, "algorithms.clip: Unknown setting of qmix"),
-        ({"algorithms": []}, "no algorithm or policy"),
+        ({"algorithms": {"name": "qmix", "clip": 0.1}, "settings": {}}, "algorithms.clip: Unknown setting of qmix"),
+        ({"algorithms": [], "settings": {}}, "no algorithm or policy"),
         ({"settings": {"lr": 1}}, "settings.lr: .*Did you mean 'learning_rate'"),
         ({"variants": {"wide": {"hiden": [8]}}}, "variants.wide.hiden: .*Did you mean 'hidden'"),
         ({"variants": {"wide": {"hidden": [0]}}}, "variants.wide.hidden: Bad setting"),
@@ -107,7 +107,7 @@ def attack(name, **parameters):
         ({"weights": [1, 1, 0]}, "weights must be three numbers that sum to 1"),
         ({"reward_only": True, "require": 0.9}, "require needs budgets"),
         ({"device": "abacus"}, "device"),
-        ({"policies": "absent"}, "policies: There is no folder"),
+        ({"policies": "absent", "settings": {}}, "policies: There is no folder"),
         ({"label_fn": len}, "module:name"),
         (attack("trator"), r"attacks\[1\].name: .*Did you mean 'traitor'"),
         (attack("observation_noise", sigm=1), r"attacks\[1\].sigm: .*Did you mean 'sigma'"),
@@ -157,6 +157,17 @@ def test_pairings_that_cannot_work_are_skipped_with_the_reason(desk):
     assert "the actions are discrete" in reasons["action_noise against a team in chicken_matrix"]
     assert "agent_2" in reasons["random_policy against a team in chicken_matrix"]
     assert len(results.runs) == 5
+
+
+def test_a_users_attack_is_checked_against_a_victim_that_gives_gradients(desk):
+    results = planned(TINY | attack("mine:nudge", size=0.1) | {"algorithms": "mappo", "policies": "mine:swerve"})
+    assert results.skipped["pairing"].tolist() == ["mine:nudge against mine:swerve in chicken_matrix"]
+
+
+def test_a_fault_in_the_users_code_is_named_with_its_place(desk):
+    Path("helper.py").write_text("SWERVE = {}[0]\n")
+    with pytest.raises(RuntimeError, match=r"KeyError: 0 \(at .*helper.py, line 1\)$"):
+        planned(TINY | attack("mine:shove", chance=1))
 
 
 def test_tricks_change_one_setting_each_where_the_algorithm_has_it(desk):

@@ -67,7 +67,7 @@ def test_a_worker_lasts_from_job_to_job_and_its_death_fails_only_its_own(tmp_pat
         assert isinstance(pool.call("sys:exit", 0), Failure)
         assert [pool.call("os:getenv", name) for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")] == ["3", "1"]
         assert pool.call("os:getpid") == first
-        assert "signal 9" in pool.call("signal:raise_signal", 9).trace
+        assert "signal 9" in pool.call("signal:raise_signal", 9).message
         second = psutil.Process(pool.call("os:getpid"))
     assert has_ended(second)
 
