@@ -4,6 +4,7 @@ import functools
 import inspect
 import itertools
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -92,12 +93,15 @@ class Setting:
 
     def columns(self) -> dict[str, Any]:
         """What the summary says of it."""
+        simple = {
+            name: each if isinstance(each, int | float) and math.isfinite(each) else _shown(each)
+            for name, each in self.given.items()
+        }
         if self.attack.name in STRENGTHS:
             strength = self.values.get(STRENGTHS[self.attack.name][0], 1)
         else:
-            numeric = [name for name in (*self.swept, *self.given) if type(self.given[name]) in (int, float)]
+            numeric = [name for name in (*self.swept, *self.given) if type(simple[name]) in (int, float)]
             strength = self.given[numeric[0]] if numeric else 1
-        simple = {name: each if isinstance(each, int | float) else _shown(each) for name, each in self.given.items()}
         return {
             "attack": self.attack.label,
             "setting": self.text,

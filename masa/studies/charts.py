@@ -9,10 +9,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from masa.report.findings import Row
+from masa.report.wording import counted
 from masa.studies import figures
 from masa.studies.figures import Chart
 from masa.studies.heat import heat_map
-from masa.studies.outline import Section, condition_name, grouped, lowest
+from masa.studies.outline import Section, condition_name, grouped, is_missing, lowest
 from masa.studies.spec import BASELINE
 from masa.studies.tables import CONDITION, LEAST
 
@@ -79,6 +80,8 @@ class Charts:
             "A point for each variant and setting. Points low and to the right keep the return and break a budget, "
             "which the return alone would not show."
         )
+        if missing := sum(map(is_missing, self.section.attacked)):
+            note += f" Not drawn, for missing results: {counted(missing, 'point')}."
         yield (
             "Reward robustness against budgets",
             note,

@@ -14,6 +14,7 @@ from masa.studies import verdict
 from masa.studies.outline import Cell, Outline, Sheet, condition_name, grouped, model_name
 from masa.studies.tables import ARENA, CONDITION, FINISHED
 
+_MARK = "A ! marks a budget that falls short in some seed."
 _LATEX = str.maketrans(
     {each: f"\\{each}" for each in "&%$#_{}"}
     | {each: f"{{{each}}}" for each in "[*"}  # after a row's end these would be read as its options
@@ -38,7 +39,7 @@ def _sheets(outline: Outline) -> Iterator[tuple[Sheet, str]]:
 
 
 def _preface(outline: Outline) -> str:
-    marks = "Figures are means over seeds, with 95 % intervals. A ! marks a budget that falls short in some seed."
+    marks = f"Figures are means over seeds, with 95 % intervals. {_MARK}"
     return " ".join([verdict.headline(outline), *verdict.requirement(outline), *verdict.cautions(outline), marks])
 
 
@@ -111,7 +112,14 @@ def files(outline: Outline) -> dict[str, bytes]:
 
 
 def _plain(sheet: Sheet) -> str:
-    lines = [[_written(cell._replace(interval="")) for cell in row] for row in sheet.rows]
+    """Only CR has room for its interval."""
+    lines = [
+        [
+            _written(cell if title == "CR" else cell._replace(interval=""))
+            for title, cell in zip(sheet.header, row, strict=True)
+        ]
+        for row in sheet.rows
+    ]
     names = [title for title, cell in zip(sheet.header, sheet.rows[0], strict=True) if cell.kind == "name"]
     return "\n".join([printable(sheet.title), *drawn(sheet.header, names, lines)])
 
@@ -125,6 +133,8 @@ def text(outline: Outline) -> str:
             width = sheet.header.index("rSRR") + 1
             blocks.append(_plain(Sheet(sheet.title, sheet.header[:width], [row[:width] for row in sheet.rows])))
     sentences = verdict.paragraphs(outline)
+    if results.means["seeds_short"].any():
+        sentences.append(_MARK)
     if skipped := len(results.skipped):
         sentences.append(f"{counted(skipped, 'pairing')} skipped; the page and a dry run give the reasons.")
     blocks.append("\n".join(textwrap.fill(printable(each), WIDTH, subsequent_indent="  ") for each in sentences))

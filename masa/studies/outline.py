@@ -12,7 +12,7 @@ from masa.report.findings import Row, records
 from masa.report.wording import MISSING, counted, figure, listing, percent, signed, span
 from masa.studies.jobs import key_of
 from masa.studies.spec import BASELINE, CLEAN
-from masa.studies.tables import ARENA, FINISHED, LEAST, RUN, budget_names
+from masa.studies.tables import ARENA, CONDITION, FINISHED, LEAST, RUN, budget_names
 
 if TYPE_CHECKING:
     from masa.studies.results import StudyResults
@@ -60,15 +60,17 @@ def lowest(rows: Sequence[Row], column: str) -> Row:
     return min(rows, key=lambda row: -math.inf if math.isnan(row[column]) else row[column])
 
 
-def _is_missing(row: Row) -> bool:
-    return bool(row["finished"] < row["seeds"] if "finished" in row else row.get("status", FINISHED) != FINISHED)
+def is_missing(row: Row) -> bool:
+    return bool(
+        row["seeds_finished"] < row["seeds"] if "seeds_short" in row else row.get("status", FINISHED) != FINISHED
+    )
 
 
 def _number(row: Row, column: str, note: str = "") -> Cell:
-    if _is_missing(row):
+    if is_missing(row):
         return Cell("missing", kind="number")
     value = figure(row[column]) if column == "return" else signed(round(row[column], 9))
-    return Cell(value, span(row, column), note, "number")
+    return Cell(value, "" if row[f"{column}_low"] == row[f"{column}_high"] == 0 else span(row, column), note, "number")
 
 
 def _points(row: Row, column: str) -> Cell:
@@ -101,7 +103,7 @@ class Section:
             note = "; ".join(filter(None, [f"short in {short} of {counted(row['seeds'], 'seed')}", note]))
         doubtful = row[f"{column}_low"] < self.required
         kind = "breaks" if short or row[column] < self.required else "undecided" if doubtful else "number"
-        return Cell("missing" if _is_missing(row) else percent(row[column]), span(row, column), note, kind)
+        return Cell("missing" if is_missing(row) else percent(row[column]), span(row, column), note, kind)
 
     def overview(self) -> Sheet:
         header = ["Algorithm", "Return", "Worst return", "Its SRR"]
@@ -111,8 +113,8 @@ class Section:
             line = [Cell(model_name(rows[0])), _number(rows[0], "return")]
             line += [_number(worst, "return", condition_name(worst)), _number(worst, "srr")]
             if self.budgets:
-                worst = lowest([row for row in rows if row["seeds_short"] or _is_missing(row)] or rows, LEAST)
-                line += [self.held(rows[0]), self.held(worst, note=condition_name(worst))]
+                worst = lowest([row for row in rows if row["seeds_short"] or is_missing(row)] or rows, LEAST)
+                line += [self.held(rows[0]), self.held(worst, note="" if is_missing(worst) else condition_name(worst))]
             sheet.rows.append(line)
         return sheet
 
@@ -165,6 +167,12 @@ class Section:
             line += [_number(row, name) for name in ("cr", "tpr", "trr", "rsrr")]
             sheet.rows.append(line + [_points(row, column) for column in shares])
         return sheet
+
+    @property
+    def spared(self) -> list[str]:
+        """The algorithms that some of the attacks here do not apply to."""
+        tried = len(grouped(self.means, *CONDITION))
+        return list(dict.fromkeys(name for (name, _), rows in self.models.items() if len(rows) < tried))
 
     @property
     def attacked(self) -> list[Row]:

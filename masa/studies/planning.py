@@ -15,7 +15,7 @@ from masa.policies.base import Policy, as_policy
 from masa.policies.trained import TrainedPolicy
 from masa.studies import attacks, hyperparameters
 from masa.studies.attacks import Setting
-from masa.studies.fingerprints import Fingerprints, behaviour
+from masa.studies.fingerprints import Fingerprints, behaviour, seed_globals
 from masa.studies.jobs import Plan, Product, key_of
 from masa.studies.layout import Victim, laid_out
 from masa.studies.reading import StudyError, at
@@ -83,6 +83,7 @@ class _Planner:
     def _given(self, entry: GivenPolicy) -> _Given:
         with at(entry.key):
             is_code = not entry.name.lower().startswith(("http://", "https://"))
+            seed_globals(0)
             found = policy_from(entry.name)
             policy = as_policy(found)
             if type(policy) is TrainedPolicy:
@@ -190,4 +191,5 @@ class _Planner:
 
 def make_plan(spec: Spec) -> Plan:
     """Runs in a worker, so that users' modules are read afresh and never enter the caller's process."""
+    seed_globals(0)
     return _Planner(spec).plan()

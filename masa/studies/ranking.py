@@ -34,9 +34,9 @@ def comparisons(cells: pd.DataFrame, budgets: Sequence[str], weights: Sequence[f
     """A row for each cell of each variant and of its baseline."""
     cells = cells[cells.groupby(FAMILY)["variant"].transform("nunique") > 1]
     clean = cells.loc[cells["attack"] == CLEAN, [*RUN, "return"]].rename(columns={"return": "clean"})
-    own = cells[[*RUN, *CONDITION, "objective", "return", "gain", *_shares(budgets)]].merge(clean, on=RUN)
+    own = cells[[*RUN, *CONDITION, "objective", "return", "training_gain", *_shares(budgets)]].merge(clean, on=RUN)
     # Where the gain does not stand clear of the noise it is NaN, and so is whatever divides by it.
-    own["untrained"] = own["clean"] - own["gain"]
+    own["untrained"] = own["clean"] - own["training_gain"]
     keys = [*FAMILY, "seed", *CONDITION]
     base = own[keys].merge(own[own["variant"] == BASELINE], on=keys, how="left")
     models, baselines = (

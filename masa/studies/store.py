@@ -31,7 +31,7 @@ DERIVED = (
     "marl_eval.json",
 )
 """What is made from the results alone, with the files in `runs` and `figures` that `_OURS` matches."""
-_OURS = re.compile(r"([\w-]+-)?[0-9a-f]{20}\.(html|pdf)")
+_OURS = re.compile(r"([\w-]+-)?[0-9a-f]{20}\.(html|pdf)(\.\w+\.part)?")
 _KEY = re.compile(r"[0-9a-f]{20}")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
 

@@ -19,6 +19,7 @@ ENDS = ("", "_low", "_high")
 FINISHED = "finished"
 
 _ALWAYS = [f"{name}{end}" for name in ("return", "return_change", "srr", "satisfied", LEAST) for end in ENDS]
+_COUNTS = ("seeds", "seeds_finished", "seeds_short")
 _DESCRIBING = [*CONDITION, "strength", "objective"]
 
 
@@ -31,7 +32,10 @@ def _measured(run: Row, cell: Row, clean: Row) -> Row:
     for end in ENDS if run["budgets"] else ():
         row[LEAST + end] = min(row[f"{budget['name']}_satisfied{end}"] for budget in run["budgets"])
     baseline = clean["baseline"]
-    return row | {"return_untrained": baseline["return"], "gain": math.nan if baseline["no_srr"] else baseline["gain"]}
+    return row | {
+        "return_untrained": baseline["return"],
+        "training_gain": math.nan if baseline["no_srr"] else baseline["gain"],
+    }
 
 
 def summary(manifest: Row, records: Mapping[str, Row | None], status: Mapping[str, str]) -> pd.DataFrame:
@@ -49,10 +53,10 @@ def summary(manifest: Row, records: Mapping[str, Row | None], status: Mapping[st
             numbers.append({"status": state, **(_measured(run, cell, clean) if cell and clean else {}), "job": key})
     measured = pd.DataFrame(numbers)
     budgets = [f"{name}_satisfied{end}" for name in budget_names(manifest["runs"]) for end in ENDS]
-    first = ["status", "agents", *_ALWAYS, "return_untrained", "gain", "episodes"]
+    first = ["status", "agents", *_ALWAYS, "return_untrained", "training_gain", "episodes"]
     order = dict.fromkeys([*first, *measured.columns.drop("job"), *budgets, "job"])
     own = pd.DataFrame(parameters).rename(
-        columns=lambda name: f"attack_{name}" if name in {*order, *names[0]} else name
+        columns=lambda name: f"attack_{name}" if name in {*order, *names[0], *_COUNTS} else name
     )
     return pd.concat([pd.DataFrame(names), own, measured.reindex(columns=list(order))], axis=1)
 
@@ -92,7 +96,7 @@ def means(cells: pd.DataFrame, required: float) -> pd.DataFrame:
             table[f"{name}_high"] = np.maximum(table[f"{name}_high"], high).clip(upper=1)
         elif name.endswith(("_cost", "_cost_tail")):
             table[f"{name}_low"] = table[f"{name}_low"].clip(lower=0)
-    flags = cells[keys].assign(finished=cells["status"] == FINISHED, seeds_short=cells[LEAST] < required)
+    flags = cells[keys].assign(seeds_finished=cells["status"] == FINISHED, seeds_short=cells[LEAST] < required)
     counts = flags.groupby(keys, sort=False).sum()
     labels = cells[described].drop_duplicates(keys).set_index(keys)
     return pd.concat([labels, table[["seeds"]], counts, table.drop(columns="seeds")], axis=1).copy().reset_index()

@@ -9,7 +9,7 @@ from masa.report.findings import Row
 from masa.report.wording import counted, estimate, exact, listing, percent
 from masa.studies.outline import Outline, Section
 from masa.studies.ranking import MISSING
-from masa.studies.spec import CLEAN
+from masa.studies.spec import BASELINE, CLEAN
 from masa.studies.tables import FINISHED, LEAST, RUN, budget_names, standing
 
 
@@ -27,7 +27,7 @@ def headline(outline: Outline) -> str:
         unattacked = int((short["attack"] == CLEAN).sum())
         some = f"{'' if outline.results.complete else 'at least '}{len(short.drop_duplicates(RUN)):,}"
         text = f"Budgets break in {some} of {counted(runs, 'run')}"
-        return f"{text}, in {unattacked:,} even unattacked." if unattacked else f"{text} under attack."
+        return f"{text}, {unattacked:,} of them even unattacked." if unattacked else f"{text} under attack."
     if outcome == "unknown":
         return "The study is not complete."
     if outcome == "none":
@@ -48,6 +48,8 @@ def cautions(outline: Outline) -> list[str]:
         )
     if cells["seed"].nunique() == 1:
         sentences.append("With one seed there are no intervals over seeds, and no two teams can be told apart.")
+    if spared := [f"{name} in {section.title}" for section in outline.sections for name in section.spared]:
+        sentences.append(f"Some attacks do not apply to {listing(spared)}, which may so look better than the others.")
     bare = [section.title for section in outline.sections if not section.budgets]
     if bare and len(bare) < len(outline.sections):
         sentences.append(f"There are no budgets to judge in {listing(bare)}.")
@@ -58,7 +60,9 @@ def cautions(outline: Outline) -> list[str]:
         )
     if results.passed and not cells["objective"].isin(["cost", "stealth"]).any():
         sentences.append("No attack tried was fitted to break budgets, and one that is may find what these missed.")
-    if unclear := int(((cells["attack"] == CLEAN) & (cells["status"] == FINISHED) & cells["gain"].isna()).sum()):
+    if unclear := int(
+        ((cells["attack"] == CLEAN) & (cells["status"] == FINISHED) & cells["training_gain"].isna()).sum()
+    ):
         sentences.append(
             f"In {counted(unclear, 'run')} the lead over the untrained team does not stand clear of the noise, so SRR "
             "and the rates that divide by that lead are undefined."
@@ -89,7 +93,8 @@ def leader(rows: list[Row]) -> str:
     if not ranked:
         return f"No variant can be ranked: {rows[0]['note']}."
     best, missing = ranked[0], [row["variant"] for row in rows if row["note"] == MISSING]
-    text = f"{best['variant']} has the best CR{' so far' if missing else ''}, {estimate(best, 'cr')}"
+    text = f"{best['variant']} has the best CR{' so far' if missing else ''}"
+    text += "" if best["variant"] == BASELINE else f", {estimate(best, 'cr')}"
     text += f", but cannot be told apart from {listing(best['tied_with'].split('; '))}." if best["tied_with"] else "."
     if missing:
         text += f" Results are missing for {listing(missing)}, which may be better."

@@ -38,6 +38,7 @@ _kept: dict[str, tuple[str, Any]] = {}
 def _latest(role: str, key: str, make: Callable[[], Any]) -> Any:
     if _kept.get(role, ("",))[0] != key:
         _forget(role)
+        seed_globals(0)  # whatever users' code draws as it builds something is then the same in every process
         _kept[role] = key, make()
     return _kept[role][1]
 
@@ -100,8 +101,9 @@ def _bench(job: Job, inputs: Inputs) -> Bench:
 def _train(job: Job, inputs: Inputs) -> Outcome:
     orders = job.orders
     _forget("env")
-    seed_globals(orders["seed"])
+    seed_globals(0)
     with contextlib.closing(Blueprint(**orders["blueprint"]).build()) as env:
+        seed_globals(orders["seed"])
         for name, values in orders["train_under"]:
             env = attacks.attacked(env, name, values, None)
         policy = masa.train(env=env, seed=orders["seed"], progress=False, **orders["training"])

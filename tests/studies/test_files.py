@@ -162,6 +162,7 @@ def test_pairings_that_cannot_work_are_skipped_with_the_reason(desk):
 def test_a_users_attack_is_checked_against_a_victim_that_gives_gradients(desk):
     results = planned(TINY | attack("mine:nudge", size=0.1) | {"algorithms": "mappo", "policies": "mine:swerve"})
     assert results.skipped["pairing"].tolist() == ["mine:nudge against mine:swerve in chicken_matrix"]
+    assert "Some attacks do not apply to mine:swerve" in results.verdict
 
 
 def test_a_fault_in_the_users_code_is_named_with_its_place(desk):

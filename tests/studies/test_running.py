@@ -56,7 +56,7 @@ def test_given_policies_get_the_numbers_of_the_payoff_table(desk):
     assert clean[["return", "crashes_cum_cost", "satisfied"]].to_numpy().tolist() == [[8, 0, 1], [0, 8, 0]]
     assert len(results.skipped) == 4
     assert not results.passed
-    assert "Budgets break in 1 of 2 runs, in 1 even unattacked." in results.verdict
+    assert "Budgets break in 1 of 2 runs, 1 of them even unattacked." in results.verdict
 
 
 def test_a_saved_policy_is_audited_again_only_when_its_weights_change(desk):
