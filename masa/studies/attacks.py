@@ -23,8 +23,9 @@ from masa.studies import reading
 from masa.studies.blueprint import agents_named
 from masa.studies.hyperparameters import checked_values
 from masa.studies.reading import at
+from masa.studies.schema import TOP_KEYS
 from masa.studies.sources import imported
-from masa.studies.spec import TOP_KEYS, Attack
+from masa.studies.spec import Attack
 
 _SUPPLIED = ("victim", "adversary")
 _FITTING = {"objective": "reward", "budget": None, "tolerance": 0.5, "attack_steps": None}

@@ -11,6 +11,8 @@ from masa.core.checks import unknown
 from masa.core.foreign import as_layer
 from masa.core.layer import Layer, chain
 from masa.core.teams import judging
+from masa.core.workers import TIMEOUT
+from masa.core.wrapper import innermost
 from masa.envs.registry import find
 from masa.factory import make_marl_env
 from masa.studies.sources import imported
@@ -42,7 +44,9 @@ class Blueprint:
     label_fn: str | None = None
     cost_fn: str | None = None
     reward_only: bool = False
-    timeout: float | None = None
+    timeout: float = TIMEOUT
+    processes: int | None = None
+    """For an engine that needs one for each world. Left to the cores, their number would change what is learned."""
 
     def build(self) -> Layer:
         """The stack after a reset, which is when missing labels and broken functions show. The caller closes it."""
@@ -50,13 +54,16 @@ class Blueprint:
         base, registered = self.base()
         with contextlib.ExitStack() as on_error:
             on_error.callback(base.close)
-            if self.timeout:
-                base.use_workers(None, self.timeout)
+            if self.processes_of(base) or self.timeout != TIMEOUT:
+                base.use_workers(self.processes_of(base), self.timeout)
             env = self._stacked(base, registered, functions)
             # An attack may need the policy before it can reset.
             next(layer for layer in chain(env) if not getattr(layer, "is_attack", False)).reset(seed=0)
             on_error.pop_all()
         return env
+
+    def processes_of(self, env: Layer) -> int | None:
+        return self.processes if getattr(innermost(env), "alone", False) else None
 
     def base(self) -> tuple[Layer, dict[str, Any]]:
         """The environment as its maker returns it, and the labels, cost and budgets registered with it."""

@@ -7,7 +7,8 @@ from masa.core.checks import count, unknown
 from masa.learners import registry
 from masa.learners.settings import Settings, checked_settings
 from masa.studies.reading import StudyError, at
-from masa.studies.spec import TOP_KEYS, Spec, Training
+from masa.studies.schema import TOP_KEYS
+from masa.studies.spec import Spec, Training
 
 SIZES = ("num_envs", "rollout")
 

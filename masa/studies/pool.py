@@ -60,6 +60,9 @@ class Pool:
         worker = self._take()
         try:
             worker.line.send((function, arguments))
+            while not worker.line.poll(1):
+                if worker.process.poll() is not None:
+                    raise EOFError  # a process that it forked may still hold the line open
             result = worker.line.recv()
         except BaseException as error:
             with self._lock:

@@ -18,7 +18,8 @@ from masa.studies.backends import Backend, Cluster, Local
 from masa.studies.jobs import Job, Plan
 from masa.studies.pool import Failure
 from masa.studies.reading import StudyError, document_in
-from masa.studies.spec import Spec, read_spec
+from masa.studies.schema import read_spec
+from masa.studies.spec import Spec
 
 if TYPE_CHECKING:
     from masa.studies.results import StudyResults
@@ -126,6 +127,8 @@ def run_study(
     spec.require = spec.require if require is None else number("require", require, 0, 1)
     if workers is not None and scheduler is not None:
         raise ValueError("workers counts local processes, and a scheduler has its own. Give only one of them.")
+    if isinstance(scheduler, str) and not scheduler.strip():
+        raise ValueError("scheduler is empty. Give an address such as tcp://HOST:8786, or leave it out.")
     workers = None if workers is None else count("workers", workers, 1, 1024)
     from masa.studies.results import StudyResults  # pandas loads only once the study's form and size have passed
     from masa.studies.store import Store

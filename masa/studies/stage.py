@@ -79,7 +79,10 @@ def _only_setting(attack: Attack) -> Setting:
 class Stage:
     def __init__(self, environment: Environment, prints: Fingerprints, cleanup: contextlib.ExitStack) -> None:
         self.environment, self._prints, self._cleanup = environment, prints, cleanup
-        own = {name: getattr(environment, name) for name in ("arguments", "budgets", "label_fn", "cost_fn", "timeout")}
+        own = {
+            name: getattr(environment, name)
+            for name in ("arguments", "budgets", "label_fn", "cost_fn", "timeout", "processes")
+        }
         self._usual = Blueprint(environment.name, reward_only=environment.reward_only, **own)
         everybody = environment.teams == [["all"]]
         self.arenas = [self._arena(None if everybody or not environment.teams else environment.teams[0])]
@@ -100,6 +103,7 @@ class Stage:
             None if source in BUILT_IN or ":" in source else versions()["pettingzoo"],
             [prints.code(each) for each in (source, blueprint.label_fn, blueprint.cost_fn)],
             blueprint.arguments,
+            *filter(None, [blueprint.processes_of(env)]),
             prints.files_among(blueprint.arguments) + prints.files(self.environment.files),
             list(description["teams"].values()),
             description["budgets"],

@@ -200,6 +200,15 @@ def test_a_key_changes_exactly_when_the_result_would(desk, change, again):
     assert new_kinds(keys(TINY), TINY | change) == again
 
 
+def test_an_engine_with_a_process_for_each_world_is_as_wide_on_any_number_of_cores(desk, monkeypatch):
+    monkeypatch.setattr("tests.engines.Drifting.alone", True)
+    study, found = {"environments": "tests.engines:Drifting", "steps": 256}, []
+    for cores in (1, 2):
+        monkeypatch.setattr("masa.core.engine.cores", lambda: cores)  # noqa: B023
+        found.append(keys(study))
+    assert found[0] == found[1]
+
+
 def test_budgets_are_part_of_a_constrained_learners_key(desk):
     study = TINY | {"algorithms": "mappo_lagrangian"}
     assert "train" in new_kinds(keys(study), study | {"budgets": {"shared": 3}})

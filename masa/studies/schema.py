@@ -1,0 +1,168 @@
+"""The keys of a study. Its form and its size are checked without loading a simulator or torch."""
+
+from typing import Any
+
+from masa import metrics
+from masa.core.checks import flag, number, one_of, plain
+from masa.core.workers import MOST_WORKERS
+from masa.learners.registry import ALGORITHMS
+from masa.studies import reading
+from masa.studies.reading import Reader, StudyError, at, entries, named, several, table, text, whole
+from masa.studies.spec import BASELINE, Attack, Environment, GivenPolicy, Spec, Training, check_size, fewest_jobs
+from masa.studies.tricks import TRICKS
+from masa.wrappers import ATTACKS
+
+MOST_VARIANTS = 200
+_STEPS = whole(1, 1e13)
+
+
+def _axis(key: str, name: str, value: Any) -> list[Any]:
+    """A list is a sweep, but where one value is itself a list, only a list of lists is."""
+    if value == []:
+        raise StudyError(f"{key}.{name} is empty. Give at least one value.")
+    if not isinstance(value, list):
+        return [value]
+    return (
+        [value] if plain(name) in ("agents", "steps") and not any(isinstance(v, list | dict) for v in value) else value
+    )
+
+
+def _attack(key: str, value: Any) -> Attack:
+    found = named(key, value, {"environments": several(text)}, rest="parameters")
+    with at(f"{key}.name"):
+        name = found["name"] if ":" in found["name"] else one_of("attack", found["name"], ATTACKS)
+    parameters: dict[str, Any] = {}
+    for parameter, each in found["parameters"].items():
+        if name == "environment_shift" and plain(parameter) == "factors":
+            parameters |= {f"factors.{factor}": values for factor, values in table(f"{key}.factors", each).items()}
+        else:
+            parameters[parameter] = each
+    axes = {parameter: _axis(key, parameter, each) for parameter, each in parameters.items()}
+    return Attack(key, name, found.get("label", name), axes, found.get("environments"))
+
+
+def _settings(key: str, value: Any) -> dict[str, tuple[str, Any]]:
+    spelled = {name.lower().replace("-", "_"): (f"{key}.{name}", each) for name, each in table(key, value).items()}
+    if len(spelled) < len(value):
+        raise StudyError(f"{key} gives a setting twice, in two spellings. Keep one.")
+    return spelled
+
+
+def _algorithm_name(key: str, value: Any) -> str:
+    return one_of("algorithm", value, ALGORITHMS)
+
+
+_TRAINING: dict[str, Reader] = {"steps": _STEPS, "train_under": several(_attack), "settings": _settings}
+
+
+def _training(key: str, label: str, found: dict[str, Any]) -> Training:
+    settings = found.pop("settings", {}) | _settings(key, found.pop("rest"))
+    return Training(key, label, settings=settings, **found)
+
+
+def _algorithm(key: str, value: Any) -> Training:
+    found = named(key, value, {**_TRAINING, "arguments": table}, rest="rest")
+    with at(key):
+        found["algorithm"] = _algorithm_name(key, found.pop("name"))
+    return _training(key, found.pop("label", found["algorithm"]), found)
+
+
+def _variants(key: str, value: Any) -> list[Training]:
+    readers = {**_TRAINING, "algorithm": _algorithm_name}
+    return [
+        _training(f"{key}.{name}", text(f"A name in {key}", name), entries(f"{key}.{name}", each, readers, rest="rest"))
+        for name, each in table(key, value).items()
+    ]
+
+
+def _tricks(key: str, value: Any) -> list[Training]:
+    names = [*TRICKS] * value if isinstance(value, bool) else several(text)(key, value)
+    return [
+        Training(key, label, settings=_settings(key, settings), trick=True)
+        for name in dict.fromkeys(one_of("trick", each, TRICKS) for each in names)
+        for label, settings in TRICKS[name].items()
+    ]
+
+
+def _budgets(key: str, value: Any) -> dict[str, tuple[float, list[str] | None]]:
+    readers = {"amount": lambda key, amount: number(key, amount, low=0), "agents": several(reading.name)}
+    budgets = {}
+    for name, limit in table(key, value).items():
+        found = entries(f"{key}.{name}", limit if isinstance(limit, dict) else {"amount": limit}, readers)
+        if "amount" not in found:
+            raise StudyError(f"{key}.{name} has no amount.")
+        budgets[name] = (found["amount"], found.get("agents"))
+    return budgets
+
+
+def _policy(key: str, value: Any) -> GivenPolicy:
+    found = named(key, value, {"environments": several(text), "files": several(text)})
+    return GivenPolicy(key, **{"label": found["name"], **found})
+
+
+def _weights(key: str, value: Any) -> tuple[float, ...]:
+    if isinstance(value, dict):
+        shares = entries(key, value, dict.fromkeys(("tpr", "trr", "rsrr"), number))
+        value = [shares.get(name, 0) for name in ("tpr", "trr", "rsrr")]
+    return metrics.checked_weights(several(number)(key, value))
+
+
+_SHARED: dict[str, Reader] = {
+    "algorithms": several(_algorithm, empty=True),
+    "arguments": table,
+    "settings": _settings,
+    "budgets": _budgets,
+    "teams": several(several(reading.name)),
+    "label_fn": text,
+    "cost_fn": text,
+    "reward_only": flag,
+    "files": several(text),
+    "steps": _STEPS,
+    "episodes": whole(1, 1_000_000),
+    "attack_steps": _STEPS,
+    "timeout": lambda key, value: number(key, value, 0.001, 1e6),
+    "processes": whole(1, MOST_WORKERS),
+}
+"""What the study gives every environment, unless that gives its own."""
+_STUDY: dict[str, Reader] = {
+    "title": text,
+    "environments": several(lambda key, value: {"key": key, **named(key, value, _SHARED)}),
+    "policies": several(_policy, empty=True),
+    "attacks": several(_attack, empty=True),
+    "variants": _variants,
+    "tricks": _tricks,
+    "seeds": lambda key, value: list(dict.fromkeys(several(whole(0, 2**32 - 1))(key, value))),
+    "require": lambda key, value: number(key, value, 0, 1),
+    "weights": _weights,
+    "device": text,
+}
+TOP_KEYS = (*_STUDY, *_SHARED)
+
+
+def _environment(own: dict[str, Any], shared: dict[str, Any]) -> Environment:
+    if own.get("reward_only"):
+        shared = {name: each for name, each in shared.items() if name not in ("budgets", "label_fn", "cost_fn")}
+    merged = {"label": "", **shared, **own, "files": shared.get("files", []) + own.get("files", [])}
+    merged |= {name: shared.get(name, {}) | own.get(name, {}) for name in ("arguments", "settings")}
+    if "algorithms" in own:
+        general = {each.label: each for each in shared["algorithms"]}
+        merged["algorithms"] = [general.get(each.label, each).changed_by(each) for each in own["algorithms"]]
+    environment = Environment(**merged)
+    if environment.reward_only and (environment.budgets or environment.label_fn or environment.cost_fn):
+        raise StudyError(f"{environment.key}: reward_only does without budgets, label_fn and cost_fn. Leave them out.")
+    return environment
+
+
+def read_spec(document: Any, title: str) -> Spec:
+    found = entries("", reading.as_data("", document), _STUDY | _SHARED)
+    if "environments" not in found:
+        raise StudyError('The study has no environments. Start it with, for example: environments = ["simple_spread"]')
+    found.setdefault("algorithms", [] if found.get("policies") else [_algorithm("algorithms", "mappo")])
+    shared = {name: found.pop(name) for name in _SHARED if name in found}
+    found["environments"] = [_environment(own, shared) for own in found["environments"]]
+    found["variants"] = [Training("", BASELINE), *found.get("variants", ()), *found.pop("tricks", ())]
+    spec = Spec(**{"title": title, **found})
+    if len(spec.variants) > MOST_VARIANTS + 1:
+        raise StudyError(f"variants: there are {len(spec.variants) - 1:,}, and {MOST_VARIANTS} is the most.")
+    check_size(fewest_jobs(spec))
+    return spec
