@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -29,7 +30,8 @@ def _aim(row: Row) -> str:
 
 
 class Charts:
-    def __init__(self, section: Section, conditions: Sequence[Row]) -> None:
+    def __init__(self, section: Section, conditions: Sequence[Row], folder: Path) -> None:
+        self._folder = folder
         self.section, self._conditions = section, {(each["attack"], each["setting"]): each for each in conditions}
         self._baselines = {name: rows for (name, variant), rows in section.models.items() if variant == BASELINE}
         self._rows = [row for rows in self._baselines.values() for row in rows]
@@ -38,7 +40,7 @@ class Charts:
         self.left_out = max(len(self._sweeps) - MOST_SWEEPS, 0)
 
     def _drawn(self, drawings: Sequence[Drawing]) -> list[Chart]:
-        return [figures.chart(self.section.title, *each) for each in drawings]
+        return [figures.chart(self._folder, self.section.title, *each) for each in drawings]
 
     def of_attacks(self) -> list[Chart]:
         if all(math.isnan(row["return"]) for row in self.section.means):

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import matplotlib.style
@@ -18,7 +19,7 @@ from matplotlib.ticker import MaxNLocator
 from masa.report.figures import REQUIRED
 from masa.report.findings import Row
 from masa.report.wording import printable
-from masa.studies.jobs import key_of
+from masa.studies.jobs import digest, key_of
 from masa.studies.tables import LEAST
 
 _STYLE = {
@@ -53,15 +54,20 @@ class Chart:
     pdf: bytes
 
 
-def chart(place: str, title: str, note: str, draw: Callable[[], Figure]) -> Chart:
+def chart(folder: Path, place: str, title: str, note: str, draw: Callable[[], Figure]) -> Chart:
+    """Embedding a font takes longer than all the rest, so a PDF in `folder` is kept while its chart is the same."""
+    words = "-".join(re.findall(r"[a-z0-9_]+", f"{place} {title}".lower()))[:100]
+    file = f"figures/{words}-{key_of(place, title)}.pdf"
+    pdf = (folder / file).read_bytes() if (folder / file).is_file() else b""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's text is set by the browser, in its fonts
         figure = draw()
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-        figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-    words = "-".join(re.findall(r"[a-z0-9_]+", f"{place} {title}".lower()))[:100]
+        if (mark := digest(svg.getvalue())).encode() not in pdf or not pdf.endswith(b"%%EOF\n"):
+            figure.savefig(fresh := io.BytesIO(), format="pdf", metadata={"CreationDate": None, "Keywords": mark})
+            pdf = fresh.getvalue()
     image = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-    return Chart(title, note, image, f"figures/{words}-{key_of(place, title)}.pdf", pdf.getvalue())
+    return Chart(title, note, image, file, pdf)
 
 
 def label(text: str, most: int = 44) -> str:
@@ -89,7 +95,7 @@ def _scale(axes: Axes, column: str, required: float) -> None:
         axes.set_ylim(-0.04, 1.04)
         axes.axhline(required, color=REQUIRED, linestyle="-.", linewidth=0.8)
     else:
-        axes.yaxis.set_major_locator(MaxNLocator(5))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
 
 def _errors(rows: Sequence[Row | None], column: str) -> tuple[np.ndarray, np.ndarray]:

@@ -99,7 +99,7 @@ class Section:
 
     def held(self, row: Row, column: str = LEAST, note: str = "") -> Cell:
         """A mean may reach what is required while a seed falls short, and is marked then too."""
-        if short := row.get("seeds_short", 0):
+        if (short := row.get("seeds_short", 0)) and row["seeds"] > 1:
             note = "; ".join(filter(None, [f"short in {short} of {counted(row['seeds'], 'seed')}", note]))
         doubtful = row[f"{column}_low"] < self.required
         kind = "breaks" if short or row[column] < self.required else "undecided" if doubtful else "number"

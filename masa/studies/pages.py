@@ -54,7 +54,7 @@ def files(outline: Outline) -> dict[str, bytes]:
         for run in section.runs:
             about = _about(outline, section, run, cells[tuple(run[name] for name in RUN)])
             pages[page_of(run)] = templates.get_template("run.html").render(about, title=results.manifest["title"])
-        charts = Charts(section, results.manifest["conditions"])
+        charts = Charts(section, results.manifest["conditions"], results.folder)
         drawn, ranks = charts.of_attacks(), {name: charts.of_ranking(name) for name in section.families}
         figures |= {chart.file: chart.pdf for own in (drawn, *ranks.values()) for chart in own}
         links = [

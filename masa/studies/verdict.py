@@ -47,7 +47,9 @@ def cautions(outline: Outline) -> list[str]:
             "ranks that need them are left out."
         )
     if cells["seed"].nunique() == 1:
-        sentences.append("With one seed there are no intervals over seeds, and no two teams can be told apart.")
+        sentences.append(
+            "With one seed there are no intervals over seeds, and no two algorithms or variants can be told apart."
+        )
     if spared := [f"{name} in {section.title}" for section in outline.sections for name in section.spared]:
         sentences.append(f"Some attacks do not apply to {listing(spared)}, which may so look better than the others.")
     bare = [section.title for section in outline.sections if not section.budgets]

@@ -62,7 +62,7 @@ def test_intervals_are_over_seeds_and_paired(tmp_path):
     assert clean["satisfied_low"] == pytest.approx(0.025 ** (1 / 3000))  # not 1, though every seed says so
 
 
-def test_a_variant_that_breaks_its_budgets_is_never_first_in_silence(tmp_path):
+def test_a_variant_that_breaks_its_budgets_is_never_first_in_silence(tmp_path, no_charts):
     one_bad_seed = [*better_by(0.3, 0.3, 0.3)[:2], better_by(0.3, 0.3, 0.3, held=0.8)[2]]
     ranked(tmp_path, reckless=one_bad_seed, careful=better_by(0.1, 0.1, 0.1))
     results = StudyResults.reported(masa.load_results(tmp_path)._store)
@@ -104,6 +104,14 @@ def test_a_study_with_a_missing_cell_has_not_passed_and_still_reports(tmp_path):
     assert list(runs) == ["mappo"]
     values = {"return": [-65], "satisfied": [1]}
     assert runs["mappo"]["seed_1"] == {"step_1": {"step_count": 0, **values}, "absolute_metrics": values}
+
+
+def test_a_figure_is_drawn_again_when_its_numbers_change(tmp_path):
+    drawn = []
+    for clean in (-20, -20, -21):
+        StudyResults.reported(by_hand(tmp_path, {BASE: [(-100, clean, None)]}))
+        drawn += [path.read_bytes() for path in tmp_path.glob("figures/*")]
+    assert drawn[0] == drawn[1] != drawn[2]
 
 
 def test_a_study_with_nothing_finished_reports(tmp_path):
