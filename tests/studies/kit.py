@@ -17,7 +17,7 @@ TINY = {
 }
 
 MINE = """
-import contextlib, os, signal
+import contextlib, os, signal, time
 import numpy as np
 from masa.wrappers import IterativePerturbation, RandomAction
 from tests.custom_envs import Walk, beyond_edge
@@ -44,6 +44,8 @@ class Shove(RandomAction):
             with contextlib.suppress(FileNotFoundError):  # only the first Dask worker to get here is killed
                 os.remove(os.environ["FUSE"])
                 os.kill(os.getppid(), signal.SIGKILL)
+        while self.probability == float(os.environ.get("STALL", -1)):
+            time.sleep(1)
         return super().perturb(actions, turn)
 
 def shove(env, chance):
