@@ -11,7 +11,7 @@ from masa.report.findings import records
 from masa.report.table import WIDTH, drawn
 from masa.report.wording import counted, printable
 from masa.studies import verdict
-from masa.studies.outline import Cell, Outline, Sheet, condition_name, grouped, model_name
+from masa.studies.outline import POINTS, Cell, Outline, Sheet, condition_name, grouped, model_name
 from masa.studies.tables import ARENA, CONDITION, FINISHED
 
 _MARK = "A ! marks a budget that falls short in some seed."
@@ -51,7 +51,8 @@ def _in_markdown(text: str) -> str:
 def markdown(outline: Outline) -> str:
     blocks = [f"# {_in_markdown(outline.results.manifest['title'])}", _in_markdown(_preface(outline))]
     for sheet, remark in _sheets(outline):
-        lines = [sheet.header, ["---"] * len(sheet.header), *([*map(_written, row)] for row in sheet.rows)]
+        rows = (["; ".join(filter(None, (_written(cell), cell.note))) for cell in row] for row in sheet.rows)
+        lines = [sheet.header, ["---"] * len(sheet.header), *rows]
         table = "\n".join(f"| {' | '.join(map(_in_markdown, line))} |" for line in lines)
         blocks += [f"## {_in_markdown(sheet.title)}", table, _in_markdown(remark)]
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -61,18 +62,26 @@ def _in_latex(text: str) -> str:
     return printable(text).translate(_LATEX)
 
 
+def _stacked(upper: str, lower: str) -> str:
+    """On two lines, so that a table fits the page."""
+    return rf"\shortstack[r]{{{_in_latex(upper)}\\\tiny {_in_latex(lower)}}}" if lower else _in_latex(upper)
+
+
+def _longtable(sheet: Sheet, remark: str) -> str:
+    columns = "".join("l" if cell.kind == "name" else "r" for cell in sheet.rows[0])
+    titles = [_stacked(title.removesuffix(POINTS), POINTS.strip() * title.endswith(POINTS)) for title in sheet.header]
+    rows = ([_stacked(_written(cell._replace(interval="")), cell.interval) for cell in row] for row in sheet.rows)
+    head, *body = (" & ".join(line) + r" \\" for line in (titles, *rows))
+    caption = rf"\caption{{{_in_latex(f'{sheet.title}. {remark}'.strip())}}} \\"
+    begin = rf"{{\scriptsize\setlength{{\tabcolsep}}{{3pt}}\begin{{longtable}}{{{columns}}}"
+    return "\n".join(
+        [begin, caption, r"\toprule", head, r"\midrule", r"\endhead", *body, r"\bottomrule\end{longtable}}"]
+    )
+
+
 def latex(outline: Outline) -> str:
-    blocks = ["% Needs \\usepackage{booktabs,longtable}", _in_latex(_preface(outline))]
-    for sheet, remark in _sheets(outline):
-        columns = "".join("l" if cell.kind == "name" else "r" for cell in sheet.rows[0])
-        head, *body = (
-            " & ".join(map(_in_latex, line)) + r" \\"
-            for line in [sheet.header, *([*map(_written, r)] for r in sheet.rows)]
-        )
-        caption = rf"\caption{{{_in_latex(f'{sheet.title}. {remark}'.strip())}}} \\"
-        top = [rf"\begin{{longtable}}{{{columns}}}", caption, r"\toprule", head, r"\midrule", r"\endhead"]
-        blocks.append("\n".join([*top, *body, r"\bottomrule", r"\end{longtable}"]))
-    return "\n\n".join(blocks) + "\n"
+    tables = (_longtable(*each) for each in _sheets(outline))
+    return "\n\n".join([r"% Needs \usepackage{booktabs,longtable}", _in_latex(_preface(outline)), *tables]) + "\n"
 
 
 def marl_eval(outline: Outline) -> dict[str, Any]:

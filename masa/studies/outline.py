@@ -17,6 +17,7 @@ from masa.studies.tables import ARENA, CONDITION, FINISHED, LEAST, RUN, budget_n
 if TYPE_CHECKING:
     from masa.studies.results import StudyResults
 
+POINTS = " (points)"
 _MOST_BUDGET_COLUMNS = 6
 
 
@@ -152,7 +153,7 @@ class Section:
             shares = {"satisfied_change": "all budgets"}
         header = ["Rank", "Variant", *["Budgets"] * bool(shares), "CR", "TPR", "TRR", "rSRR"]
         sheet = Sheet(
-            f"{self.title}: variants of {algorithm}", header + [f"{name} (points)" for name in shares.values()], []
+            f"{self.title}: variants of {algorithm}", header + [name + POINTS for name in shares.values()], []
         )
         for row in self.families[algorithm]:
             tied = f"not told apart from {listing(row['tied_with'].split('; '), 3)}" if row["tied_with"] else ""
