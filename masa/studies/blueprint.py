@@ -20,7 +20,8 @@ from masa.studies.sources import imported
 
 def agents_named(layer: Layer, names: Sequence[str]) -> list[Any]:
     """The agents that names of agents and teams stand for. An agent need not be a string."""
-    known = {"all": layer.layout.agents, **layer.teams, **{str(agent): (agent,) for agent in layer.layout.agents}}
+    known = {"all": layer.layout.agents, "first": layer.team[:1], **layer.teams}
+    known |= {str(agent): (agent,) for agent in layer.layout.agents}
     for name in names:
         if name not in known:
             raise ValueError(unknown("team or agent", name, known))

@@ -92,14 +92,14 @@ def test_attacks_that_search_shift_or_poison(desk):
 def test_each_team_is_attacked_and_judged_apart_after_one_training(desk):
     attacks = [
         {"name": "random_action", "probability": 1},
-        {"name": "random_action", "probability": 1, "agents": "all"},
+        {"name": "random_action", "probability": 1, "agents": [["all"], ["first"]]},
     ]
     results = masa.run_study(TINY | {"environments": "simple_push", "teams": "all", "attacks": attacks}, "out")
     assert (results.jobs["kind"] == "train").sum() == 1
     for team, agent in (("agents", "agent_0"), ("adversaries", "adversary_0")):
         cells = results.summary[results.summary["team"] == team]
         assert cells["return"].tolist() == pytest.approx(cells[f"{agent}_return"].tolist())
-        assert cells["agents"].tolist() == ["", "team", "adversary_0, agent_0"]
+        assert cells["agents"].tolist() == ["", "team", "adversary_0, agent_0", "team"]
 
 
 def test_settings_go_from_the_study_to_the_pairing(desk):
