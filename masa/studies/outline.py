@@ -138,7 +138,7 @@ class Section:
             line = [*self._attack(row), *(_number(row, name) for name in statistics)]
             for name in budgets:
                 mean, tail = (figure(row.get(f"{name}_cum_cost{end}", math.nan), 3) for end in ("", "_tail"))
-                line += [self.held(row, f"{name}_satisfied"), Cell(mean, note=f"tail {tail}", kind="number")]
+                line += [self.held(row, f"{name}_satisfied"), Cell(mean, f"tail {tail}", kind="number")]
             sheet.rows.append(line)
         return sheet
 
