@@ -14,17 +14,20 @@ from masa.auditing.recovery import recovery
 from masa.auditing.replay import worst_replay
 from masa.auditing.weakest import weakest_link
 from masa.core.checks import count, flag, number, suggests_keywords
+from masa.core.engine import EngineSimulator
 from masa.core.files import versions
 from masa.core.foreign import as_layer
 from masa.core.layer import Layer, chain
 from masa.core.progress import progress_bar
 from masa.core.seeds import checked_seed, episode_seeds
+from masa.core.wrapper import innermost
 from masa.policies.base import as_policy
 from masa.policies.trained import TrainedPolicy
 from masa.report.results import Report
 from masa.wrappers.attack import NothingToAttackError
 
 _DECISIONS = 200_000  # in one trial of the default size, as far as 100 to 1,000 episodes allow
+_ENGINE_EPISODES = 40  # about the fewest that can show a budget to hold in 90 %
 _NAMES = ["attack", "strength", "objective", "agents"]
 _POINTS = [
     "attack",
@@ -62,7 +65,7 @@ def audit(
             strengths, to None for the defaults, or to a function from environment to environment.
         quick: Leave out of the defaults the attacks that learn or search.
         require: The share of episodes in which each budget must hold.
-        episodes: For each attack and strength; by default 1,000, and down to 100 where they are long or slow.
+        episodes: For each attack and strength; by default 1,000, down to 100 where long or slow, and 40 on an engine.
         attack_steps: How long each attack that learns or searches does so.
         factors: The ranges for `environment_shift`, as `{name: (low, high)}`.
         untrained: The policy before training, for SRR. By default the one that `train` kept, or else a uniform one.
@@ -72,7 +75,9 @@ def audit(
     victim, layer, seed = as_policy(policy), as_layer(env), checked_seed(seed)
     wanted, skipped = requested(attacks, flag("quick", quick))
     required = number("require", require, 0, 1)
-    if episodes is None:
+    if episodes is None and isinstance(innermost(layer), EngineSimulator):
+        episodes = _ENGINE_EPISODES
+    elif episodes is None:
         fast = layer.batched and victim.default_worlds is None
         episodes = min(
             max(int(round(_DECISIONS / ((layer.horizon or 1) * len(layer.team)), -2)), 100), 1000 if fast else 200
