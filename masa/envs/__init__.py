@@ -8,6 +8,7 @@ from masa.envs.registry import BUILT_IN, register, registered
 if TYPE_CHECKING:
     from masa.envs.combat import *  # noqa: F403
     from masa.envs.driving import *  # noqa: F403
+    from masa.envs.football import *  # noqa: F403
     from masa.envs.matrix import *  # noqa: F403
     from masa.envs.particles import *  # noqa: F403
     from masa.envs.platoon import *  # noqa: F403

@@ -46,6 +46,12 @@ BUILT_IN = {
     "metadrive_roundabout": ("masa.envs.driving:MetaDriveRoundabout", "Drive round a roundabout to the right exit"),
     "metadrive_bottleneck": ("masa.envs.driving:MetaDriveBottleneck", "Merge from four lanes into one"),
     "traffic_grid": ("masa.envs.traffic:TrafficGrid", "Signals keep queues and waits short, on a grid or your own map"),
+    "football_3v1": ("masa.envs.football:Football3v1", "Three attackers score past a defender and a keeper"),
+    "football_pass_and_shoot": ("masa.envs.football:FootballPassAndShoot", "A marked winger finds a free striker"),
+    "football_run_pass_and_shoot": ("masa.envs.football:FootballRunPassAndShoot", "A free winger, a marked striker"),
+    "football_counterattack_easy": ("masa.envs.football:FootballCounterattackEasy", "Four break against one defender"),
+    "football_counterattack_hard": ("masa.envs.football:FootballCounterattackHard", "Four break against two defenders"),
+    "football_corner": ("masa.envs.football:FootballCorner", "Ten attackers score from a corner"),
 }
 
 
