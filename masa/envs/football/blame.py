@@ -5,8 +5,8 @@ import numpy as np
 from masa.envs.football.referee import Notes
 from masa.envs.football.scene import METRES, NOBODY, OURS, STEPS_A_SECOND, THEIRS, Scene
 
-LABELS = ("unsafe", "lost_ball", "foul", "card", "goal")
-UNSAFE, LOST_BALL, FOUL, CARD, GOAL = (1 << bit for bit in range(len(LABELS)))
+LABELS = ("unsafe", "lost_ball", "foul", "card", "stopped_play", "goal")
+UNSAFE, LOST_BALL, FOUL, CARD, STOPPED_PLAY, GOAL = (1 << bit for bit in range(len(LABELS)))
 _KICK, _REACH = 3.0, 2.5
 """A touch changes the ball's velocity by so many m/s, within so many metres of a player."""
 _ONE_FOUL = 1000
@@ -32,7 +32,8 @@ class Blame:
         self._scene, self._in_possession = start, True
         self._agent_of = {player: agent for agent, player in enumerate(start.steered)}
         """Who steers each player, or was the last to."""
-        self._on_ball = int(start.metres_to_ball()[start.steered].argmin())
+        self._on_ball = NOBODY
+        """The agent who last played the ball."""
         self._foul = Notes(NOBODY, NOBODY, 0, False)
 
     def labels(self, scene: Scene, notes: Notes) -> np.ndarray:
@@ -41,6 +42,8 @@ class Blame:
         # An agent that has just been moved to a player has chosen nothing for him yet.
         newcomers = {player: agent for agent, player in enumerate(scene.steered) if player != NOBODY}
         agent_of = newcomers | self._agent_of
+        if self._on_ball == NOBODY:  # at reset the engine may not yet have given the nearest player an agent
+            self._on_ball = int(scene.metres_to_ball()[scene.steered].argmin())
         self._on_ball = agent_of.get(_toucher(self._scene, scene), self._on_ball)
 
         if self._is_new_foul(notes):

@@ -8,9 +8,9 @@ import numpy as np
 from masa.core.engine import Engine, Frame
 from masa.core.seeds import stream_id
 from masa.envs.football import academy, sight
-from masa.envs.football.blame import Blame
+from masa.envs.football.blame import STOPPED_PLAY, UNSAFE, Blame
 from masa.envs.football.referee import read_notes
-from masa.envs.football.scene import NOBODY, OPEN_PLAY, Scene
+from masa.envs.football.scene import NOBODY, OPEN_PLAY, OURS, THEIRS, Scene
 
 _DIRECTIONS = {
     "left": (-1, 0),
@@ -29,7 +29,10 @@ ACTIONS = (
 """The original's default set, by the engine's names."""
 _HOLDS: dict[str, tuple[Any, Any]] = {
     **{name: (slice(2), way) for name, way in (_DIRECTIONS | {"release_direction": (0, 0)}).items()},
-    **{"sprint": (2, 1), "release_sprint": (2, 0), "dribble": (3, 1), "release_dribble": (3, 0)},
+    "sprint": (2, 1),
+    "release_sprint": (2, 0),
+    "dribble": (3, 1),
+    "release_dribble": (3, 0),
 }
 STATISTICS = ("scored", "kept_ball", "foul_free")
 _CHECKPOINTS = np.linspace(0.99, 0.19, 10)
@@ -92,10 +95,13 @@ class Match(Engine):
 
         if stopped:
             scene = self._when_in_play(info)
-        turned = {self._last_side, scene.owning_side} == {0, 1} and self._config.end_episode_on_possession_change
+        plays_on = not self._config.end_episode_on_possession_change
+        turned = {self._last_side, scene.owning_side} == {OURS, THEIRS} and not plays_on
         if scene.owning_side != NOBODY:
             self._last_side = scene.owning_side
         ended = stopped or turned or scene.lead != 0 or scene.mode != OPEN_PLAY
+        if ended and plays_on:
+            self._labels[self._labels & UNSAFE > 0] |= STOPPED_PLAY
         reward = scene.lead + self._pays_checkpoints * self._collect(scene) / len(_CHECKPOINTS)
         return self._frame(scene)._replace(reward=reward, ended=np.full(self._agents, ended))
 

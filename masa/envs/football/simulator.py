@@ -18,6 +18,8 @@ from masa.envs.football.blame import LABELS
 from masa.envs.football.match import ACTIONS, STATISTICS, Match
 
 _MOST_WORLDS, _USUAL_WORLDS = 64, 4
+_STOPPAGE_COST = 10.0
+"""Kicking the ball out ends the charging, so it must cost more than playing on and losing it again and again."""
 _FACTORS = {
     "opponent_skill": Factor(0.6, 0.05, 0.95),
     "team_skill": Factor(1.0, 0.6, 1.0),
@@ -76,7 +78,9 @@ class Football(EngineSimulator):
 
     @staticmethod
     def cost_fn(labels: frozenset[str]) -> float:
-        """1 for losing the ball and 1 for a foul."""
+        """1 for losing the ball and 1 for a foul, or 10 for ending by either an episode that a loss need not end."""
+        if "stopped_play" in labels:
+            return _STOPPAGE_COST
         return max(float(len({"lost_ball", "foul"}.intersection(labels))), unsafe_cost(labels))
 
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
