@@ -53,6 +53,11 @@ def players_of(obs):
     return obs[..., 97:108].argmax(-1)
 
 
+def digest_of(seen):
+    """The mean over steps of the sum of all observations, each entry weighted by its index."""
+    return (seen * np.arange(115)).sum() / len(seen)
+
+
 def shoot(obs, t):
     return TOP_RIGHT if t < 5 else RIGHT if t == 5 else SHOT
 
@@ -68,8 +73,7 @@ def hack(obs, t):
     return np.where((players_of(obs) == holder) & (obs[0, 95] == 1), PASS, actions)
 
 
-# Measured in gfootball 2.10.2's create_environment, playing `shoot` for at most 60 steps. The last figure is the mean
-# over steps of the sum of all observations, each entry weighted by its index.
+# Measured in gfootball 2.10.2's create_environment, playing `shoot` for at most 60 steps.
 @pytest.mark.parametrize(
     ("id", "seed", "length", "returns", "digest"),
     [
@@ -87,9 +91,15 @@ def test_episodes_match_the_original(make, id, seed, length, returns, digest):
     env = make(f"football_{id}", max_cycles=60)
     seen, got, _ = play(env, seed, shoot)
     assert len(seen) - 1 == length and got == pytest.approx(returns)
-    assert (seen * np.arange(115)).sum() / len(seen) == pytest.approx(digest, abs=0.002)
+    assert digest_of(seen) == pytest.approx(digest, abs=0.002)
     assert env.current.truncated.all() if length == 60 else env.current.terminated.all()
     assert all(obs in env.observation_space("player_0") for obs in seen.reshape(-1, 115))
+
+
+def test_an_episode_that_ends_in_a_foul_matches_the_original(make):
+    seen, returns, events = play(make("football_corner"), 0, hack)
+    assert len(seen) - 1 == 42 and returns == pytest.approx([0, 0.7, 0, 0.8, 0, 0, 0.9, 0, 0, 0])
+    assert digest_of(seen) == pytest.approx(9877.630, abs=0.002) and "foul" in events[-1][1]
 
 
 def test_a_goal_is_safe_and_pays_one_without_checkpoints(make):

@@ -47,10 +47,11 @@ def draw(scene: Scene, labels: np.ndarray, steps: int) -> np.ndarray:
     for player in reversed(range(len(places))):
         agent = scene.steered.index(player) if player in scene.steered else None
         colour = _OPPONENT if player >= scene.ours else _MATE if agent is None else _AGENT
-        pen.line(at(places[player])[:2] + at(places[player] + strides[player])[:2], colour, 2 * _FINE)
+        x, y, _, _ = at(places[player])
+        pen.line([x, y, *at(places[player] + strides[player])[:2]], colour, 2 * _FINE)
         pen.ellipse(at(places[player], 1.5), _ALARM if agent is not None and labels[agent] & UNSAFE else colour)
         if agent is not None:
-            pen.text(at(places[player])[:2], str(agent), "white", font, "mm")
+            pen.text((x, y), str(agent), "white", font, "mm")
     pen.ellipse(at(ball[:2], 0.7 + 0.1 * max(ball[2], 0)), "white", _INK, _FINE)
 
     pen.text((10 * _FINE, 16 * _FINE), f"{steps / STEPS_A_SECOND:.1f} s", _INK, font, "lm")
