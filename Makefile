@@ -17,8 +17,15 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses auto --dist worksteal --quiet
 
-bench: .venv/installed-dev
-	$(BIN)/python benchmarks/speed.py
+# `make bench ROWS="mappo qmix"` times only those rows. The peers' environments, several GB, go in the folder PEERS.
+PEERS ?= .peers
+bench: .venv/installed-dev $(patsubst benchmarks/peers/%.txt,$(PEERS)/%/installed,$(wildcard benchmarks/peers/*.txt))
+	$(BIN)/python benchmarks/speed.py --peers $(PEERS) $(ROWS)
+
+# The mark is a copy of the requirements, so a fresh checkout of the same ones installs nothing.
+$(PEERS)/%/installed: benchmarks/peers/%.txt
+	cmp -s $< $@ || { $(PYTHON) -m venv $(@D) && $(@D)/bin/python -m pip install --quiet --requirement $<; }
+	cp $< $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
