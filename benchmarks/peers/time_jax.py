@@ -7,6 +7,7 @@ os.environ["XLA_FLAGS"] = "--xla_cpu_use_thunk_runtime=false"
 
 import jax
 import jaxmarl
+import numpy as np
 from jaxmarl.environments.smax import map_name_to_scenario
 from timing import EPISODE, serve
 
@@ -14,10 +15,8 @@ from timing import EPISODE, serve
 def _play(tick, env, worlds, *, lockstep):
     """`step` computes a reset at every step, which worlds that all end together can do without."""
     keys = jax.random.split(jax.random.key(0), (EPISODE + 1, worlds))
-    script = {
-        agent: jax.random.randint(jax.random.key(seed), (EPISODE, worlds), 0, env.action_space(agent).n)
-        for seed, agent in enumerate(env.agents)
-    }
+    draw = np.random.default_rng(0).integers
+    script = jax.device_put({a: draw(env.action_space(a).n, size=(EPISODE, worlds), dtype="int32") for a in env.agents})
 
     def step(state, inputs):
         obs, state, rewards, _, _ = jax.vmap(env.step_env if lockstep else env.step)(inputs[0], state, inputs[1])

@@ -51,7 +51,7 @@ def off_policy(tick, task, algorithm):
     """Updates. The time also holds the play that feeds them, 64 steps to an update."""
     env = masa.make_marl_env(task, env_kwargs={"continuous_actions": algorithm == "maddpg"})
     # With no warm-up, every step is owed its share of an update from the first batch on.
-    for steps in _trainings(algorithm, env, 2, batch_size=BATCH, replay_ratio=BATCH / 64, warmup=0):
+    for steps in _trainings(algorithm, env, 1, batch_size=BATCH, replay_ratio=BATCH / 64, warmup=0):
         tick(steps // 64)
 
 
