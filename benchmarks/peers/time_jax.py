@@ -34,7 +34,7 @@ def _play(tick, env, worlds, *, lockstep):
 
 
 def particles(tick, task, worlds):
-    _play(tick, jaxmarl.make(f"MPE_{task}_v3"), worlds, lockstep=True)
+    _play(tick, jaxmarl.make(f"MPE_{task}_v3", action_type="Discrete"), worlds, lockstep=True)
 
 
 def smax(tick, task, worlds):
