@@ -47,7 +47,8 @@ def moving(obs):
 
 def built_in():
     for name in registered():
-        if name in ENGINES and not ENGINES[name].installed:
+        # The real StarCraft repeats no episode. Its adapter is tested on a stand-in.
+        if name in ENGINES and (name.startswith("smac") or not ENGINES[name].installed):
             continue
         simulator = make_marl_env(name).unwrapped
         short = {limit: LENGTH for limit in ("max_moves", "max_cycles") if hasattr(simulator, limit)}
@@ -127,7 +128,7 @@ def row_of(step, world):
     return rows | {"labels": [step.label_table.sets[index] for index in step.labels[world, step.present[world]]]}
 
 
-@pytest.mark.parametrize("name", ENGINES)
+@pytest.mark.parametrize("name", [name for name in ENGINES if not name.startswith("smac")])
 def test_each_engine_that_is_installed_is_covered(name):
     if not ENGINES[name].installed:
         pytest.skip(f"{name} needs: python -m {ENGINES[name].arguments}")

@@ -106,11 +106,11 @@ class EngineSimulator(Simulator):
         return min(wanted, self._workers or max(cores(), _USUAL_PROCESSES * asked))
 
     def check_factors(self, factors: Mapping[str, float]) -> None:
-        """Each may go beyond its plausible range, by the range's own width, but keeps its sign."""
+        """Each may go beyond its plausible range, by the range's own width, but only down to half of a positive end."""
         for name, value in factors.items():
             _, low, high = self.factors[name]
-            least = low / 2 if low >= 0 else 2 * low - high
-            number(name, value, least, 2 * high - low)
+            ends = (low / 2 if low >= 0 else 2 * low - high, 2 * high - low)
+            number(name, value, *(float(f"{end:.12g}") for end in ends))
 
     def _host(self) -> Workers | _InProcess:
         idle = self._workers is None and self.tame and min(len(self._frames), cores()) == 1
@@ -131,13 +131,16 @@ class EngineSimulator(Simulator):
             raise
 
     def _catch_up(self) -> None:
+        lost = RuntimeError(f"{self.metadata['name']} does not repeat an episode, so a copy needs a reset() first.")
+        if not self.repeatable:
+            raise lost
         host = self._host()
         host.seeds.update(enumerate(self.current.seeds.tolist()))
         frames = host.call("reset", {w: (host.seeds[w], self._values) for w in range(len(self._frames))})
         for t in range(max(map(len, self._actions))):
             frames |= host.call("step", {w: (own[t],) for w, own in enumerate(self._actions) if t < len(own)})
         if not all(np.array_equal(frames[w].state, frame.state) for w, frame in enumerate(self._frames)):
-            raise RuntimeError(f"{self.metadata['name']} does not repeat an episode, so a copy needs a reset() first.")
+            raise lost
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_hosts": {}, "_behind": self.last is not None}

@@ -91,7 +91,7 @@ def over_worlds(function: Callable[..., None], worlds: int, nanoseconds: float, 
 def together(first: Callable[[], None], *others: Callable[[], None]) -> None:
     """Do independent jobs on whichever cores are free. The caller does the first, and any that find none."""
     pool = _pool(os.getpid()) if numba.config.NUMBA_NUM_THREADS > 1 else None
-    offers = [pool and pool.submit(job) for job in others]
+    offers = [pool.submit(job) if pool else None for job in others]
     try:
         first()
         for job, offer in zip(others, offers, strict=True):

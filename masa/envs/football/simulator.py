@@ -97,10 +97,10 @@ class Football(EngineSimulator):
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         """The engine takes nearly all the time, so each step is learned from many times."""
-        common = {"steps": 100_000, "num_envs": 4, "discount": 0.98}
+        common = {"steps": 100_000, "num_envs": 4, "discount": 0.97}
         if "ppo" not in algorithm:
             return common | {"learning_rate": 1e-3, "batch_size": 256, "replay_ratio": 8.0}
-        return common | {"rollout": 250, "learning_rate": 1e-3, "epochs": 8, "gae_lambda": 0.9, "entropy": 0.01}
+        return common | {"rollout": 125, "learning_rate": 3e-3, "epochs": 6, "gae_lambda": 0.9, "entropy": 0.003}
 
 
 class Football3v1(Football):
