@@ -1,25 +1,35 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test bench
+.PHONY: demo test test-all engines bench
 
 # Plain MAPPO misses the default budgets even unattacked. It keeps three times those, which leaves breaking points to
 # find. Each demo gets a folder of its own, so that none overwrites another.
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/masa run simple_spread --steps 1e6 --episodes 500 --out runs/demo-$$(date +%Y%m%d-%H%M%S) \
 		--budget shared=12 $(foreach agent,0 1 2,--budget agent_$(agent)_budget=6)
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses auto --dist worksteal --quiet
 
+# Every engine that can be installed, in an environment of its own because MetaDrive writes over mpe2's pygame. It needs
+# Python 3.11 and some system packages, which the football build names before it starts.
+test-all:
+	$(MAKE) VENV=.venv-all engines test
+
+engines: $(VENV)/installed-dev
+	$(BIN)/python -m masa.envs.football.build
+	$(INSTALL) --editable '.[metadrive,sumo]'
+
 # `make bench ROWS="mappo qmix"` times only those rows. The peers' environments, several GB, go in the folder PEERS.
 PEERS ?= .peers
-bench: .venv/installed-dev $(patsubst benchmarks/peers/%.txt,$(PEERS)/%/installed,$(wildcard benchmarks/peers/*.txt))
+bench: $(VENV)/installed-dev $(patsubst benchmarks/peers/%.txt,$(PEERS)/%/installed,$(wildcard benchmarks/peers/*.txt))
 	$(BIN)/python benchmarks/speed.py --peers $(PEERS) $(ROWS)
 
 # The mark is a copy of the requirements, so a fresh checkout of the same ones installs nothing.
@@ -28,13 +38,13 @@ $(PEERS)/%/installed: benchmarks/peers/%.txt
 	cp $< $@
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) torch
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-dev: .venv/installed
+$(VENV)/installed-dev: $(VENV)/installed
 	$(INSTALL) --editable '.[dev,mujoco]'
 	touch $@
