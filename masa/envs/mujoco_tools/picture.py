@@ -60,7 +60,7 @@ def _quads(grid: np.ndarray) -> np.ndarray:
 
 def _surface(model: Any, geom: int) -> np.ndarray:
     """[F, 4, 3] in the geom's frame, anticlockwise from outside. Each shape is an outline turned about z."""
-    kind, size, centre = model.geom_type[geom], model.geom_size[geom], np.zeros(3)
+    kind, size, centre = _Geom(model.geom_type[geom]), model.geom_size[geom], np.zeros(3)
     turn = np.linspace(0, 2 * np.pi, _SIDES + 1)
     if kind in (_Geom.mjGEOM_SPHERE, _Geom.mjGEOM_ELLIPSOID, _Geom.mjGEOM_CAPSULE):
         arc = np.linspace(0, np.pi / 2, _ARCS + 1)
