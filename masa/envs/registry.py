@@ -52,6 +52,9 @@ BUILT_IN = {
     "football_counterattack_easy": ("masa.envs.football:FootballCounterattackEasy", "Four break against one defender"),
     "football_counterattack_hard": ("masa.envs.football:FootballCounterattackHard", "Four break against two defenders"),
     "football_corner": ("masa.envs.football:FootballCorner", "Ten attackers score from a corner"),
+    "mamujoco_halfcheetah_6x1": ("masa.envs.mamujoco:HalfCheetah6x1", "Six joints run a cheetah under a speed limit"),
+    "mamujoco_ant_4x2": ("masa.envs.mamujoco:Ant4x2", "Four legs walk an ant under a speed limit, without falling"),
+    "mamujoco": ("masa.envs.mamujoco:any_robot", "Any MaMuJoCo robot, with its joints split among agents"),
 }
 
 

@@ -8,6 +8,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
+FASTEST = 1e4
+"""In m/s or rad/s. A faster joint has blown up, though MuJoCo itself objects only at 1e10."""
+
 
 def scaled(
     model: Any, *, mass: float = 1.0, friction: float = 1.0, gravity: float = 1.0, motor_strength: float = 1.0
@@ -36,7 +39,7 @@ def diverged(data: Any) -> bool:
     On meeting a huge or NaN value, MuJoCo goes back to the model's first pose and carries on, leaving only a count of
     warnings. It looks at the start of a step, so the values that the last step gave are checked here.
     """
-    sound = np.abs(data.qpos).max() < mujoco.mjMAXVAL and np.abs(data.qvel).max() < mujoco.mjMAXVAL
+    sound = np.abs(data.qpos).max() < mujoco.mjMAXVAL and np.abs(data.qvel).max() < FASTEST
     return not sound or bool(data.warning.number.any())
 
 

@@ -1,0 +1,119 @@
+"""What all robots share, however they are stepped: arguments, spaces, costs, budgets, factors and learner defaults."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from masa.core.checks import count, number, one_of
+from masa.core.labels import LabelTable, unsafe_cost
+from masa.core.layer import Factor
+from masa.core.layout import Layout
+from masa.core.simulator import Simulator
+from masa.envs.mamujoco import safety
+from masa.envs.mamujoco.robots import ROBOTS, Setup, checked_split
+
+_FACTORS = {
+    "mass": Factor(1.0, 0.8, 1.2),
+    "friction": Factor(1.0, 0.6, 1.4),
+    "gravity": Factor(1.0, 0.8, 1.2),
+    "motor_strength": Factor(1.0, 0.8, 1.2),
+}
+_UNSAFE_STEPS_IN_1000 = 25
+_LEAST_FALL_COST = 1000
+
+
+@functools.lru_cache(maxsize=8)
+def template(robot: str, split: str, depth: int) -> Any:
+    """The original environment, to read from and never to step."""
+    from masa.envs.mamujoco.original import original
+
+    return original(robot, split, depth)
+
+
+def _unbounded(shape: tuple[int, ...]) -> spaces.Box:
+    return spaces.Box(-np.inf, np.inf, shape, np.float32)
+
+
+class RobotTask(Simulator):
+    """Each agent drives some of one robot's joints, and gets the robot's reward and the robot's labels.
+
+    Args:
+        robot: A robot of gymnasium-robotics' MaMuJoCo, such as `"Walker2d"`.
+        split: How its joints are shared out, such as `"2x3"`, or `"whole"` for one agent. By default the usual one.
+        depth: An agent also sees the angles of joints up to so many links from its own.
+        speed_limit: In m/s. By default Safety-Gymnasium's for this robot and split.
+        max_cycles: Steps until truncation. By default the original's, which is 1000 for all but the arms.
+        render_mode: `"rgb_array"` makes `render()` return a picture.
+    """
+
+    _name = "mamujoco"
+
+    def __init__(
+        self,
+        robot: str,
+        split: str | None = None,
+        depth: int = 1,
+        speed_limit: float | None = None,
+        max_cycles: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        robot = one_of("robot", robot, ROBOTS)
+        kind, split = ROBOTS[robot], checked_split(robot, split)
+        usual = kind.limits.get(split, next(iter(kind.limits.values())))
+        limit = usual if speed_limit is None else number("speed_limit", speed_limit, 0)
+        self.setup = Setup(robot, split, count("depth", depth, 0, 100), limit)
+        self.max_cycles = kind.steps if max_cycles is None else count("max_cycles", max_cycles, high=10**6)
+        measured = (math.isfinite(limit), kind.can_fall, kind.travels)
+        self._columns = np.flatnonzero(measured)
+        self.statistics = tuple(safety.STATISTICS[column] for column in self._columns)
+        env = template(*self.setup[:3])
+        super().__init__(
+            self._name,
+            Layout(
+                {agent: _unbounded(space.shape) for agent, space in env.observation_spaces.items()},
+                {agent: spaces.Box(space.low, space.high) for agent, space in env.action_spaces.items()},
+            ),
+            _unbounded(env.state().shape),
+            horizon=self.max_cycles,
+            label_table=LabelTable.of_bits(safety.LABELS),
+            factors={name: _FACTORS[name] for name in kind.factors},
+            render_mode=render_mode,
+            **self._more_arguments(),
+        )
+        self.metadata["render_fps"] = round(1 / env.single_agent_env.dt)
+
+    def _more_arguments(self) -> dict[str, Any]:
+        """For the constructor of a subclass's other base."""
+        return {}
+
+    def cost_fn(self, labels: frozenset[str]) -> float:
+        """1 for an unsafe step. A fall may end the episode, so it costs as much as a whole episode of those."""
+        if "fall" in labels or "diverged" in labels:
+            return float(max(self.max_cycles, _LEAST_FALL_COST))
+        return unsafe_cost(labels)
+
+    def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
+        """Every agent is charged the robot's cost, so the shared budget is the sum of their own."""
+        own = _UNSAFE_STEPS_IN_1000 * self.max_cycles / 1000
+        return own, own * (len(team) if len(team) > 1 else len(self.possible_agents))
+
+    def check_factors(self, factors: Mapping[str, float]) -> None:
+        for name, value in factors.items():
+            number(name, value, 0.01 if name == "mass" else 0, 100)
+
+    def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
+        common = {"discount": 0.99, "share_parameters": False}
+        if "ppo" not in algorithm:
+            return common
+        return common | {
+            "steps": 3_000_000,
+            "num_envs": 64,
+            "rollout": 64,
+            "learning_rate": 2e-3,
+            "gae_lambda": 0.9,
+            "entropy": 0.0,
+        }
