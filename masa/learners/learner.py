@@ -43,10 +43,13 @@ class Learner(nn.Module):
             if not env.layout.actions[env.layout.index[agents[0]]].slots:
                 raise ValueError(f"The action space of {agents[0]!r} is empty. Give an onlooker Discrete(1).")
             form = {**env.layout.signature(agents[0]), **self.actor_form, "architecture": settings.architecture}
-            actor = Actor(Squad(agents=tuple(map(str, agents)), **form), generator)
+            actor = Actor(Squad(agents=tuple(map(str, agents)), **form), generator, **self._actor_start())
             seats, places = [env.layout.index[a] for a in agents], [self.team.index(a) for a in agents]
             self.squads.append((actor, columns(seats), columns(places)))
         self.actors = nn.ModuleList(actor for actor, _, _ in self.squads)
+
+    def _actor_start(self) -> dict[str, float]:
+        return {}
 
     def _grouped(self) -> list[list[Any]]:
         squads: dict[str, list[Any]] = {}

@@ -65,6 +65,9 @@ class MAPPO(Learner):
     steps, worlds = 2_000_000, 256
     sequential = False
 
+    def _actor_start(self) -> dict[str, float]:
+        return {"deviation": self.settings.initial_deviation}
+
     def build(self, example: Batch) -> None:
         channels = self._rewards(example["reward"]).shape[-1]
         self.critic = self._value_function(self._critic_inputs(example), channels)

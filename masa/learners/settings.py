@@ -47,6 +47,8 @@ class PPOSettings(Settings):
     """How far the probability ratio may move from 1 and still be rewarded."""
     entropy: NotNegative = 0.03
     """The weight of the entropy bonus."""
+    initial_deviation: Positive = 0.6
+    """Of sampled continuous actions, as a share of half of each one's range. It is learned from there."""
 
 
 class LagrangianSettings(PPOSettings):
