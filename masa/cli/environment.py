@@ -9,7 +9,7 @@ from masa.cli.endings import tell
 from masa.cli.options import Stack
 from masa.core.checks import number
 from masa.core.layer import Layer
-from masa.envs.registry import BUILT_IN
+from masa.envs.registry import built_in_classes
 from masa.studies.blueprint import Blueprint
 
 _PLAIN_STACK = ["LabelledParallelEnv", "ConstrainedMarkovGameEnv"]
@@ -75,7 +75,7 @@ def for_policy(policy: Any, source: str | None, options: Stack) -> Layer:
         raise ValueError(f"This policy does not say which environment it is for. {give}")
     name, (simulator, *wrappers) = recorded["name"], recorded["layers"]
     known = name.removesuffix("_v0")
-    if known not in BUILT_IN or not BUILT_IN[known][0].endswith(f":{simulator['class']}"):
+    if simulator["class"] not in built_in_classes(known):
         raise ValueError(f"The policy was trained on {name!r}, which is not a built-in environment. {give}")
     if (classes := [layer["class"] for layer in wrappers]) not in ([], _PLAIN_STACK):
         raise ValueError(f"The policy was trained on {name} inside {classes}, which cannot be rebuilt. {give}")

@@ -56,6 +56,15 @@ BUILT_IN = {
     "mamujoco_ant_4x2": ("masa.envs.mamujoco:Ant4x2", "Four legs walk an ant under a speed limit, without falling"),
     "mamujoco": ("masa.envs.mamujoco:any_robot", "Any MaMuJoCo robot, with its joints split among agents"),
 }
+_CLASSES_OF_FUNCTIONS = {"any_robot": ("BatchedRobot", "EngineRobot")}
+
+
+def built_in_classes(id: str) -> tuple[str, ...]:
+    """The names of the classes that a built-in id can make, and none for any other id."""
+    if id not in BUILT_IN:
+        return ()
+    maker = BUILT_IN[id][0].partition(":")[2]
+    return _CLASSES_OF_FUNCTIONS.get(maker, (maker,))
 
 
 @dataclass(frozen=True)
