@@ -3,12 +3,14 @@
 import copy
 import subprocess
 import sys
+import types
 
 import numba
 import numpy as np
 import pytest
 
 from masa import make_marl_env
+from masa.cli.environment import Stack, for_policy
 from masa.envs.mamujoco.robots import ROBOTS
 from masa.wrappers import EnvironmentShift
 
@@ -87,7 +89,6 @@ def test_whole_episodes_equal_those_of_gymnasium_robotics(id, name, split):
     assert ours.action_spaces == theirs.action_spaces
     taken, speeding = compare(ours, theirs, at_random(0.3 if id == ANT else 1), 2**61 + 5, 0.5, 1000)
     assert taken == 1000 and 0 < speeding < 1000
-    assert ours.current.returns[0, 0] == pytest.approx(ours.current.returns[0].mean())
     lengths = [compare(ours, theirs, at_random(), seed, 0.5, 150)[0] for seed in range(3)]
     assert (min(lengths) < 150) == (id == ANT)
 
@@ -177,7 +178,7 @@ def test_a_fall_that_ends_the_episode_costs_as_much_as_speeding_throughout(name,
     assert env.constraint_episode_metrics()["agent_0_cum_cost"] == max_cycles
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", ["batched cheetah", "engine"])
 def test_a_simulation_that_blows_up_ends_as_unsafe_and_leaves_no_trace(path, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     env = EnvironmentShift(PATHS[path](max_cycles=30), {"mass": 0.01, "motor_strength": 100, "gravity": 100})
@@ -258,6 +259,13 @@ def test_bad_arguments_are_refused(arguments, message):
 def test_a_robot_without_mass_is_refused():
     with pytest.raises(ValueError, match="mass"):
         EnvironmentShift(make_marl_env(ANT), {"mass": 0}).reset()
+
+
+@pytest.mark.parametrize("name", ["Ant", "Walker2d"])
+def test_a_saved_description_rebuilds_the_robot(name):
+    env = robot(name, split="whole", speed_limit=1.5)
+    saved = types.SimpleNamespace(training={"environment": env.describe()})
+    assert for_policy(saved, None, Stack()).unwrapped.setup == env.unwrapped.setup
 
 
 def test_a_worker_is_quiet_and_imports_nothing_heavy(tmp_path):

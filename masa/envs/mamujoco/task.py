@@ -106,14 +106,18 @@ class RobotTask(Simulator):
             number(name, value, 0.01 if name == "mass" else 0, 100)
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
-        common = {"discount": 0.99, "share_parameters": False}
+        """Wide noise or large updates flip a robot early on, and it then learns to get along on its back."""
+        common = {"discount": 0.99, "share_parameters": False, "num_envs": 64, "critic_learning_rate": 3e-3}
         if "ppo" not in algorithm:
-            return common
+            return common | {"steps": 500_000, "num_envs": 32, "learning_rate": 1e-3, "action_noise": 0.2, "n_step": 5}
         return common | {
-            "steps": 3_000_000,
-            "num_envs": 64,
+            "steps": 2_000_000,
             "rollout": 64,
-            "learning_rate": 2e-3,
-            "gae_lambda": 0.9,
+            "epochs": 3,
+            "learning_rate": 1e-3,
+            "gae_lambda": 0.92,
+            "initial_deviation": 0.3,
             "entropy": 0.0,
+            # Multipliers move only when episodes end, which long ones do a few dozen times in a run.
+            "pid": (0.3, 0.1, 0.3),
         }
