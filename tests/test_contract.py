@@ -245,12 +245,13 @@ class TestBuiltIn:
         assert not np.array_equal(first, env.state()) and np.array_equal(env.state().ravel(), env.state_worlds()[0])
 
     def test_every_factor_has_a_range_around_its_value_and_an_effect(self, name):
-        env = ENVS[name]()
+        length = 20 if name == "mamujoco" else LENGTH  # a hopper starts in the air, where friction does nothing
+        env = ENVS[name]() if length == LENGTH else make_marl_env(name)
 
         def played(env):
             steps = [env.reset_worlds(np.arange(2 if name in ENGINES else 200))]
             player = Player(UniformPolicy(), env)
-            steps += [env.step_worlds(player.actions()) for _ in range(LENGTH)]
+            steps += [env.step_worlds(player.actions()) for _ in range(length)]
             return [(step.obs, step.reward) for step in steps]
 
         clean = played(env)
