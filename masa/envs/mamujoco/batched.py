@@ -44,6 +44,7 @@ class BatchedRobot(RobotTask):
 
     _built: tuple[int, dict[str, float]] | None = None
     _model: Any = None
+    _benches: list[_Bench]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_model": None, "_benches": []}

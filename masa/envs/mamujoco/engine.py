@@ -20,7 +20,8 @@ class RobotEngine(Engine):
         self._setup, self._kind, self._columns = setup, ROBOTS[setup.robot], columns
         self._env = original(*setup[:3])
         self._robot = self._env.single_agent_env
-        self._usual_model, self._factors = self._robot.model, {}
+        self._usual_model = self._robot.model
+        self._factors: dict[str, float] = {}
         self._watched = self._robot.data.body(self._kind.watched).xpos
         self._spaces = self._env.action_spaces
 

@@ -108,7 +108,7 @@ def draw(
     for geom, colour in (colours or {}).items():
         rgba[geom] = colour
     axes, shown, flat = data.geom_xmat.reshape(-1, 3, 3), rgba[:, 3] > 0, model.geom_type == _Geom.mjGEOM_PLANE
-    geoms = np.flatnonzero(shown & ~flat)
+    geoms = np.flatnonzero(shown & ~flat).tolist()
     surfaces = [data.geom_xpos[geom] + _surface(model, geom) @ axes[geom].T for geom in geoms]
     faces = np.concatenate([np.empty((0, 4, 3)), *surfaces])
     paint = np.repeat(rgba[geoms, :3], [len(surface) for surface in surfaces] or 0, axis=0)
