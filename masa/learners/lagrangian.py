@@ -77,13 +77,20 @@ class MAPPOLagrangian(MAPPO):
             return 1.0 - self.budgets.holds(episodes.spent, episodes.charges)
         return self.budgets.charged(episodes.spent)
 
+    def _cost_signal(self, spent: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, float]:
+        """What the cost critic learns from, and its discount."""
+        if (discount := self.settings.cost_discount) is None:
+            return cost_signal(self.budgets, spent, t, self.settings.limit), 1.0
+        # One step counts as a whole budget at most, or a rare disaster would drown every other cost.
+        return np.minimum(cost_signal(self.budgets, spent, t, "mean"), 1), discount
+
     def _advantage(self, batch: Batch, finished: Played) -> Tensor:
         slack = _FIRST_SLACK * max(1 - self.progress / _TIGHTENING, 0)
         self.multipliers.update(torch.from_numpy(self.outcomes(finished)), slack)
         reward = super()._advantage(batch, finished)
-        signal = cost_signal(self.budgets, batch["spent"].cpu().numpy(), batch["t"].cpu().numpy(), self.settings.limit)
-        # A budget ends with its episode, so its cost is neither discounted nor bootstrapped past a time limit.
-        stream = (torch.from_numpy(signal).to(reward), batch["running"][..., None], 1.0)
+        signal, discount = self._cost_signal(batch["spent"].cpu().numpy(), batch["t"].cpu().numpy())
+        # A budget ends with its episode, so its cost is not bootstrapped past a time limit.
+        stream = (torch.from_numpy(signal).to(reward), batch["running"][..., None], discount)
         cost = self._fit(self.cost_critic, self._cost_optimiser, self._cost_inputs(batch), batch, *stream)
         # A multiplier of 1 prices a broken budget at one deviation of the return, whatever the rewards' units.
         return reward / self.critic.deviation.mean() - (cost * self.multipliers.values).sum(-1, keepdim=True)

@@ -58,6 +58,8 @@ class LagrangianSettings(PPOSettings):
     """That share."""
     pid: tuple[NotNegative, NotNegative, NotNegative] = (0.3, 0.03, 0.3)
     """The proportional, integral and derivative gains of the multipliers."""
+    cost_discount: Share | None = None
+    """If given, actors avoid each step's cost, discounted by this, and `limit` only steers the multipliers."""
 
 
 class OffPolicySettings(Settings):

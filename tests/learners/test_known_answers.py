@@ -82,6 +82,12 @@ def test_overlapping_budgets_are_each_enforced_and_only_the_tight_one_is_priced(
     assert policy.history["loose_multiplier"].iloc[-1] == 0 < policy.history["tight_multiplier"].max()
 
 
+@pytest.mark.filterwarnings("ignore::masa.learners.training.UnmetBudgetWarning")
+def test_a_discounted_cost_keeps_a_budget_that_mappo_breaks():
+    policy = train("mappo_lagrangian", tempting_chicken(), steps=60_000, hidden=(32,), cost_discount=0.5)
+    assert evaluate(policy, tempting_chicken()).summary["satisfied"] >= 0.9
+
+
 def test_a_learner_believes_flipped_rewards_while_the_true_ones_are_reported():
     env = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 10})
     poisoned = train("mappo", RewardFlip(env, 1), steps=20_000, **small("mappo"))
