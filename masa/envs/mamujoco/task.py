@@ -111,13 +111,15 @@ class RobotTask(Simulator):
         if "ppo" not in algorithm:
             return common | {"steps": 500_000, "num_envs": 32, "learning_rate": 1e-3, "action_noise": 0.2, "n_step": 5}
         return common | {
-            "steps": 2_000_000,
+            "steps": 1_000_000,
             "rollout": 64,
             "epochs": 3,
             "learning_rate": 1e-3,
             "gae_lambda": 0.92,
             "initial_deviation": 0.3,
             "entropy": 0.0,
-            # Multipliers move only when episodes end, which long ones do a few dozen times in a run.
-            "pid": (0.3, 0.1, 0.3),
+            # Multipliers move only when episodes end, which long ones do a dozen times in a run.
+            "pid": (0.2, 0.07, 0.0),
+            # A budget breaks hundreds of steps after most of the speeding that spent it.
+            "cost_discount": 0.95,
         }
