@@ -119,7 +119,9 @@ class RobotTask(Simulator):
             "initial_deviation": 0.3,
             "entropy": 0.0,
             # Multipliers move only when episodes end, which long ones do a dozen times in a run.
-            "pid": (0.2, 0.07, 0.0),
+            "pid": (0.2, 0.14, 0.0),
+            # Speed creeps up between those moves, so a run that aims at the usual share ends beneath it.
+            "satisfaction": 0.99,
             # A budget breaks hundreds of steps after most of the speeding that spent it.
             "cost_discount": 0.95,
         }
