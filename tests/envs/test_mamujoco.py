@@ -21,6 +21,7 @@ from masa.envs.mamujoco.ids import EngineRobot  # noqa: E402
 from masa.envs.mujoco_tools.physics import quiet  # noqa: E402
 
 CHEETAH, ANT = "mamujoco_halfcheetah_6x1", "mamujoco_ant_4x2"
+MENDED = ("CoupledHalfCheetah", "Pusher")
 PATHS = {
     "batched cheetah": lambda **more: make_marl_env(CHEETAH, env_kwargs=more),
     "batched ant": lambda **more: make_marl_env(ANT, env_kwargs=more),
@@ -96,7 +97,7 @@ def test_whole_episodes_equal_those_of_gymnasium_robotics(id, name, split):
 @pytest.mark.parametrize(
     ("name", "split", "depth"),
     [
-        *((name, split, 1) for name, kind in ROBOTS.items() for split in kind.limits if name != "CoupledHalfCheetah"),
+        *((name, split, 1) for name, kind in ROBOTS.items() for split in kind.limits if name not in MENDED),
         *[("HalfCheetah", "6x1", 0), ("HalfCheetah", "6x1", 3), ("Ant", "4x2", 2), ("Ant", "whole", 1)],
         *[("HalfCheetah", "whole", 1), ("Hopper", "whole", 1), ("ManySegmentSwimmer", "2x1", 1)],
     ],
@@ -104,6 +105,18 @@ def test_whole_episodes_equal_those_of_gymnasium_robotics(id, name, split):
 def test_every_robot_and_split_equals_gymnasium_robotics(name, split, depth):
     ours = robot(name, split=split, depth=depth, speed_limit=0.1)
     assert compare(ours, original(name, None if split == "whole" else split, depth), at_random(), 3, 0.1, 25)[0] > 1
+
+
+def test_the_pusher_differs_only_in_seeing_its_joints_in_a_fixed_order():
+    for _ in range(6):
+        ours, theirs = robot("Pusher", max_cycles=5), original("Pusher", "3p")
+        play(ours, lambda t, space: space.high)
+        theirs.reset(seed=0)
+        for _ in range(5):
+            expected = theirs.step({agent: theirs.action_space(agent).high for agent in theirs.agents})[0]
+        seen = ours.observations(0)
+        assert all(sorted(seen[agent]) == sorted(expected[agent].astype(np.float32)) for agent in seen)
+        assert np.array_equal(seen["agent_0"][:6:2], ours.state()[[2, 0, 1]])
 
 
 def test_the_coupled_cheetahs_see_how_their_tendon_stretches():

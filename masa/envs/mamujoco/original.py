@@ -63,5 +63,9 @@ def original(robot: str, split: str, depth: int) -> Any:
         if ROBOTS[robot].segmented:
             given["gym_env"] = _segmented(robot, split)
         env = mujoco_multi.MultiAgentMujocoEnv(robot, named, depth, **given)
+    # Joints are ordered by name. Some of Pusher's share one, which leaves their order to where they lie in memory.
+    for by_depth in getattr(env, "k_dicts", ()):
+        for joints in by_depth.values():
+            joints.sort(key=lambda joint: (joint.label, joint.act_ids))
     env.single_agent_env = env.single_agent_env.unwrapped
     return env
