@@ -109,7 +109,16 @@ class RobotTask(Simulator):
         """Wide noise or large updates flip a robot early on, and it then learns to get along on its back."""
         common = {"discount": 0.99, "share_parameters": False, "num_envs": 64, "critic_learning_rate": 3e-3}
         if "ppo" not in algorithm:
-            return common | {"steps": 500_000, "num_envs": 32, "learning_rate": 1e-3, "action_noise": 0.2, "n_step": 5}
+            return common | {
+                "steps": 400_000,
+                "num_envs": 32,
+                "learning_rate": 1e-3,
+                "action_noise": 0.2,
+                "n_step": 5,
+                "replay_ratio": 12,
+                "batch_size": 512,
+                "target_rate": 0.02,
+            }
         return common | {
             "steps": 1_000_000,
             "rollout": 64,
