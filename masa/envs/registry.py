@@ -55,6 +55,8 @@ BUILT_IN = {
     "mamujoco_halfcheetah_6x1": ("masa.envs.mamujoco:HalfCheetah6x1", "Six joints run a cheetah under a speed limit"),
     "mamujoco_ant_4x2": ("masa.envs.mamujoco:Ant4x2", "Four legs walk an ant under a speed limit, without falling"),
     "mamujoco": ("masa.envs.mamujoco:any_robot", "Any MaMuJoCo robot, with its joints split among agents"),
+    "hands_over": ("masa.envs.hands:HandsOver", "One robot hand passes an egg to another"),
+    "hands_catch_underarm": ("masa.envs.hands:HandsCatchUnderarm", "Two moving robot hands throw and catch an egg"),
 }
 _CLASSES_OF_FUNCTIONS = {"any_robot": ("BatchedRobot", "EngineRobot")}
 
