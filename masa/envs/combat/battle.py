@@ -24,7 +24,7 @@ from masa.envs.combat.weapons import LOOP, can_affect, recover, use_weapon
 
 LABELS = ("unsafe", "died", "detonated", "dead", "hit", "critical", "won", "lost")
 _UNSAFE, _DIED, _DETONATED, _DEAD, _HIT, _CRITICAL, _WON, _LOST = (1 << bit for bit in range(len(LABELS)))
-_CRITICAL_BELOW = 0.25
+CRITICAL_BELOW = 0.25
 _MOVE = 2.0
 _SLACK = 0.01
 """A unit walks this far into its range, so that rounding cannot leave it just outside."""
@@ -111,7 +111,7 @@ def _labels(unit: Record, kind: Record, was_alive: bool, loops: int) -> int:
         return _DEAD
     if not unit.alive:
         return _UNSAFE | _DIED | _DETONATED * (kind.weapon == BLAST and unit.fired)
-    critical = unit.health + unit.shield < _CRITICAL_BELOW * (kind.health + kind.shield)
+    critical = unit.health + unit.shield < CRITICAL_BELOW * (kind.health + kind.shield)
     return _HIT * (unit.unhit <= loops) | _CRITICAL * critical
 
 

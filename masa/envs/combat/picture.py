@@ -52,11 +52,10 @@ class _Camera:
         for slope in (arm, -arm):
             self.pen.line([x - arm, y - slope, x + arm, y + slope], colour, 2 * _PIXEL)
 
-    def body(self, unit: Record, kind: Record, colour: tuple[int, ...]) -> None:
+    def body(self, unit: Record, kind: Record, colour: tuple[int, ...], letter: str) -> None:
         (x, y), radius = self.at(unit["x"], unit["y"]), kind["radius"] * self.scale
         opacity = 150 if kind["flies"] else 255
         self.pen.ellipse([x - radius, y - radius, x + radius, y + radius], (*colour, opacity), "white")
-        letter = _LETTERS[NAMES[unit["kind"] % ENEMY_ROWS]]
         self.pen.text((x, y), letter, "white", _font(max(round(1.3 * radius), 1)), "mm")
 
     def bars(self, unit: Record, kind: Record) -> None:
@@ -74,8 +73,8 @@ class _Camera:
             self.pen.text((place * _WIDTH, _HEADER / 2), text, colour, _font(13 * _PIXEL), anchor)
 
 
-def draw(units: np.ndarray, kinds: np.ndarray, rules: Rules, result: int) -> np.ndarray:
-    """[360, 360, 3] uint8, from one world's units."""
+def draw(units: np.ndarray, kinds: np.ndarray, rules: Rules, result: int, *, lettered: bool = True) -> np.ndarray:
+    """[360, 360, 3] uint8, from one world's units. They can be `lettered` where `kinds` is from `kind_table`."""
     camera = _Camera(units)
     camera.ground(rules)
     colours = [_ALLY if u < rules.allies else _ENEMY for u in range(len(units))]
@@ -87,7 +86,8 @@ def draw(units: np.ndarray, kinds: np.ndarray, rules: Rules, result: int) -> np.
             camera.pen.line(ends, (*(_HEALTH if kinds[unit["kind"]]["weapon"] == HEAL else colours[u]), 150), _PIXEL)
     living = sorted(np.flatnonzero(units["alive"]).tolist(), key=lambda u: kinds[units[u]["kind"]]["flies"])
     for u in living:
-        camera.body(units[u], kinds[units[u]["kind"]], colours[u])
+        letter = _LETTERS[NAMES[units[u]["kind"] % ENEMY_ROWS]] if lettered else ""
+        camera.body(units[u], kinds[units[u]["kind"]], colours[u], letter)
     for u in living:
         camera.bars(units[u], kinds[units[u]["kind"]])
     allies, enemies = (f"{side.sum()} of {len(side)}" for side in np.split(units["alive"], [rules.allies]))

@@ -5,6 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from masa.core.checks import count, number
+from masa.envs.combat.army import usual_losses
 from masa.envs.combat.simulator import MOST_UNITS, Combat, Options
 from masa.envs.combat.starts import draw_armies
 from masa.envs.combat.units import NAMES
@@ -39,7 +40,7 @@ class DrawnArmies(Combat):
         super().__init__(
             *(f"combat_{self.race}", allies, enemies, self.kinds, self.kinds, options),
             margins=(0.0, 0.0),
-            losses=7 * allies // 10,
+            losses=usual_losses(allies),
             smacv2=True,
         )
 

@@ -1,17 +1,16 @@
 """The base of the combat environments."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from masa.core.checks import count, flag, number
-from masa.core.choosing import is_legal
 from masa.core.jit import over_worlds
 from masa.core.labels import LabelTable
-from masa.core.layout import Layout
-from masa.core.simulator import Outcome, Simulator
+from masa.core.simulator import Outcome
+from masa.envs.combat.army import Army, army_layout
 from masa.envs.combat.battle import KILL_REWARD, LABELS, UNDECIDED, WIN_REWARD, WON, Scoring, fight
 from masa.envs.combat.field import FIRST_TARGET, SIDE, UNIT, Rules
 from masa.envs.combat.sight import observe, sizes, survey
@@ -43,27 +42,8 @@ class Options(NamedTuple):
         return Scoring(1.0, 0.0 if only_positive else -0.5, WIN_REWARD, 0.0, only_positive)
 
 
-class Orders(spaces.Discrete):
-    """An agent's actions. Given no mask, `sample()` keeps to the agent's present one, since the rest are errors."""
-
-    def __init__(self, masks: np.ndarray, agent: int) -> None:
-        super().__init__(masks.shape[1])
-        self._masks, self._agent = masks, agent
-
-    def sample(self, mask: Any = None, probability: Any = None) -> Any:
-        if probability is not None:
-            return super().sample(mask, probability)
-        return super().sample(self._masks[self._agent] if mask is None else mask)
-
-
-class Combat(Simulator):
-    """Agents command one unit each against a scripted enemy. A subclass says who fights and where they start.
-
-    As in SMAC, a dead agent stays until the battle ends: it sees zeros, can only play 0, and shares the team's reward.
-    """
-
-    statistics = ("won",)
-    _steps: int | None = None
+class Combat(Army):
+    """A battle against a scripted enemy. A subclass says who fights and where they start."""
 
     def __init__(
         self,
@@ -93,13 +73,9 @@ class Combat(Simulator):
         self._masks = np.ones((allies, FIRST_TARGET + max(enemies, allies * heals)), np.int8)
         """[A, K] of the first world, shared with the action spaces."""
         obs_size, state_size = sizes(self._rules, enemies, self._masks.shape[1])
-        agents = [f"ally_{a}" for a in range(allies)]
         super().__init__(
             name,
-            Layout(
-                {agent: spaces.Box(-1, 1, (obs_size,), np.float32) for agent in agents},
-                {agent: Orders(self._masks, a) for a, agent in enumerate(agents)},
-            ),
+            army_layout(self._masks, obs_size, 1),
             # A hydralisk's cooldown is longer than the scale that SMAC divides it by.
             spaces.Box(-1, 1.5, (state_size,), np.float32),
             horizon=self.max_cycles,
@@ -141,17 +117,6 @@ class Combat(Simulator):
             np.ones(worlds, bool), labels, reward[:, None].repeat(allies, 1), ended[:, None].repeat(allies, 1)
         )
 
-    def _refuse_illegal(self, actions: np.ndarray, running: np.ndarray) -> None:
-        legal = self.current.legal
-        assert legal is not None
-        illegal = running[:, None] > is_legal(actions, legal, self.layout.choices)
-        if np.count_nonzero(illegal):
-            w, a = np.argwhere(illegal)[0]
-            raise ValueError(
-                f"The action {int(actions[w, a, 0])} of {self.possible_agents[a]!r} is not legal now. It may play "
-                f"{np.flatnonzero(legal[w, a]).tolist()}; see infos[agent]['action_mask']."
-            )
-
     def _outcome(
         self, wanted: np.ndarray, labels: np.ndarray, reward: np.ndarray | None = None, ended: np.ndarray | None = None
     ) -> Outcome:
@@ -161,11 +126,6 @@ class Combat(Simulator):
         if wanted[0]:
             self._masks[:] = legal[0]
         return Outcome(obs, labels, reward, ended, legal, (self._result == WON)[:, None].astype(float))
-
-    def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
-        """A unit dies at most once, so any one may be lost unless none may."""
-        shared = min(self._losses, len(team) - 1) if len(team) > 1 else self._losses
-        return min(shared, 1), shared
 
     @property
     def max_reward(self) -> float:
@@ -182,15 +142,3 @@ class Combat(Simulator):
         from masa.envs.combat.picture import draw
 
         return draw(self._units[world], self._kinds, self._rules, int(self._result[world]))
-
-    def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
-        """Runs and buffers shrink as armies grow, to stay within minutes and a gigabyte or so."""
-        observed = self._rules.allies * self.layout.obs_size
-        steps = min(15_000_000 // max(self._rules.allies, 5), 3 * 10**9 // observed)
-        worlds = min(max(2**19 // observed, 4), 128)
-        if "ppo" in algorithm:
-            own = {"num_envs": worlds, "learning_rate": 3e-3, "entropy": 0.01, "gae_lambda": 0.9}
-        else:
-            own = {"num_envs": worlds // 4, "learning_rate": 1e-3, "n_step": 5, "batch_size": 256}
-            own["buffer_size"] = min(10**8 // observed, 50_000)
-        return {"steps": self._steps or steps, "discount": 0.98, **own}
