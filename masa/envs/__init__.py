@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from masa.envs.matrix import *  # noqa: F403
     from masa.envs.particles import *  # noqa: F403
     from masa.envs.platoon import *  # noqa: F403
+    from masa.envs.pymarl import *  # noqa: F403
     from masa.envs.quadrotors import *  # noqa: F403
     from masa.envs.traffic import *  # noqa: F403
     from masa.envs.voltage import *  # noqa: F403

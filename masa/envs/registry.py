@@ -57,6 +57,8 @@ BUILT_IN = {
     "mamujoco": ("masa.envs.mamujoco:any_robot", "Any MaMuJoCo robot, with its joints split among agents"),
     "hands_over": ("masa.envs.hands:HandsOver", "One robot hand passes an egg to another"),
     "hands_catch_underarm": ("masa.envs.hands:HandsCatchUnderarm", "Two moving robot hands throw and catch an egg"),
+    "smac": ("masa.envs.pymarl:SMAC", "The maps of SMAC, on your own StarCraft II"),
+    "smacv2": ("masa.envs.pymarl:SMACv2", "The random teams of SMACv2, on your own StarCraft II"),
 }
 _CLASSES_OF_FUNCTIONS = {"any_robot": ("BatchedRobot", "EngineRobot")}
 

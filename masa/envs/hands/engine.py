@@ -163,9 +163,9 @@ class HandsEngine(Engine):
         pressing = [agent for agent, labels in zip(AGENTS, self._labels, strict=True) if labels & plans.EXCESS_FORCE]
         alarm = f"excess force: {', '.join(pressing)}" if pressing else ""
         # The camera backs away from an egg that leaves the hands, to keep it in sight.
-        middle = np.array([0, -self.plan.spacing / 2, HEIGHT])
-        away = self._state[-plans.EGG_SIZE :][:3] / _PER_METRE + self.plan.goal - middle
-        camera = Camera(middle + (0, 0, away[2] / 2), max(0.7 * self.plan.spacing, 2.6 * math.hypot(*away)), 180, -30)
+        middle, egg = (0, -self.plan.spacing / 2, HEIGHT), self._state[-plans.EGG_SIZE :][:3] / _PER_METRE + self.plan.goal
+        distance = max(0.7 * self.plan.spacing, 2.8 * math.dist(middle, egg))
+        camera = Camera(middle, distance, azimuth=180, elevation=-30)
         return draw(
             *(self.model, self.data, camera),
             caption=f"{self._steps / STEPS_PER_SECOND:.2f} s",

@@ -76,10 +76,10 @@ class Hands(EngineSimulator):
         return _OWN_BUDGET, _SHARED_BUDGET
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
-        common = {"discount": 0.96, "share_parameters": False, "num_envs": 64}
+        common = {"discount": 0.96, "share_parameters": False, "num_envs": 32}
         if "ppo" not in algorithm:
             return common | {"steps": 300_000, "n_step": 5, "learning_rate": 1e-3}
-        return common | {"steps": 1_000_000, "rollout": 32, "learning_rate": 2e-3, "gae_lambda": 0.9, "entropy": 0.0}
+        return common | {"steps": 800_000, "rollout": 64, "learning_rate": 2e-3, "gae_lambda": 0.9, "entropy": 0.0}
 
 
 class HandsOver(Hands):
