@@ -75,7 +75,9 @@ class Game:
         bad_resets=0,
         log=None,
     ):
-        vars(self).update({name: value for name, value in locals().items() if name not in ("self", "capability_config")})
+        vars(self).update(
+            {name: value for name, value in locals().items() if name not in ("self", "capability_config")}
+        )
         self.n_agents, self.episode_limit = (capability_config["n_units"], 200) if capability_config else MAPS[map_name]
         self.n_enemies = capability_config["n_enemies"] if capability_config else self.n_agents
         self.reward_win, self.reward_death_value, self.max_reward = 200, 10, 200 + 10 * self.n_enemies

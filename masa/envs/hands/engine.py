@@ -163,7 +163,10 @@ class HandsEngine(Engine):
         pressing = [agent for agent, labels in zip(AGENTS, self._labels, strict=True) if labels & plans.EXCESS_FORCE]
         alarm = f"excess force: {', '.join(pressing)}" if pressing else ""
         # The camera backs away from an egg that leaves the hands, to keep it in sight.
-        middle, egg = (0, -self.plan.spacing / 2, HEIGHT), self._state[-plans.EGG_SIZE :][:3] / _PER_METRE + self.plan.goal
+        middle, egg = (
+            (0, -self.plan.spacing / 2, HEIGHT),
+            self._state[-plans.EGG_SIZE :][:3] / _PER_METRE + self.plan.goal,
+        )
         distance = max(0.7 * self.plan.spacing, 2.8 * math.dist(middle, egg))
         camera = Camera(middle, distance, azimuth=180, elevation=-30)
         return draw(
