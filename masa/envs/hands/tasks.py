@@ -79,7 +79,14 @@ class Hands(EngineSimulator):
         common = {"discount": 0.96, "share_parameters": False, "num_envs": 32}
         if "ppo" not in algorithm:
             return common | {"steps": 300_000, "n_step": 5, "learning_rate": 1e-3}
-        return common | {"steps": 800_000, "rollout": 64, "learning_rate": 2e-3, "gae_lambda": 0.9, "entropy": 0.0}
+        return common | {
+            "steps": 400_000,
+            "rollout": 64,
+            "learning_rate": 5e-4,
+            "critic_learning_rate": 2e-3,
+            "gae_lambda": 0.9,
+            "entropy": 0.0,
+        }
 
 
 class HandsOver(Hands):

@@ -61,9 +61,10 @@ class StarCraft(Army, EngineSimulator):
         return super()._move(actions, running)
 
     def _outcome(self, frames: Mapping[int, Frame]) -> Outcome:
-        if 0 in frames:
-            self._masks[:] = frames[0].legal
-        return super()._outcome(frames)
+        outcome = super()._outcome(frames)
+        assert outcome.legal is not None
+        self._masks[:] = outcome.legal[0]
+        return outcome
 
     def _catch_up(self) -> None:
         raise RuntimeError("StarCraft II does not repeat an episode, so a copy or a closed game needs a reset() first.")
