@@ -74,7 +74,7 @@ def substeps(options):
 def picture(options):
     """The start, the middle and the end of a trained policy's first successful pass."""
     env, policy = make_marl_env(IDS[0]), trained(IDS[0], options)
-    seed = evaluate(policy, env, episodes=10).episodes.query("passed > 0")["seed"].iloc[0]
+    seed = evaluate(policy, env, episodes=4).episodes.query("passed > 0")["seed"].iloc[0]
     frames = []
 
     def watch(step, _):
@@ -82,7 +82,8 @@ def picture(options):
 
     play(policy, env, np.array([seed]), 1, watch)
     chosen = [frames[0], min(frames, key=lambda frame: frame[0]), frames[-1]]
-    image = Image.fromarray(np.hstack([frame for _, frame in chosen])).quantize(128)
+    gap = ((0, 0), (6, 6), (0, 0))
+    image = Image.fromarray(np.hstack([np.pad(frame, gap, constant_values=255) for _, frame in chosen]))
     image.save(Path(__file__).parents[1] / "docs/images/hands.png", optimize=True)
 
 
