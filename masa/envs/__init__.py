@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from masa.envs.combat import *  # noqa: F403
     from masa.envs.driving import *  # noqa: F403
     from masa.envs.football import *  # noqa: F403
-    from masa.envs.mamujoco import *  # noqa: F403
     from masa.envs.hands import *  # noqa: F403
+    from masa.envs.mamujoco import *  # noqa: F403
     from masa.envs.matrix import *  # noqa: F403
     from masa.envs.particles import *  # noqa: F403
     from masa.envs.platoon import *  # noqa: F403

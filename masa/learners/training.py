@@ -32,6 +32,7 @@ from masa.policies.trained import TrainedPolicy
 from masa.rollout import choose_width, introduce, play
 
 _LARGEST_WEIGHT = 1e5
+_STEPS_OF_THE_CHECK = 200_000
 _FOREIGN_STEPS, _FOREIGN_WORLDS = 100_000, 16
 
 
@@ -258,7 +259,8 @@ class Run:
         constrained = [learner for learner in self.learners if isinstance(learner, MAPPOLagrangian)]
         if not constrained:
             return
-        fresh = self.collector.episodes.max() + 1 + np.arange(1000 if self.env.batched else 200)
+        episodes = min(max(_STEPS_OF_THE_CHECK // (self.env.horizon or 1), 100), 1000 if self.env.batched else 200)
+        fresh = self.collector.episodes.max() + 1 + np.arange(episodes)
         played = play(self.lineup, self.env, episode_seeds(self.seed, fresh, training=True))
         unmet = self.policy.training["unmet_budgets"] = {
             k: v for each in constrained for k, v in each.unmet(played).items()

@@ -66,9 +66,6 @@ class StarCraft(Army, EngineSimulator):
         self._masks[:] = outcome.legal[0]
         return outcome
 
-    def _catch_up(self) -> None:
-        raise RuntimeError("StarCraft II does not repeat an episode, so a copy or a closed game needs a reset() first.")
-
 
 class SMAC(StarCraft):
     """One of the maps of oxwhirl/smac. Further `arguments` go to its `StarCraft2Env`.
