@@ -1,5 +1,6 @@
 """The study's page, and a page for each run."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from masa.studies.outline import Outline, Section, grouped, model_name, page_of
 from masa.studies.tables import RUN, standing
 
 _MOST_POINTS = 200
+_templates = functools.cache(templates_of)
 
 
 def _curve(outline: Outline, run: Row) -> Row | None:
@@ -47,7 +49,7 @@ def _about(outline: Outline, section: Section, run: Row, cells: list[Row]) -> di
 
 
 def files(outline: Outline) -> dict[str, bytes]:
-    results, templates = outline.results, templates_of("masa.studies", "masa.report")
+    results, templates = outline.results, _templates("masa.studies", "masa.report")
     cells, pages, sections = grouped(records(results.summary), *RUN), {}, []
     figures: dict[str, bytes] = {}
     for section in outline.sections:

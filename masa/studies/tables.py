@@ -76,8 +76,10 @@ def over_seeds(table: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.D
     groups = table.groupby(keys, sort=False)[columns]
     middle, deviations, seeds = whole_means(groups), groups.std(), groups.size()
     half = half_width(deviations, seeds.to_numpy()[:, None])
-    ends = dict(zip(ENDS, (middle, middle - half, middle + half), strict=True))
-    return pd.DataFrame({"seeds": seeds} | {name + end: ends[end][name] for name in columns for end in ENDS})
+    ends = np.stack([middle, middle - half, middle + half], axis=2).reshape(len(seeds), -1)
+    table = pd.DataFrame(ends, seeds.index, [name + end for name in columns for end in ENDS], dtype=float)
+    table.insert(0, "seeds", seeds)
+    return table
 
 
 def means(cells: pd.DataFrame, required: float) -> pd.DataFrame:
@@ -85,17 +87,17 @@ def means(cells: pd.DataFrame, required: float) -> pd.DataFrame:
     measures = cells.columns[cells.columns.get_loc("return") : -1].drop("episodes")
     columns = [name for name in measures if not name.endswith(("_low", "_high", "_max"))]
     table, groups = over_seeds(cells, keys, columns), cells.groupby(keys, sort=False)
-    episodes = groups["episodes"].sum()
+    episodes = groups["episodes"].sum().to_numpy(float)
     for name in columns:
         if name == "satisfied" or name.endswith("_satisfied"):
             # Seeds that agree, as at 100 %, give no spread, yet so many episodes can show only so much.
-            held = table[name] * episodes
-            low = special.betaincinv(held, episodes - held + 1, 0.025).where(held > 0, 0)
-            high = special.betaincinv(held + 1, episodes - held, 0.975).where(held < episodes, 1)
-            table[f"{name}_low"] = np.minimum(table[f"{name}_low"], low).clip(lower=0)
-            table[f"{name}_high"] = np.maximum(table[f"{name}_high"], high).clip(upper=1)
+            held = table[name].to_numpy() * episodes
+            low = np.where(held > 0, special.betaincinv(held, episodes - held + 1, 0.025), 0)
+            high = np.where(held < episodes, special.betaincinv(held + 1, episodes - held, 0.975), 1)
+            table[f"{name}_low"] = np.minimum(table[f"{name}_low"].to_numpy(), low).clip(min=0)
+            table[f"{name}_high"] = np.maximum(table[f"{name}_high"].to_numpy(), high).clip(max=1)
         elif name.endswith(("_cost", "_cost_tail")):
-            table[f"{name}_low"] = table[f"{name}_low"].clip(lower=0)
+            table[f"{name}_low"] = table[f"{name}_low"].to_numpy().clip(min=0)
     flags = cells[keys].assign(seeds_finished=cells["status"] == FINISHED, seeds_short=cells[LEAST] < required)
     counts = flags.groupby(keys, sort=False).sum()
     labels = cells[described].drop_duplicates(keys).set_index(keys)

@@ -1,6 +1,7 @@
 """Real workers, a real cluster on loopback, and SIGKILL."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -53,11 +54,16 @@ def outcome(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
+@functools.cache
+def _outcome_in_this_process():
+    assert masa.run_study("study.toml", "undisturbed").complete
+    return outcome("undisturbed")
+
+
 @pytest.fixture
 def undisturbed(desk):
     Path("study.toml").write_text(STUDY)
-    assert masa.run_study("study.toml", "undisturbed").complete
-    return outcome("undisturbed")
+    return _outcome_in_this_process()
 
 
 def test_a_worker_lasts_from_job_to_job_and_its_death_fails_only_its_own(tmp_path):
