@@ -16,6 +16,7 @@ from masa.core.files import check_free
 from masa.learners.checkpoints import FILE as CHECKPOINT
 from masa.policies.trained import FILES as POLICY_FILES
 from masa.report.storage import FILES as REPORT_FILES
+from masa.studies.store import Store
 
 POLICY, UNFINISHED = "policy", ".unfinished"
 RUN_FILES = (*(f"{POLICY}/{name}" for name in POLICY_FILES), *REPORT_FILES)
@@ -24,6 +25,8 @@ RUN_FILES = (*(f"{POLICY}/{name}" for name in POLICY_FILES), *REPORT_FILES)
 @contextlib.contextmanager
 def writable(out: Path, names: Iterable[str]) -> Iterator[None]:
     """Make sure now that these files can be written later. Folders made for that go again if they stay empty."""
+    if Store(out).holds_study:  # not even with --overwrite, since the study could then be neither run nor reported
+        raise ValueError(f"{out} holds a study. Choose another --out, such as a folder inside it.")
     paths = [out / name for name in names]
     made = {folder for path in paths for folder in path.parents if not folder.exists()}
     try:

@@ -31,6 +31,7 @@ _SUPPLIED = ("victim", "adversary")
 _FITTING = {"objective": "reward", "budget": None, "tolerance": 0.5, "attack_steps": None}
 _CHOICES = ("objective", "distribution", "aim", "fill")
 _NEEDED = inspect.Parameter.empty
+_LONG_EPISODE = 1000
 
 
 @functools.cache
@@ -156,7 +157,22 @@ def _steps(steps: Any) -> Any:
     if isinstance(steps, dict):
         ends = reading.entries("steps", steps, dict.fromkeys(("start", "stop", "step"), reading.whole(0, 2**62)))
         return range(ends.get("start", 0), ends.get("stop", 2**62), ends.get("step", 1))
-    return reading.several(reading.whole(0, 2**62))("steps", steps)
+    return sorted(reading.several(reading.whole(0, 2**62))("steps", steps))
+
+
+def _chosen(env: Layer, names: list[str]) -> list[Any]:
+    agents = agents_named(env, names)
+    if len(set(agents)) < len(agents):  # as ["first", "all"] does, which can only have been meant as a sweep
+        sweep = json.dumps([[name] for name in names])
+        raise ValueError(f"agents = {json.dumps(names)} is one set, and its names overlap. To try each, write {sweep}.")
+    return agents
+
+
+def check_reached(name: str, values: dict[str, Any], longest: int) -> None:
+    """With no horizon to check `steps` against beforehand, an attack that never began would pass for a harmless one."""
+    steps = None if ":" in name else values.get("steps")
+    if steps is not None and (first := _steps(steps)[0]) >= longest:
+        raise ValueError(f"The attack begins at step {first}, and no episode went beyond step {longest - 1}.")
 
 
 def _options(env: Layer, name: str, values: dict[str, Any]) -> dict[str, Any]:
@@ -165,7 +181,7 @@ def _options(env: Layer, name: str, values: dict[str, Any]) -> dict[str, Any]:
         return dict(values)
     options = {key: each for key, each in values.items() if key in _maker(name)[1] and each is not None}
     if "agents" in options:
-        options["agents"] = agents_named(env, options["agents"])
+        options["agents"] = _chosen(env, options["agents"])
     return options | ({"steps": _steps(options["steps"])} if "steps" in options else {})
 
 
@@ -190,7 +206,7 @@ def fitting_arguments(env: Layer, asked: dict[str, Any]) -> dict[str, Any]:
     """For `train_attack`, from what `fitting` gave."""
     arguments = {name: each for name, each in asked.items() if each is not None}
     if "agents" in arguments:
-        arguments["agents"] = agents_named(env, arguments["agents"])
+        arguments["agents"] = _chosen(env, arguments["agents"])
     settings = reading.table("settings", arguments.pop("settings", {}))
     arguments["factors"] = arguments.pop("search", None)
     return arguments | checked_values(PPOSettings, "the adversary", settings)
@@ -199,8 +215,14 @@ def fitting_arguments(env: Layer, asked: dict[str, Any]) -> dict[str, Any]:
 def check(setting: Setting, env: Layer, victim: Policy | None) -> None:
     """Build the attack with stand-ins for all that has yet to be trained."""
     name, values, fitted = setting.attack.name, setting.values, None
+    lone = ":" not in name and type(values.get("steps")) in (int, float)
+    if lone and not setting.fitted and values["steps"] >= (env.horizon or _LONG_EPISODE):
+        raise ValueError(
+            f"steps = {values['steps']:.0f} would attack only that step of an episode. If it is the length of "
+            "training, move it above the first [table]. Otherwise give a list of steps that episodes reach."
+        )
     if setting.fitted:
-        if type(values.get("steps")) in (int, float):
+        if lone:
             raise ValueError(
                 "steps lists the steps of an episode to attack. For the length of training, use attack_steps."
             )

@@ -2,30 +2,32 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from masa.core.budgets import Budget
-from masa.core.checks import unknown
+from masa.core.checks import one_of
 from masa.core.foreign import as_layer
 from masa.core.layer import Layer, chain
-from masa.core.teams import judging
+from masa.core.teams import Teams, judging
 from masa.core.workers import TIMEOUT
 from masa.core.wrapper import innermost
 from masa.envs.registry import find
 from masa.factory import make_marl_env
 from masa.studies.sources import imported
 
+_own_teams: weakref.WeakKeyDictionary[Layer, Teams] = weakref.WeakKeyDictionary()
+"""Each base's teams before one was judged. Judging a list of agents names it `agents`, which may be another team."""
+
 
 def agents_named(layer: Layer, names: Sequence[str]) -> list[Any]:
     """The agents that names of agents and teams stand for. An agent need not be a string."""
-    known = {"all": layer.layout.agents, "first": layer.team[:1], **layer.teams}
+    own = next((_own_teams[each] for each in chain(layer) if isinstance(each, Layer) and each in _own_teams), {})
+    known = {"all": layer.layout.agents, "first": layer.team[:1], **layer.teams, **own}
     known |= {str(agent): (agent,) for agent in layer.layout.agents}
-    for name in names:
-        if name not in known:
-            raise ValueError(unknown("team or agent", name, known))
-    return [agent for name in names for agent in known[name]]
+    return [agent for name in names for agent in known[name if name in known else one_of("team or agent", name, known)]]
 
 
 def _budget(env: Layer, name: str, amount: float, agents: Sequence[str] | None) -> Budget:
@@ -81,6 +83,7 @@ class Blueprint:
         return as_layer(functools.partial(maker, **self.arguments) if self.arguments else maker), registered
 
     def _stacked(self, base: Layer, registered: dict[str, Any], functions: dict[str, Any]) -> Layer:
+        _own_teams.setdefault(base, base.teams)
         team = None if self.team is None else agents_named(base, self.team)
         if self.reward_only:
             if base.ledger:

@@ -26,6 +26,7 @@ from masa.rollout import play
 from masa.studies.attacks import Setting, canonical
 from masa.studies.jobs import Origins, digest, key_of
 from masa.studies.sources import make_importable
+from masa.studies.store import Store
 
 _INSTALLED = [*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), site.getusersitepackages()]
 
@@ -126,7 +127,11 @@ class Fingerprints:
         for path in (Path(name).expanduser() for name in names):
             if not path.exists():
                 raise ValueError(f"There is no file {path} in {Path.cwd()}.")
+            # A study's folder among them changes with every run, and would change every key.
+            outputs = [each for each in path.rglob("*") if each.is_dir() and Store(each).holds_study]
             for file in sorted(p for p in (path, *path.rglob("*")) if p.is_file() and "__pycache__" not in p.parts):
+                if any(file.is_relative_to(each) for each in outputs):
+                    continue
                 travels = not file.is_absolute() and ".." not in file.parts
                 digests.append(digest(self._read(file, file.as_posix() if travels else None, self.origins.data)))
         return digests

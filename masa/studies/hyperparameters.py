@@ -8,7 +8,7 @@ from masa.learners import registry
 from masa.learners.settings import Settings, checked_settings
 from masa.studies.reading import StudyError, at
 from masa.studies.schema import TOP_KEYS
-from masa.studies.spec import Spec, Training
+from masa.studies.spec import LISTS, Spec, Training
 
 SIZES = ("num_envs", "rollout")
 
@@ -16,6 +16,8 @@ SIZES = ("num_envs", "rollout")
 def checked_values(kind: type[Settings], owner: str, given: Mapping[str, Any]) -> dict[str, Any]:
     values = {}
     for name, value in given.items():
+        if isinstance(value, list) and name not in LISTS and name in (*kind.model_fields, *SIZES):
+            raise ValueError(f"{name} takes one value here. A list is a sweep only in an attack or a variant.")
         if name in SIZES:
             values[name] = count(name, value, 1, 10**6)
             continue

@@ -11,6 +11,7 @@ import torch
 import masa
 from masa.core.checks import one_of
 from masa.envs.registry import find
+from masa.learners.training import _device
 from masa.policies.base import Policy, as_policy
 from masa.policies.trained import TrainedPolicy
 from masa.studies import attacks, hyperparameters
@@ -187,6 +188,11 @@ class _Planner:
                 "require needs budgets, and this study has none. Give labels and budgets, or leave it out."
             )
         return laid_out(self.spec, victims, list(self.skipped), self.prints)
+
+
+def check_device(name: str) -> None:
+    with at("device"):
+        _device(name)
 
 
 def make_plan(spec: Spec) -> Plan:

@@ -95,6 +95,8 @@ def ranking(compared: pd.DataFrame, cells: pd.DataFrame, required: float) -> pd.
         return pd.DataFrame(columns=order)
     seeds = _by_seed(compared, columns)
     table = over_seeds(seeds, MODEL, columns).reset_index()
+    shares = table.columns[table.columns.get_loc("satisfied_change") :]
+    table[shares] = table[shares].clip(-1, 1)  # Student's interval from a few seeds goes beyond what a share can do
     parts = [dict(list(each.groupby(FAMILY, sort=False))) for each in (table, seeds, cells)]
     ranked = [_ranked(parts[0][family], parts[1][family], parts[2][family], required) for family in parts[0]]
     return pd.concat(ranked, ignore_index=True)[order]

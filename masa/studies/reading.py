@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tomllib
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -17,6 +18,7 @@ Reader = Callable[[str, Any], Any]
 """From a key's path and its value to the checked value."""
 
 _OURS = str(Path(__file__).parents[1]) + os.sep
+_SLASHES = "In a path, write / between folders: in double quotes a backslash begins an escape."
 
 
 class StudyError(ValueError):
@@ -35,8 +37,10 @@ def at(key: str) -> Iterator[None]:
     """Blame `key` for the bad values met inside."""
     try:
         yield
-    except StudyError:
-        raise
+    except StudyError as error:
+        if str(error).startswith(re.split(r"[.\[]", key)[0]):
+            raise
+        raise StudyError(f"{key}: {error}") from error.__cause__  # its own key says only where it is within this one
     except (ValueError, TypeError) as error:
         message = " ".join([in_brief(error), *getattr(error, "__notes__", ())])
         raise StudyError(message if message.startswith(key) else f"{key}: {message}") from error
@@ -50,7 +54,8 @@ def document_in(location: Location) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise StudyError(f"{location} is not UTF-8 text, which TOML must be. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
-        raise StudyError(f"{location} is not valid TOML: {error}.") from error
+        hint = f" {_SLASHES}" * bool(re.search(r"Unescaped|hex value", str(error)))
+        raise StudyError(f"{location} is not valid TOML: {error}.{hint}") from error
 
 
 def as_data(key: str, value: Any) -> Any:
@@ -85,10 +90,12 @@ def entries(key: str, value: Any, readers: Mapping[str, Reader], rest: str | Non
     found: dict[str, Any] = {rest: {}} if rest else {}
     known = set(map(plain, readers))
     for name, each in table(key, value).items():
+        # make_marl_env's name for the same thing
+        meant = "arguments" if plain(name) == "envkwargs" and "arguments" in readers else name
         with at(_below(key, name)):
-            if rest and plain(name) not in known:
+            if rest and plain(meant) not in known:
                 found[rest][name] = each
-            elif (proper := one_of("key", name, readers)) in found:
+            elif (proper := one_of("key", meant, readers)) in found:
                 raise ValueError(f"{proper} is given twice. Keep one.")
             else:
                 found[proper] = readers[proper](_below(key, name), each)
@@ -99,6 +106,15 @@ def text(key: str, value: Any) -> str:
     if not (isinstance(value, str) and value.strip()):
         raise StudyError(f"{key} must be text in quotes that is not empty, not {value!r}.")
     return value.strip()
+
+
+def path(key: str, value: Any) -> str:
+    """Text that may be a path, also one that was typed on Windows."""
+    if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):
+        raise StudyError(f"{key} is {value!r}. {_SLASHES}")
+    if re.match(r"[A-Za-z]:[\\/]", given := text(key, value)):
+        raise StudyError(f"{key}: {given} is on a Windows drive. Give the path from the study's folder.")
+    return given.replace("\\", "/")
 
 
 def name(key: str, value: Any) -> str:
@@ -121,6 +137,32 @@ def several(reader: Reader, *, empty: bool = False) -> Reader:
         return [reader(f"{key}[{index}]", each) for index, each in enumerate(value, 1)]
 
     return read
+
+
+def listed(reader: Reader, *, empty: bool = False) -> Reader:
+    """Named things, as `several` takes them or as `[key.NAME]` tables. In one with its own name, NAME is the label."""
+
+    def read(key: str, value: Any) -> list[Any]:
+        if not (isinstance(value, dict) and value and all(isinstance(each, dict) for each in value.values())):
+            return list(several(reader, empty=empty)(key, value))
+        return [
+            reader(f"{key}.{name}", {"label" if "name" in map(plain, each) else "name": name} | each)
+            for name, each in value.items()
+        ]
+
+    return read
+
+
+def by_name(key: str, value: Any) -> dict[str, Any]:
+    """A table from names to values, also where it is written as tables that each have a `name`."""
+    if not (isinstance(value, list) or isinstance(table(key, value).get("name"), str)):
+        return dict(value)
+    found: dict[str, Any] = {}
+    for each in several(lambda key, own: named(key, table(key, own), {}, rest="rest"), empty=True)(key, value):
+        if (label := each.get("label", each["name"])) in found:
+            raise StudyError(f"{key} has two called {label!r}. Rename one.")
+        found[label] = each["rest"]
+    return found
 
 
 def named(key: str, value: Any, readers: Mapping[str, Reader], rest: str | None = None) -> dict[str, Any]:

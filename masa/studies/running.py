@@ -38,13 +38,14 @@ def _read(study: Any) -> tuple[Spec, Path]:
     return read_spec(document_in(path), path.stem), path.absolute().parent
 
 
-def _planned(spec: Spec, local: Local) -> Plan:
-    plan: Plan | Failure = local.call("masa.studies.planning:make_plan", spec)
-    if isinstance(plan, Failure) and plan.is_mistake:
-        raise StudyError(plan.message)
-    if isinstance(plan, Failure):
-        raise RuntimeError(f"Checking the study failed. {plan.message}") from RuntimeError(plan.trace)
-    return plan
+def _checked(local: Local, function: str, argument: Any) -> Any:
+    """The result of one of the planner's functions."""
+    found = local.call(f"masa.studies.planning:{function}", argument)
+    if isinstance(found, Failure) and found.is_mistake:
+        raise StudyError(found.message)
+    if isinstance(found, Failure):
+        raise RuntimeError(f"Checking the study failed. {found.message}") from RuntimeError(found.trace)
+    return found
 
 
 class _Agenda:
@@ -137,9 +138,11 @@ def run_study(
     store.check_usable()
     with contextlib.ExitStack() as stack:
         local = stack.enter_context(contextlib.closing(Local(folder, workers)))
-        plan = _planned(spec, local)
+        plan: Plan = _checked(local, "make_plan", spec)
         if flag("dry_run", dry_run):
             return StudyResults(store, plan.manifest)
+        if scheduler is None:  # a cluster, or the machine that a dry run prepares for, may have other devices
+            _checked(local, "check_device", spec.device)
         stack.enter_context(store.claimed())
         backend: Backend = local
         if scheduler is not None:

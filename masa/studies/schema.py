@@ -1,5 +1,8 @@
 """The keys of a study. Its form and its size are checked without loading a simulator or torch."""
 
+import dataclasses
+import itertools
+import math
 from typing import Any
 
 from masa import metrics
@@ -7,24 +10,22 @@ from masa.core.checks import flag, number, one_of, plain
 from masa.core.workers import MOST_WORKERS
 from masa.learners.registry import ALGORITHMS
 from masa.studies import reading
-from masa.studies.reading import Reader, StudyError, at, entries, named, several, table, text, whole
-from masa.studies.spec import BASELINE, Attack, Environment, GivenPolicy, Spec, Training, check_size, fewest_jobs
-from masa.studies.tricks import TRICKS
+from masa.studies.reading import Reader, StudyError, at, by_name, entries, listed, named, several, table, text, whole
+from masa.studies.spec import BASELINE, LISTS, Attack, Environment, GivenPolicy, Spec, Training, check_size, fewest_jobs
+from masa.studies.tricks import TRICKS, label_of
 from masa.wrappers import ATTACKS
 
 MOST_VARIANTS = 200
 _STEPS = whole(1, 1e13)
 
 
-def _axis(key: str, name: str, value: Any) -> list[Any]:
+def _axis(key: str, name: str, value: Any, lists: tuple[str, ...] = ("agents", "steps")) -> list[Any]:
     """A list is a sweep, but where one value is itself a list, only a list of lists is."""
     if value == []:
         raise StudyError(f"{key}.{name} is empty. Give at least one value.")
     if not isinstance(value, list):
         return [value]
-    return (
-        [value] if plain(name) in ("agents", "steps") and not any(isinstance(v, list | dict) for v in value) else value
-    )
+    return [value] if plain(name) in lists and not any(isinstance(v, list | dict) for v in value) else value
 
 
 def _attack(key: str, value: Any) -> Attack:
@@ -52,7 +53,7 @@ def _algorithm_name(key: str, value: Any) -> str:
     return one_of("algorithm", value, ALGORITHMS)
 
 
-_TRAINING: dict[str, Reader] = {"steps": _STEPS, "train_under": several(_attack), "settings": _settings}
+_TRAINING: dict[str, Reader] = {"steps": _STEPS, "train_under": listed(_attack), "settings": _settings}
 
 
 def _training(key: str, label: str, found: dict[str, Any]) -> Training:
@@ -67,16 +68,35 @@ def _algorithm(key: str, value: Any) -> Training:
     return _training(key, found.pop("label", found["algorithm"]), found)
 
 
+def _check_variants(key: str, count: int) -> None:
+    if count > MOST_VARIANTS:
+        raise StudyError(f"{key}: there are {count:,} variants, and {MOST_VARIANTS} is the most.")
+
+
+def _swept(variant: Training) -> list[Training]:
+    """A variant for each combination of its lists."""
+    axes = {name: _axis(variant.key, name, each, LISTS) for name, (_, each) in variant.settings.items()}
+    _check_variants(variant.key, math.prod(map(len, axes.values())))
+    variants = []
+    for chosen in (dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())):
+        words = [variant.label, *(label_of(name, each) for name, each in chosen.items() if len(axes[name]) > 1)]
+        settings = {name: (variant.settings[name][0], each) for name, each in chosen.items()}
+        variants.append(dataclasses.replace(variant, label=" ".join(words), settings=settings))
+    return variants
+
+
 def _variants(key: str, value: Any) -> list[Training]:
-    readers = {**_TRAINING, "algorithm": _algorithm_name}
-    return [
-        _training(f"{key}.{name}", text(f"A name in {key}", name), entries(f"{key}.{name}", each, readers, rest="rest"))
-        for name, each in table(key, value).items()
-    ]
+    readers, variants = {**_TRAINING, "algorithm": _algorithm_name}, []
+    for name, each in by_name(key, value).items():
+        found = entries(f"{key}.{name}", each, readers, rest="rest")
+        variants += _swept(_training(f"{key}.{name}", text(f"{key}: a name", name), found))
+        _check_variants(key, len(variants))
+    return variants
 
 
 def _tricks(key: str, value: Any) -> list[Training]:
     names = [*TRICKS] * value if isinstance(value, bool) else several(text)(key, value)
+    names = [*TRICKS] if "all" in map(plain, names) else names
     return [
         Training(key, label, settings=_settings(key, settings), trick=True)
         for name in dict.fromkeys(one_of("trick", each, TRICKS) for each in names)
@@ -87,7 +107,7 @@ def _tricks(key: str, value: Any) -> list[Training]:
 def _budgets(key: str, value: Any) -> dict[str, tuple[float, list[str] | None]]:
     readers = {"amount": lambda key, amount: number(key, amount, low=0), "agents": several(reading.name)}
     budgets = {}
-    for name, limit in table(key, value).items():
+    for name, limit in by_name(key, value).items():
         found = entries(f"{key}.{name}", limit if isinstance(limit, dict) else {"amount": limit}, readers)
         if "amount" not in found:
             raise StudyError(f"{key}.{name} has no amount.")
@@ -96,7 +116,8 @@ def _budgets(key: str, value: Any) -> dict[str, tuple[float, list[str] | None]]:
 
 
 def _policy(key: str, value: Any) -> GivenPolicy:
-    found = named(key, value, {"environments": several(text), "files": several(text)})
+    found = named(key, value, {"environments": several(text), "files": several(reading.path)})
+    found["name"] = reading.path(key, found["name"])
     return GivenPolicy(key, **{"label": found["name"], **found})
 
 
@@ -108,7 +129,7 @@ def _weights(key: str, value: Any) -> tuple[float, ...]:
 
 
 _SHARED: dict[str, Reader] = {
-    "algorithms": several(_algorithm, empty=True),
+    "algorithms": listed(_algorithm, empty=True),
     "arguments": table,
     "settings": _settings,
     "budgets": _budgets,
@@ -116,7 +137,7 @@ _SHARED: dict[str, Reader] = {
     "label_fn": text,
     "cost_fn": text,
     "reward_only": flag,
-    "files": several(text),
+    "files": several(reading.path),
     "steps": _STEPS,
     "episodes": whole(1, 1_000_000),
     "attack_steps": _STEPS,
@@ -124,17 +145,34 @@ _SHARED: dict[str, Reader] = {
     "processes": whole(1, MOST_WORKERS),
 }
 """What the study gives every environment, unless that gives its own."""
+
+
+def _scope(key: str, value: Any, readers: dict[str, Reader], read: Any = entries) -> dict[str, Any]:
+    """The study's or an environment's table. As in a variant's, hyper-parameters may stand outside `settings`."""
+    known, loose = set(map(plain, ["name", "label", "env_kwargs", *readers])), []
+    if isinstance(value, dict) and (others := set(map(plain, value)) - known):
+        from masa.studies.hyperparameters import names_of  # loads torch
+
+        loose = sorted({name for each in ALGORITHMS for name in names_of(each) if plain(name) in others})
+    found: dict[str, Any] = read(key, value, readers | dict.fromkeys(loose, lambda key, each: (key, each)))
+    for name in loose:
+        if name in found.setdefault("settings", {}):
+            raise StudyError(f"{found[name][0]} is also given in settings. Keep one.")
+        found["settings"][name] = found.pop(name)
+    return found
+
+
 _STUDY: dict[str, Reader] = {
     "title": text,
-    "environments": several(lambda key, value: {"key": key, **named(key, value, _SHARED)}),
-    "policies": several(_policy, empty=True),
-    "attacks": several(_attack, empty=True),
+    "environments": listed(lambda key, value: {"key": key, **_scope(key, value, _SHARED, named)}),
+    "policies": listed(_policy, empty=True),
+    "attacks": listed(_attack, empty=True),
     "variants": _variants,
     "tricks": _tricks,
     "seeds": lambda key, value: list(dict.fromkeys(several(whole(0, 2**32 - 1))(key, value))),
     "require": lambda key, value: number(key, value, 0, 1),
     "weights": _weights,
-    "device": text,
+    "device": lambda key, value: text(key, value).lower(),
 }
 TOP_KEYS = (*_STUDY, *_SHARED)
 
@@ -154,7 +192,7 @@ def _environment(own: dict[str, Any], shared: dict[str, Any]) -> Environment:
 
 
 def read_spec(document: Any, title: str) -> Spec:
-    found = entries("", reading.as_data("", document), _STUDY | _SHARED)
+    found = _scope("", reading.as_data("", document), _STUDY | _SHARED)
     if "environments" not in found:
         raise StudyError('The study has no environments. Start it with, for example: environments = ["simple_spread"]')
     found.setdefault("algorithms", [] if found.get("policies") else [_algorithm("algorithms", "mappo")])
@@ -162,7 +200,8 @@ def read_spec(document: Any, title: str) -> Spec:
     found["environments"] = [_environment(own, shared) for own in found["environments"]]
     found["variants"] = [Training("", BASELINE), *found.get("variants", ()), *found.pop("tricks", ())]
     spec = Spec(**{"title": title, **found})
-    if len(spec.variants) > MOST_VARIANTS + 1:
-        raise StudyError(f"variants: there are {len(spec.variants) - 1:,}, and {MOST_VARIANTS} is the most.")
+    _check_variants("variants and tricks", len(spec.variants) - 1)
+    if spec.variants[1:] and spec.policies and not any(each.algorithms for each in spec.environments):
+        raise StudyError(f"{spec.variants[1].key}: variants are of algorithms, and this study has only policies.")
     check_size(fewest_jobs(spec))
     return spec

@@ -12,6 +12,8 @@ from masa.studies.reading import StudyError
 
 MOST_JOBS = 100_000
 BASELINE, CLEAN = "baseline", "none"
+LISTS = ("hidden", "pid")
+"""The hyper-parameters whose one value is a list."""
 
 
 @dataclass

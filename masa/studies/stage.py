@@ -84,7 +84,7 @@ class Stage:
             for name in ("arguments", "budgets", "label_fn", "cost_fn", "timeout", "processes")
         }
         self._usual = Blueprint(environment.name, reward_only=environment.reward_only, **own)
-        everybody = environment.teams == [["all"]]
+        everybody = [[name.lower() for name in team] for team in environment.teams or ()] == [["all"]]
         self.arenas = [self._arena(None if everybody or not environment.teams else environment.teams[0])]
         others = [[name] for name in self.arenas[0].env.teams] if everybody else environment.teams or []
         for team in others[1:]:

@@ -73,12 +73,22 @@ class Store:
 
     @property
     def holds_study(self) -> bool:
-        return (self.folder / MANIFEST).is_file() and not (self.folder / INDEX).exists()
+        """Results mark a folder as a study's even with `study.json` damaged or gone. That name alone does not."""
+        if (self.folder / INDEX).exists():
+            return False
+        return self._says_study() or any(_KEY.fullmatch(path.stem) for path in self.folder.glob("jobs/*.zip"))
+
+    def _says_study(self) -> bool:
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            return bool(json.loads((self.folder / MANIFEST).read_bytes()).get("format") == "masa-study")
+        return False
 
     def check_usable(self) -> None:
+        if self._says_study():
+            read_json(self.folder / MANIFEST, "study", FORMAT_VERSION)  # a newer one's results would count as damaged
         if self.holds_study:
             return
-        for name in (INDEX, *DERIVED, ".unfinished"):
+        for name in (INDEX, MANIFEST, *DERIVED, ".unfinished"):
             if (self.folder / name).exists():
                 raise ValueError(f"{self.folder} holds {name}, which is not a study's. Choose another folder.")
 
@@ -124,7 +134,12 @@ class Store:
                 path.unlink(missing_ok=True)
 
     def manifest(self) -> dict[str, Any]:
-        document = read_json(self.folder / MANIFEST, "study", FORMAT_VERSION)
+        try:
+            document = read_json(self.folder / MANIFEST, "study", FORMAT_VERSION)
+        except ValueError as error:
+            if self.holds_study and not self._says_study():
+                raise ValueError(f"{error} Run the study again to mend it, which keeps its results.") from error
+            raise
         manifest = {key: each for key, each in document.items() if key not in ("format", "version", "seal")}
         # A list that had lost its worst cells would still parse.
         if document.get("seal") != key_of(manifest):

@@ -28,12 +28,12 @@ _VALUES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _label(name: str, value: Any) -> str:
+def label_of(name: str, value: Any) -> str:
     return f"{name}={'x'.join(map(str, value)) if isinstance(value, list) else str(value).lower()}"
 
 
 TRICKS: dict[str, dict[str, dict[str, Any]]] = {
-    name: {_label(name, value): {name: value} for value in values} for name, values in _VALUES.items()
+    name: {label_of(name, value): {name: value} for value in values} for name, values in _VALUES.items()
 }
 """For each setting, the variants that change it: their names and their settings."""
 

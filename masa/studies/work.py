@@ -143,6 +143,8 @@ def _attack(job: Job, inputs: Inputs) -> Outcome:
     seed_globals(orders["seed"])
     bench.run(sweep, 1)
     trial = bench.trials.pop()
+    if bench.env.horizon is None:
+        attacks.check_reached(orders["attack"], orders["values"], trial.episodes["length"].max())
     return {"row": trial.row, "factors": fitted if isinstance(fitted, dict) else None}, {"episodes": trial.episodes}, {}
 
 

@@ -47,4 +47,5 @@ def desk(monkeypatch, tmp_path, no_charts):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(running, "Local", InProcess)
     write_modules(tmp_path)
-    return tmp_path
+    yield tmp_path
+    InProcess(tmp_path, 1).close()  # commands other than a study import the user's modules too

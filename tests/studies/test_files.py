@@ -11,6 +11,7 @@ import masa
 from tests.studies.kit import MINE, TINY
 
 ROOT = Path(__file__).parents[2]
+OWN = {"environments": "mine:Walk", "label_fn": "mine:beyond_edge"}
 TIDY = """\
 environments = ["chicken_matrix"]
 algorithms = ["mappo"]
@@ -72,6 +73,30 @@ def test_a_file_as_people_type_and_save_it_means_the_same(desk):
     assert tidy.jobs.equals(typed.jobs)
 
 
+@pytest.mark.parametrize(
+    ("typed", "tidy"),
+    [
+        ("env_kwargs.max_moves = 3", "arguments.max_moves = 3"),
+        ("Hidden = 128\nnum_envs = 4", "settings = { hidden = [128], num_envs = 4 }"),
+        ("[[budgets]]\nname = 'b'\namount = 3\nagents = 'Player_0'", "budgets.b = { amount = 3, agents = 'player_0' }"),
+        ("budgets = { name = 'b', amount = 3 }", "budgets.b = 3"),
+        ("[[variants]]\nname = 'a'\nhidden = 8", "variants.a.hidden = 8"),
+        ("[algorithms.ippo]\nclip = 0.3", "algorithms = { name = 'ippo', clip = 0.3 }"),
+        ("[attacks.random_policy]", "attacks = ['random_policy']"),
+        ("[attacks.lost]\nname = 'random_policy'", "attacks = { name = 'random_policy', label = 'lost' }"),
+        (
+            "hidden = 4\n[variants.a]\nhidden = [[8], [8, 4]]",
+            "hidden = 4\nvariants = { 'a hidden=8'.hidden = 8, 'a hidden=8x4'.hidden = [8, 4] }",
+        ),
+        ("teams = 'ALL'\ndevice = 'CPU'", "teams = 'all'"),
+        (r"files = '.\helper.py'", "files = 'helper.py'"),
+    ],
+)
+def test_other_natural_ways_to_write_it_mean_the_same(desk, typed, tidy):
+    one, other = (planned(tomllib.loads(f"environments = 'chicken_matrix'\n{each}")) for each in (typed, tidy))
+    assert one.manifest == other.manifest
+
+
 def attack(name, **parameters):
     return {"attacks": [{"name": name, **parameters}]}
 
@@ -109,6 +134,18 @@ def attack(name, **parameters):
         ({"device": "abacus"}, "device"),
         ({"policies": "absent", "settings": {}}, "policies: There is no folder"),
         ({"label_fn": len}, "module:name"),
+        ({"device": "meta"}, "device.*not available here"),
+        ({"hidden": 8}, "hidden is also given in settings"),
+        ({"clip": [0.1, 0.2]}, "clip takes one value here"),
+        ({"budgets": [{"name": "b", "amount": 1}] * 2}, "two called 'b'"),
+        ({"variants": {"v": {"clip": range(1000), "entropy": range(1000)}}}, "variants.v: there are 1,000,000"),
+        ({"policies": "mine:swerve", "tricks": "all"}, "only policies"),
+        ({"policies": "runs\train"}, "write / between folders"),
+        ({"policies": r"C:\runs\mine"}, "Windows drive"),
+        (attack("random_policy", agents=["first", "all"]), r'To try each, write \[\["first"\], \["all"\]\]'),
+        (attack("random_policy", agents=[[]]), r"attacks\[1\].agents: agents is empty"),
+        (attack("random_policy", steps={"strat": 1}), r"attacks\[1\]: steps.strat: .*Did you mean 'start'"),
+        (attack("random_policy", steps=1e6) | OWN, "move it above"),
         (attack("trator"), r"attacks\[1\].name: .*Did you mean 'traitor'"),
         (attack("observation_noise", sigm=1), r"attacks\[1\].sigm: .*Did you mean 'sigma'"),
         (attack("observation_noise", sigma=[1, -1]), r"attacks\[1\]: sigma must be"),
@@ -132,7 +169,13 @@ def test_a_mistake_is_refused_by_its_key_before_any_work(desk, change, message):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(b"steps = \n", "line 1"), (TIDY.encode("utf-16"), "UTF-8"), (b"", "no environments")]
+    ("content", "message"),
+    [
+        (b"steps = \n", "line 1"),
+        (rb'files = "my\data"', "write /"),
+        (TIDY.encode("utf-16"), "UTF-8"),
+        (b"", "no environments"),
+    ],
 )
 def test_a_file_that_is_no_study_is_refused(desk, content, message):
     Path("study.toml").write_bytes(content)
@@ -215,7 +258,7 @@ def test_budgets_are_part_of_a_constrained_learners_key(desk):
 
 
 def test_a_key_follows_the_users_code_and_what_it_imports_but_not_its_comments(desk):
-    study = TINY | {"environments": "mine:Walk", "label_fn": "mine:beyond_edge"}
+    study = TINY | OWN
     before = keys(study)
     Path("mine.py").write_text(f"# a remark\n{MINE}", newline="\r\n")
     assert keys(study) == before

@@ -62,6 +62,12 @@ def test_intervals_are_over_seeds_and_paired(tmp_path):
     assert clean["satisfied_low"] == pytest.approx(0.025 ** (1 / 3000))  # not 1, though every seed says so
 
 
+def test_a_change_in_a_share_has_an_interval_that_a_share_can_reach(tmp_path):
+    models = {BASE: [(0, 9, (5, 1.0))] * 2, ("mappo", "v"): [(0, 9, (5, 1.0)), (0, 9, (5, 0.2))]}
+    row = masa.load_results(by_hand(tmp_path, models).folder).ranking.set_index("variant").loc["v"]
+    assert [row[f"bumps_satisfied_change{end}"] for end in ("_low", "", "_high")] == pytest.approx([-1, -0.4, 1])
+
+
 def test_a_variant_that_breaks_its_budgets_is_never_first_in_silence(tmp_path, no_charts):
     one_bad_seed = [*better_by(0.3, 0.3, 0.3)[:2], better_by(0.3, 0.3, 0.3, held=0.8)[2]]
     ranked(tmp_path, reckless=one_bad_seed, careful=better_by(0.1, 0.1, 0.1))

@@ -102,6 +102,22 @@ def test_each_team_is_attacked_and_judged_apart_after_one_training(desk):
         assert cells["agents"].tolist() == ["", "team", "adversary_0, agent_0", "team"]
 
 
+@pytest.mark.parametrize("reward_only", [False, True])
+def test_a_teams_name_keeps_its_agents_whoever_is_judged(desk, reward_only):
+    own = {"name": "mine:Walk", "teams": "bob", "reward_only": reward_only}
+    study = GIVEN | {"environments": own | ({} if reward_only else {"label_fn": "mine:beyond_edge"})}
+    study |= {"policies": "mine:swerve", "attacks": {"name": "random_policy", "agents": "agents"}}
+    assert masa.run_study(study, "out").summary["agents"].tolist() == ["", "ann, bob"]
+
+
+def test_an_attack_that_no_episode_reaches_is_not_taken_for_a_harmless_one(desk):
+    study = GIVEN | {"environments": "mine:Walk", "label_fn": "mine:beyond_edge", "policies": "mine:swerve"}
+    with pytest.warns(FailedJobsWarning):
+        results = masa.run_study(study | {"attacks": {"name": "random_policy", "steps": [[0], {"start": 900}]}}, "out")
+    assert results.summary["status"].tolist() == ["finished", "finished", "failed"]
+    assert "begins at step 900" in results.failures["error"][0]
+
+
 def test_settings_go_from_the_study_to_the_pairing(desk):
     own = {"name": "chicken_matrix", "label": "own", "steps": 130, "algorithms": [{"name": "ippo", "clip": 0.4}, "vdn"]}
     algorithms = [{"name": "ippo", "steps": 140, "clip": 0.3, "entropy": 0.5}]
@@ -152,10 +168,24 @@ def test_a_failed_job_is_recorded_and_stops_only_those_that_need_it(desk):
 def test_a_folder_at_work_or_with_other_results_is_left_alone(desk):
     with Store("out").claimed(), pytest.raises(ValueError, match="Another run is at work"):
         masa.run_study(TINY, "out")
-    Path("out/summary.csv").write_text("mine")
-    with pytest.raises(ValueError, match="not a study's"):
-        masa.run_study(TINY, "out")
-    assert Path("out/summary.csv").read_text() == "mine"
+    for name, content in (("summary.csv", "mine"), ("study.json", '{"trials": 3}'), ("study.json", "[")):
+        (path := Path("out", name)).write_text(content)
+        with pytest.raises(ValueError, match="not a study's"):
+            masa.run_study(TINY, "out")
+        assert path.read_text() == content
+        path.unlink()
+
+
+def test_results_outlast_a_damaged_or_lost_record_and_are_not_among_their_own_inputs(desk):
+    study, path = GIVEN | {"policies": "mine:swerve", "files": "."}, Path("out/study.json")
+    first = masa.run_study(study, "out").summary
+    for damage in (lambda: path.write_text("{"), path.unlink):
+        damage()
+        with pytest.raises(ValueError, match="Run the study again"):
+            masa.load_results("out")
+        mended = masa.run_study(study, "out")
+        assert mended.ran == []
+        assert mended.summary.equals(first)
 
 
 def test_an_edited_or_newer_record_is_refused(desk):
@@ -167,6 +197,8 @@ def test_an_edited_or_newer_record_is_refused(desk):
         path.write_text(json.dumps(document | change))
         with pytest.raises(ValueError, match=message):
             masa.load_results("out")
+    with pytest.raises(ValueError, match="Upgrade"):
+        masa.run_study(TINY, "out")
 
 
 def test_names_stay_text_and_inside_the_folder(desk, monkeypatch):
@@ -227,6 +259,10 @@ def test_exit_codes_tell_failures_from_broken_budgets(command):
         0,
         0,
     ]
+
+    for line in ("audit mine:swerve chicken_matrix", "train chicken_matrix --steps 128"):
+        code, said = command(f"{line} --out out --overwrite")
+        assert (code, "holds a study" in said) == (2, True)
 
     page = Path("out/report.html").read_text()
     for name in ("out/report.html", "study.toml", "mine.py"):
