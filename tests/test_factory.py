@@ -116,3 +116,9 @@ def test_a_stack_given_again_keeps_its_budgets_and_cost():
     env = make_marl_env(inner)
     play(env, 1)
     assert env.constraint_episode_metrics()["mine_cum_cost"] == 600
+
+
+def test_judging_one_predator_leaves_the_other_predators_and_the_prey_apart():
+    teams = make_marl_env("simple_tag", team=["adversary_0"]).teams
+    assert next(iter(teams.values())) == ("adversary_0",)
+    assert set(teams.values()) == {("adversary_0",), ("adversary_1", "adversary_2"), ("agent_0",)}

@@ -30,7 +30,7 @@ def members(teams: Teams, name: Any) -> tuple[Any, ...]:
 
 
 def judging(teams: Teams, team: Any, agents: Sequence[Any]) -> Teams:
-    """`teams` with `team` first, which makes it the judged one. A list of agents makes the rest its opponents."""
+    """`teams` with `team` first, which makes it the judged one. A list of agents is split off from the rest."""
     if isinstance(team, str) and team not in agents:
         if team not in teams:
             raise ValueError(unknown("team", team, teams))
@@ -39,5 +39,7 @@ def judging(teams: Teams, team: Any, agents: Sequence[Any]) -> Teams:
     for name, declared in teams.items():
         if set(declared) == set(judged):
             return {name: declared} | teams
-    others = tuple(agent for agent in agents if agent not in judged)
-    return {"agents": judged, "opponents": others} if others else {"agents": judged}
+    rest = {name: left for name, own in teams.items() if (left := tuple(each for each in own if each not in judged))}
+    if len(rest) > 1:  # rivals must not become team-mates, who would learn from one reward
+        return {"judged": judged} | {"others" if name == "judged" else name: left for name, left in rest.items()}
+    return {"agents": judged} | {"opponents": left for left in rest.values()}

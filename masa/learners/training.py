@@ -80,7 +80,7 @@ def train(
     saved = saved_identity(checkpoint)
     num_envs = saved.get("num_envs") if num_envs is None else num_envs
     rollout = saved.get("rollout") if rollout is None else rollout
-    run = Run(algorithm, as_layer(env), steps, checked_seed(seed), num_envs, _device(device), rollout, hyperparameters)
+    run = Run(algorithm, as_layer(env), steps, checked_seed(seed), num_envs, checked_device(device), rollout, hyperparameters)
     if start_from is not None:
         run.adopt(start_from)
     with contextlib.ExitStack() as stack:
@@ -94,7 +94,7 @@ def train(
         return run.finish(history, folder, progress)
 
 
-def _device(name: Any) -> torch.device:
+def checked_device(name: Any) -> torch.device:
     try:
         return torch.zeros(1, device=name).cpu().to(name).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:

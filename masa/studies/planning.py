@@ -11,7 +11,7 @@ import torch
 import masa
 from masa.core.checks import one_of
 from masa.envs.registry import find
-from masa.learners.training import _device
+from masa.learners.training import checked_device
 from masa.policies.base import Policy, as_policy
 from masa.policies.trained import TrainedPolicy
 from masa.studies import attacks, hyperparameters
@@ -192,7 +192,7 @@ class _Planner:
 
 def check_device(name: str) -> None:
     with at("device"):
-        _device(name)
+        checked_device(name)
 
 
 def make_plan(spec: Spec) -> Plan:
