@@ -42,4 +42,4 @@ def judging(teams: Teams, team: Any, agents: Sequence[Any]) -> Teams:
     rest = {name: left for name, own in teams.items() if (left := tuple(each for each in own if each not in judged))}
     if len(rest) > 1:  # rivals must not become team-mates, who would learn from one reward
         return {"judged": judged} | {"others" if name == "judged" else name: left for name, left in rest.items()}
-    return {"agents": judged} | {"opponents": left for left in rest.values()}
+    return dict(zip(("agents", "opponents"), (judged, *rest.values()), strict=False))

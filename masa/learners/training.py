@@ -80,7 +80,9 @@ def train(
     saved = saved_identity(checkpoint)
     num_envs = saved.get("num_envs") if num_envs is None else num_envs
     rollout = saved.get("rollout") if rollout is None else rollout
-    run = Run(algorithm, as_layer(env), steps, checked_seed(seed), num_envs, checked_device(device), rollout, hyperparameters)
+    run = Run(
+        algorithm, as_layer(env), steps, checked_seed(seed), num_envs, checked_device(device), rollout, hyperparameters
+    )
     if start_from is not None:
         run.adopt(start_from)
     with contextlib.ExitStack() as stack:
