@@ -29,20 +29,27 @@ class _JointCritic(nn.Module):
         return self.values(torch.cat(parts, dim=-1))[0][..., 0].movedim(0, -1)
 
 
-def _encoded(layout: Layout, actions: Tensor) -> Tensor:
+class _Encoder:
     """[..., A, O] one-hot choices, then continuous values on [-1, 1] where they have bounds, from [..., A, M]."""
-    out = actions.new_zeros((*actions.shape[:-1], layout.outputs))
-    for a, codec in enumerate(layout.actions):
-        slots, options = len(codec.choices), sum(codec.choices)
-        if slots:
-            first = torch.tensor([0, *codec.choices[:-1]], device=actions.device).cumsum(0)
-            out[..., a, :].scatter_(-1, actions[..., a, :slots].long() + first, 1)
-        if codec.continuous:
-            low, high = (actions.new_tensor(each[slots:]) for each in (codec.low, codec.high))
-            values = actions[..., a, slots : codec.slots].clamp(low, high)
-            scaled = (2 * values - low - high) / (high - low).clamp(min=1e-12)
-            out[..., a, options : options + codec.continuous] = torch.where((high - low).isfinite(), scaled, values)
-    return out
+
+    def __init__(self, layout: Layout, device: torch.device) -> None:
+        # For each output: its slot, the option that it stands for or else NaN, and a value's bounds, scale and shift.
+        table = np.zeros((len(layout.agents), layout.outputs, 6)) + np.array([0, np.nan, 0, 0, 0, 0])
+        for a, codec in enumerate(layout.actions):
+            rows = [(slot, option, 0, 0, 0, 0) for slot, size in enumerate(codec.choices) for option in range(size)]
+            table[a, : len(rows)] = np.reshape(rows, (-1, 6))
+            for place, slot in enumerate(range(len(codec.choices), codec.slots), len(rows)):
+                low, high = codec.low[slot], codec.high[slot]
+                span = max(high - low, 1e-12)
+                scaling = (2 / span, -(low + high) / span) if np.isfinite(span) else (1, 0)
+                table[a, place] = (slot, np.nan, low, high, *scaling)
+        slots, *columns = torch.tensor(table, dtype=torch.float32, device=device).movedim(2, 0).contiguous()
+        self._slots, self._columns = slots.long(), columns
+
+    def __call__(self, actions: Tensor) -> Tensor:
+        option, low, high, scale, shift = self._columns
+        values = actions.gather(-1, self._slots.expand(*actions.shape[:-1], -1))
+        return torch.addcmul(shift, values.clamp(low, high), scale).add_(values == option)
 
 
 class MADDPG(OffPolicyLearner):
@@ -55,6 +62,7 @@ class MADDPG(OffPolicyLearner):
         layout, state = self.layout, self._central_inputs(example).shape[-1]
         for actor, _, _ in self.squads:
             actor.log_deviation.requires_grad_(False).fill_(np.log(self.settings.action_noise))
+        self._encoded = _Encoder(layout, example["t"].device)
         team = torch.tensor([layout.index[agent] for agent in self.team])
         steered = functional.one_hot(team, len(layout.agents)).bool().to(example["t"].device)
         self._steered = steered.any(0, keepdim=True) if self.settings.team_reward else steered
@@ -87,8 +95,8 @@ class MADDPG(OffPolicyLearner):
         now, later, counted = sample.now, sample.later, (sample.steps > 0)[..., None]
         with torch.no_grad():
             state, later_state = (self.critic.states.prepare(self._central_inputs(each)) for each in (now, later))
-            played = _encoded(self.layout, now["actions"]) * now["alive"][..., None]
-            following, _ = self._joint(self.target_actors, later, _encoded(self.layout, later["actions"]))
+            played = self._encoded(now["actions"]) * now["alive"][..., None]
+            following, _ = self._joint(self.target_actors, later, self._encoded(later["actions"]))
             values = sample.pick(self.target_critic(later_state, following[None]))
             targets = losses.td_target(
                 rewards, sample.steps, values, sample.pick(self._bootstrap(later)), self.settings.discount
