@@ -78,9 +78,10 @@ def run(
     if env.lower().endswith(".toml") or (Path(env).suffix and Path(env).is_file()):
         from masa.cli import studies
 
-        if flags := [flag for flag in given(output, training, running, stack, auditing) if flag != "--require"]:
+        typed = given(output, training, running, stack, auditing)
+        if flags := [flag for flag in typed if flag not in ("--require", "--workers")]:
             raise ValueError(f"{flags[0]} does not go with a study, which takes its settings from its file.")
-        return studies.run(env, output.out, studying, auditing.require)
+        return studies.run(env, output.out, studying, running.workers, auditing.require)
     if flags := given(studying):
         raise ValueError(f"{flags[0]} is for a study, as in: masa run study.toml --out DIR")
     from masa.cli import jobs

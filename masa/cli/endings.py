@@ -3,18 +3,13 @@
 import contextlib
 import os
 import sys
-import sysconfig
 import traceback
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import masa
-
 FAILED, MISTAKE, FELL_SHORT, INTERRUPTED = 1, 2, 3, 130
-_OURS = Path(masa.__file__).parent
-_LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 
 
 def tell(message: str) -> None:
@@ -24,12 +19,15 @@ def tell(message: str) -> None:
 
 def _place(error: BaseException) -> traceback.FrameSummary | None:
     """Where `error` happened, unless masa raised it on purpose, with a message that says enough."""
-    frames = traceback.extract_tb(error.__traceback__)
+    from masa.core.settings import OURS, is_users
+    from masa.core.workers import WorkerTraceback
+
+    cause = error.__cause__
+    frames = traceback.extract_tb(error.__traceback__) + (cause.frames if isinstance(cause, WorkerTraceback) else [])
     for frame in reversed(frames):
-        path = Path(frame.filename)
-        if path.is_file() and not any(map(path.is_relative_to, [_OURS, *_LIBRARIES])):
+        if is_users(frame.filename):
             return frame
-    deliberate = isinstance(error, ValueError | TypeError | RuntimeError) and _OURS in Path(frames[-1].filename).parents
+    deliberate = isinstance(error, ValueError | TypeError | RuntimeError) and OURS in Path(frames[-1].filename).parents
     return None if deliberate or isinstance(error, OSError | SyntaxError) else frames[-1]
 
 

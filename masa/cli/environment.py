@@ -6,14 +6,31 @@ from typing import Any
 
 from masa.cli import parsing
 from masa.cli.endings import tell
-from masa.cli.options import Stack
-from masa.core.checks import number
+from masa.cli.options import Running, Stack
+from masa.core.checks import count, number
 from masa.core.layer import Layer
+from masa.core.workers import MOST_WORKERS, TIMEOUT
 from masa.envs.registry import built_in_classes
 from masa.studies.blueprint import Blueprint
 
 _PLAIN_STACK = ["LabelledParallelEnv", "ConstrainedMarkovGameEnv"]
 _BUDGET = "NAME=AMOUNT or NAME=AMOUNT:AGENT,AGENT"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Asked(Blueprint):
+    """With workers as `make_marl_env` takes them, from before the first reset."""
+
+    running: Running = dataclasses.field(default_factory=Running)
+
+    def base(self) -> tuple[Layer, dict[str, Any]]:
+        workers, timeout = self.running.workers, self.running.timeout
+        workers = None if workers is None else count("--workers", workers, 0, MOST_WORKERS)
+        seconds = TIMEOUT if timeout is None else number("--timeout", timeout, 0.001, 1e6)
+        base, registered = super().base()
+        if workers is not None or timeout is not None:
+            base.use_workers(workers, seconds)
+        return base, registered
 
 
 def _budget(name: str, text: str) -> tuple[float, list[str] | None]:
@@ -42,13 +59,15 @@ def _as_recorded(asked: Blueprint, recorded: dict[str, Any]) -> Blueprint:
     return dataclasses.replace(chosen, budgets=budgets)
 
 
-def build(source: str, options: Stack, recorded: dict[str, Any] | None = None) -> Layer:
+def build(source: str, options: Stack, running: Running, recorded: dict[str, Any] | None = None) -> Layer:
     budgets = {name: _budget(name, text) for name, text in parsing.pairs("--budget", options.budgets, _BUDGET).items()}
     if options.reward_only and (options.label_fn or options.cost_fn or budgets):
         raise ValueError("--reward-only does without labels and budgets. Leave out --label-fn, --cost-fn and --budget.")
     team = None if options.team is None else parsing.items(options.team)
     arguments = parsing.values("--env-arg", options.env_args)
-    asked = Blueprint(source, arguments, team, budgets, options.label_fn, options.cost_fn, options.reward_only)
+    asked = _Asked(
+        source, arguments, team, budgets, options.label_fn, options.cost_fn, options.reward_only, running=running
+    )
     try:
         return (_as_recorded(asked, recorded) if recorded else asked).build()
     except ValueError as error:
@@ -57,12 +76,12 @@ def build(source: str, options: Stack, recorded: dict[str, Any] | None = None) -
         raise
 
 
-def for_policy(policy: Any, source: str | None, options: Stack) -> Layer:
+def for_policy(policy: Any, source: str | None, options: Stack, running: Running) -> Layer:
     """The environment to audit in. A saved file chooses among built-in ids only, so it never names code to run."""
     training = getattr(policy, "training", None)
     recorded = training.get("environment") if isinstance(training, dict) else None
     if source is not None:
-        env = build(source, options)
+        env = build(source, options, running)
         if (
             recorded
             and env.describe()["budgets"] != recorded["budgets"]
@@ -85,4 +104,4 @@ def for_policy(policy: Any, source: str | None, options: Stack) -> Layer:
                 f"The policy was trained with its own {key}, and a saved policy holds no code. Give it again with "
                 f"--{key.replace('_', '-')} module:name, or give ENV to use that environment's own."
             )
-    return build(known, options, recorded)
+    return build(known, options, running, recorded)

@@ -28,7 +28,7 @@ def run(
 ) -> int:
     """Train, and audit too if there are options for that."""
     out, settings = output.out.expanduser(), requests.for_training(training, running)
-    with contextlib.closing(environment.build(source, stack)) as env:
+    with contextlib.closing(environment.build(source, stack, running)) as env:
         audit_settings = requests.for_audit(auditing, running, env) if auditing else None
         identity = {"training": settings, "environment": env.describe(), "code": [stack.label_fn, stack.cost_fn]}
         with claimed(out, identity, output.overwrite) as checkpoint:
@@ -59,7 +59,7 @@ def run(
 
 def audit(name: str, source: str | None, output: Output, running: Running, stack: Stack, auditing: Auditing) -> int:
     out, policy = output.out.expanduser(), policy_from(name)
-    with contextlib.closing(environment.for_policy(policy, source, stack)) as env, writable(out, FILES):
+    with contextlib.closing(environment.for_policy(policy, source, stack, running)) as env, writable(out, FILES):
         settings = requests.for_audit(auditing, running, env)
         if not output.overwrite:
             check_free(out, FILES)

@@ -29,6 +29,12 @@ class Output:
 class Running:
     seed: Annotated[int | None, _option("--seed", "N", "The same seed gives the same results. Default: 0.")] = None
     num_envs: Annotated[int | None, _option("--num-envs", "N", "Worlds side by side.")] = None
+    workers: Annotated[
+        int | None, _option("--workers", "N", "Processes for a slow ENV's worlds (0 for none), or for a study's jobs.")
+    ] = None
+    timeout: Annotated[
+        float | None, _option("--timeout", "SECONDS", "How long a worker may take over a reset or step. Default: 120.")
+    ] = None
 
 
 @dataclass
@@ -74,7 +80,6 @@ class Auditing:
 @dataclass
 class Studying:
     dry_run: Annotated[bool, _option("--dry-run", None, "Check a study and list its jobs. Nothing is written.")] = False
-    workers: Annotated[int | None, _option("--workers", "N", "A study's processes. Default: one a core.")] = None
     scheduler: Annotated[str | None, _option("--scheduler", "ADDRESS", "Run a study on this Dask cluster.")] = None
 
 

@@ -32,9 +32,9 @@ def _show(results: "StudyResults") -> None:
         tell(f"Failed: {kind} {printable(title)}\n  {printable(error)}\n  {folder / 'failures' / job}.txt")
 
 
-def run(study: str, out: Path, options: Studying, require: float | None) -> int:
+def run(study: str, out: Path, options: Studying, workers: int | None, require: float | None) -> int:
     with warnings.catch_warnings(action="ignore", category=FailedJobsWarning):
-        results = run_study(study, out, require=require, progress=True, **vars(options))
+        results = run_study(study, out, workers=workers, require=require, progress=True, **vars(options))
     if options.dry_run:
         _list(results)
         return 0

@@ -98,7 +98,7 @@ class EngineSimulator(Simulator):
         if workers == 0 and self.alone:
             raise ValueError(f"{self.metadata['name']} needs a process for each world, so workers cannot be 0.")
         self.close()
-        self._workers, self._timeout = workers, timeout
+        self._workers, self._timeout = self._workers if workers is None else workers, timeout
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
         if not self.alone:

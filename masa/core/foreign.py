@@ -99,7 +99,8 @@ class ForeignEnv(Layer):
         try:
             play(argument)
         except BaseException:
-            self._dismiss()  # some worlds in workers may have moved unseen
+            if self._pool.dismiss() or len(self.worlds) > 1:
+                self.last = None  # some worlds may have moved, and their costs are lost
             raise
         return self._gather()
 

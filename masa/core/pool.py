@@ -1,5 +1,6 @@
 """The instances behind the worlds of somebody else's environment: in this process, or in workers."""
 
+import contextlib
 import functools
 import os
 import random
@@ -14,13 +15,14 @@ from pettingzoo import ParallelEnv
 from masa.core.layer import chain
 from masa.core.layout import Layout
 from masa.core.remote import Host, RemoteWorld
+from masa.core.settings import is_global, sent_and_kept, settings_of
 from masa.core.step import Start
 from masa.core.workers import TIMEOUT, Maker, Workers, cores
 from masa.core.world import ForeignWorld, detached
 
 # Workers take about a second to start and a tenth of a millisecond a step to talk to.
 _SLOW_STEP, _SECONDS_BEFORE_MOVING = 7e-4, 1.0
-_STEPS_COMPARED = 100
+_STEPS_COMPARED, _STEPS_REPEATED = 100, 10
 
 
 def _global_generators() -> tuple[Any, ...]:
@@ -50,17 +52,47 @@ class Pool:
         self._undecided = make is not None and self.first.nested is None and os.name == "posix"
         self._steps, self._seconds = 0, 0.0
         self._sample: list[tuple[str, tuple[Any, ...], Any]] = []
-        """How the first world's latest episode began, as calls to a `Host` with what each must show."""
+        """How the first world's play began, as calls to a `Host` with what each must show."""
+        self._sent = b""
+        self._settings: dict[str, Any] = {}
+        """The function and the modules, as the workers have them."""
 
     def use_workers(self, workers: int | None, timeout: float) -> None:
-        if workers and self.make is None:
+        workers = self._asked if workers is None else workers
+        # Workers would play copies of such an instance, while a label function read the idle one here.
+        if workers and (self.make is None or self._sendable()[1] or is_global(self.env)):
             raise ValueError(
-                f"{self.env} is a single instance, so workers cannot make their own. Give make_marl_env a function "
-                "that makes a new one each time."
+                f"{self.env} is a single instance, or is kept by the code that made it, so workers cannot make their "
+                "own. Give a class, or a function that makes a new one each time and keeps none."
             )
-        self._asked, self._timeout = workers, timeout
+        self._asked, self._timeout, self._settings = workers, timeout, {}
         self._undecided &= workers is None
         self._workers = self._hire(workers) if workers else None
+
+    def _sendable(self) -> tuple[bytes, bool]:
+        assert self.make is not None
+        try:
+            return sent_and_kept(self.make.function, self.env)
+        except Exception as error:
+            raise TypeError(
+                f"The function that makes {self.env} cannot be sent to workers ({error}). Have it open files and "
+                "connections itself, or use workers=0."
+            ) from error
+
+    def _follow_changes(self) -> None:
+        """Workers keep what they started with, so a setting that has changed since needs new ones, or none."""
+        if self._workers is None:
+            return
+        if self._asked:
+            if (sent := self._sendable()[0]) != self._sent:
+                self._workers.close()
+                self._sent = sent
+            return
+        with contextlib.suppress(TypeError):
+            if self._sendable()[0] == self._sent and settings_of(self._settings) == self._settings:
+                return
+        self._workers.close()
+        self._workers, self._undecided, self._sample, self._steps, self._seconds = None, True, [], 0, 0.0
 
     def _hire(self, processes: int) -> Workers:
         assert self.make is not None
@@ -98,6 +130,7 @@ class Pool:
         count = len(start.seeds)
         if start.mask is None:
             self._prepare(count, start.factors)
+            self._follow_changes()
         if self._undecided and self._seconds > max(_SECONDS_BEFORE_MOVING, _SLOW_STEP * self._steps):
             self._undecided = False
             self._workers = self._faithful_workers() if cores() > 1 else None
@@ -113,7 +146,11 @@ class Pool:
         if workers is not None:
             self._call("begin", calls)
         elif self._undecided and count > 1 and 0 in calls:
-            self._sample = [("begin", calls[0], _seen(vars(self.worlds[0])))]
+            self._record("begin", calls[0])
+
+    def _record(self, method: str, arguments: tuple[Any, ...]) -> None:
+        if len(self._sample) <= _STEPS_COMPARED:
+            self._sample.append((method, arguments, _seen(vars(self.worlds[0]))))
 
     def _prepare(self, count: int, factors: Mapping[str, Any]) -> None:
         if self._asked and count > self._asked:
@@ -146,8 +183,7 @@ class Pool:
             self._call("advance", calls)
         elif timed:
             self._steps, self._seconds = self._steps + len(self.worlds), self._seconds + time.perf_counter() - started
-            if len(self._sample) <= _STEPS_COMPARED:
-                self._sample.append(("advance", (actions[0].copy(),), _seen(vars(self.worlds[0]))))
+            self._record("advance", (actions[0].copy(),))
 
     def _call(self, method: str, calls: Mapping[int, tuple[Any, ...]]) -> None:
         assert self._workers is not None
@@ -155,15 +191,20 @@ class Pool:
             vars(self.worlds[w]).update(shown)
 
     def _faithful_workers(self) -> Workers | None:
-        """Workers, if one of them plays the sample exactly as it was played here.
+        """Workers, if one of them plays the sample exactly as it was played here, and has the same settings.
 
-        It may not: the function may not pickle, or may depend on something that was set in this process only.
+        It may not: the function may not pickle, or may depend on something that was set in this process only, such as
+        a limit that the sample never reached. Beginning again shows an episode that depends on those before it.
         """
         workers = self._hire(cores())
         try:
-            shown = ((workers.call(method, {0: given})[0], seen) for method, given, seen in self._sample)
+            calls = self._sample + self._sample[:_STEPS_REPEATED]
+            shown = ((workers.call(method, {0: given})[0], seen) for method, given, seen in calls)
             if all(data_equivalence(_seen(there), here, exact=True) for there, here in shown):
-                return workers
+                self._sent, theirs = self._sendable()[0], workers.call("settings", {0: ()})[0]
+                self._settings = settings_of(theirs)
+                if self._settings.items() <= theirs.items():
+                    return workers
         except Exception:
             pass  # nobody asked for workers, and the worlds play as well here
         workers.close()

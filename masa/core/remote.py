@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 
 from masa.core.layout import Layout
+from masa.core.settings import modules_behind, settings_of
 from masa.core.workers import Workers
 from masa.core.world import ForeignWorld
 
@@ -46,6 +47,9 @@ class Host:
     def run(self, path: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         method: Any = functools.reduce(getattr, path, self.world)
         return method(*args, **kwargs)
+
+    def settings(self) -> dict[str, Any]:
+        return settings_of(modules_behind(self.world.env))
 
     def pickled(self) -> bytes:
         return cloudpickle.dumps(self.world)

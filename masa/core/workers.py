@@ -26,6 +26,17 @@ class WorkerError(RuntimeError):
     """A worker process has crashed or hangs."""
 
 
+class WorkerTraceback(Exception):
+    """The cause of an error that was raised in a worker: where it happened there."""
+
+    def __init__(self, frames: list[tuple[Any, ...]]) -> None:
+        super().__init__(frames)
+        self.frames = traceback.StackSummary.from_list(frames)
+
+    def __str__(self) -> str:
+        return "\n" + "".join(self.frames.format()).rstrip()
+
+
 def cores() -> int:
     """How many cores this process may keep busy: all that it has, or NUMBA_NUM_THREADS."""
     import numba
@@ -122,10 +133,10 @@ class Workers:
             _end_all(self._workers, self._owner, 0)  # after a crash, a hang or Ctrl-C, they may never listen again
             raise
         for world in arguments:
-            error, trace = answers[world]
-            if trace is not None:
-                error.add_note(f"{self._name(world)} raised this in its worker process, at:\n{trace}")
-                raise error
+            error, frames = answers[world]
+            if frames is not None:
+                error.add_note(f"{self._name(world)} raised this in its worker process.")
+                raise error from WorkerTraceback(frames)
         return {world: answers[world][0] for world in arguments}
 
     def _send(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[Any, tuple[list[int], float]]:
@@ -154,7 +165,7 @@ class Workers:
             if not ready:
                 raise WorkerError(
                     f"{self._name(worlds[0])} has not answered for {self.timeout:g} s, so its process was ended. If "
-                    "the environment is only slow, give make_marl_env a longer timeout=."
+                    "the environment is only slow, allow it longer with timeout= or --timeout."
                 )
             for line in ready:
                 world, *rest = owed.pop(line)[0]
@@ -193,7 +204,7 @@ def _failure(error: Exception) -> bytes:
         pickle.loads(cloudpickle.dumps(error))
     except Exception:
         error = RuntimeError(f"{type(error).__name__}: {error}").with_traceback(error.__traceback__)
-    return cloudpickle.dumps((error, "".join(traceback.format_tb(error.__traceback__)).rstrip()))
+    return cloudpickle.dumps((error, [tuple(frame) for frame in traceback.extract_tb(error.__traceback__)]))
 
 
 def serve(handle: int) -> None:

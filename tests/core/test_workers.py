@@ -4,6 +4,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from masa.core.seeds import episode_seeds
 from masa.core.workers import WorkerError
 from masa.policies.base import UniformPolicy
 from masa.wrappers import EnvironmentShift
+from tests.cli.conftest import masa_command  # noqa: F401
 from tests.custom_envs import SelfLabellingWalk, beyond_edge
 from tests.engines import Drifting, Fragile
 from tests.wrappers.kit import Always
@@ -101,8 +103,36 @@ def test_a_crash_or_a_hang_names_the_world_and_its_seed_and_a_reset_recovers(mak
 
 @pytest.mark.parametrize("make", [engine, own])
 def test_an_error_in_a_worker_keeps_its_type_and_gains_the_seed(make):
-    with pytest.raises(KeyError, match=rf"(?s)no such wheel.*seed {THIRD}.*misbehave"):
+    with pytest.raises(KeyError, match=rf"(?s)no such wheel.*seed {THIRD}") as raised:
         table(make(1, fault="raise", bad_seed=THIRD))
+    assert "misbehave" in str(raised.value.__cause__)
+
+
+def test_worlds_that_moved_before_another_failed_cannot_go_on_uncharged():
+    env = own(0, fault="raise", bad_seed=2)
+    actions = np.zeros_like(env.reset_worlds([1, 2]).alive, int)[..., None]
+    with pytest.raises(KeyError):
+        env.step_worlds(actions)
+    with pytest.raises(RuntimeError, match="reset"):
+        env.step_worlds(actions)
+
+
+def test_workers_follow_a_setting_of_the_script():
+    setting = {"wind": 0.5}
+    env = make_marl_env(lambda: Fragile(**setting), label_fn=beyond_edge, workers=1)
+    env.reset(seed=0)
+    process = env.process()
+    env.reset(seed=0)
+    assert env.process() == process
+    setting["wind"] = 3.0
+    env.reset(seed=0)
+    assert env.unwrapped.wind == 3
+
+
+def test_a_new_timeout_keeps_the_workers():
+    env = own(3)
+    env.use_workers(None, 5)
+    assert env.width(8) == 3
 
 
 def test_an_engine_that_blows_up_is_not_called_safe():
@@ -144,6 +174,17 @@ class TestMovingUnasked:
         env.reset(seed=0)
         assert self.processes(env) == {os.getpid()}
 
+    def test_it_comes_back_when_a_setting_changes(self, monkeypatch):
+        env = own(None, seconds=0.002)
+        table(env, num_envs=3)
+        monkeypatch.setattr(Fragile, "nudge", 0.25)
+        pd.testing.assert_frame_equal(table(env, num_envs=3), table(own(0)))
+
+    def test_it_stays_where_a_worker_would_label_differently(self, monkeypatch):
+        monkeypatch.setattr(pool, "_SLOW_STEP", 0)
+        monkeypatch.setattr("tests.custom_envs.EDGE", -100)
+        assert not table(make_marl_env(SelfLabellingWalk), num_envs=3)["satisfied"].any()
+
     def test_it_stays_where_a_worker_would_play_differently(self, monkeypatch):
         monkeypatch.setattr(Fragile, "nudge", 0.25)
         env = own(None, seconds=0.002)
@@ -154,7 +195,27 @@ class TestMovingUnasked:
 def test_workers_are_refused_where_they_cannot_help():
     with pytest.raises(ValueError, match="single instance"):
         make_marl_env(Fragile(), label_fn=beyond_edge, workers=2)
+    kept, lock = Fragile(), threading.Lock()
+    with pytest.raises(ValueError, match="single instance"):
+        make_marl_env(lambda: kept, label_fn=lambda agent: beyond_edge([kept.x[agent]]), workers=2)
+    with pytest.raises(TypeError, match="cannot be sent"):
+        make_marl_env(lambda: lock and Fragile(), label_fn=beyond_edge, workers=2)
     with pytest.raises(ValueError, match="Omit workers"):
         make_marl_env("chicken_matrix", workers=2)
     with pytest.raises(ValueError, match="at most 256"):
         engine(10**6)
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "message"),
+    [
+        ("--env-arg fault=hang --workers 1 --timeout 0.5", 1, f"(seed {THIRD}) has not answered for 0.5 s"),
+        ("--env-arg fault=raise --workers 1", 1, "in misbehave: raise KeyError"),
+        ("--workers -1", 2, "--workers"),
+        ("--timeout 0", 2, "--timeout"),
+    ],
+)
+def test_the_command_line_sets_workers_and_explains_their_errors(masa_command, options, code, message):  # noqa: F811
+    env = f"tests.engines:Fragile --label-fn tests.custom_envs:beyond_edge --env-arg bad_seed={THIRD}"
+    ending = masa_command(f"audit mine:stay {env} --attack random_action=1 --episodes 3 --out out {options}")
+    assert ending.code == code and message in ending.err and 'File "' not in ending.err
