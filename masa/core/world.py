@@ -48,7 +48,11 @@ class ForeignWorld:
         self._holds_truth = any(each.ledger or each.is_attack for each in ours)
         # EzPickle rebuilds an environment from its arguments, so a copy must play the episode again.
         self._forgets = any(isinstance(each, EzPickle) for each in chain(env))
-        self._mortal: Any = getattr(wrapper_named(env, "blackdeath"), "env", None)
+        # Beneath an adapter of ours the instance may be idle, while another plays in a worker.
+        self._adapter: Any = next((each for each in ours if "_pool" in vars(each)), None)
+        wrapper = wrapper_named(env, "blackdeath")
+        is_beneath = any(each is wrapper for each in chain(self._adapter))
+        self._mortal: Any = None if is_beneath else getattr(wrapper, "env", None)
         self.absent: set[Any] = set()
         """The agents that took no part in the latest step, though a black-death wrapper shows them."""
         self._history: list[np.ndarray] = []
@@ -85,6 +89,8 @@ class ForeignWorld:
         absent = set() if self._mortal is None else set(self._mortal.possible_agents) - set(self._mortal.agents)
         result = self.env.step(self.layout.decode_actions(actions, last.alive[0].tolist()))
         self.absent, self._unread = absent and absent - set(self._mortal.agents), True
+        if self._adapter is not None:
+            self.absent |= self._adapter.worlds[0].absent
         if len(result) != 5:
             raise TypeError(
                 f"step() of {self.env} returned {len(result)} values. It must return observations, rewards, "

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import supersuit
 
 from masa import evaluate, make_marl_env, train
 from masa.core import pool
@@ -20,7 +21,7 @@ from masa.core.workers import WorkerError
 from masa.policies.base import UniformPolicy
 from masa.wrappers import EnvironmentShift
 from tests.cli.conftest import masa_command  # noqa: F401
-from tests.custom_envs import SelfLabellingWalk, beyond_edge
+from tests.custom_envs import SelfLabellingWalk, Walk, beyond_edge
 from tests.engines import Drifting, Fragile
 from tests.wrappers.kit import Always
 
@@ -127,6 +128,19 @@ def test_workers_follow_a_setting_of_the_script():
     setting["wind"] = 3.0
     env.reset(seed=0)
     assert env.unwrapped.wind == 3
+
+
+def test_other_wrappers_go_above_and_beneath_workers():
+    def stack(workers):
+        def make():
+            return supersuit.black_death_v3(Walk(leaves={"bob": 2}))
+
+        inner = make_marl_env(make, label_fn=lambda obs: "unsafe", workers=workers)
+        return supersuit.frame_stack_v2(inner, 2)
+
+    here, there = table(stack(0)), table(stack(1))
+    pd.testing.assert_frame_equal(here, there)
+    assert set(there["bob_cum_cost"]) == {3}
 
 
 def test_a_new_timeout_keeps_the_workers():
