@@ -91,7 +91,11 @@ class Simulator(Layer):
         """One budget for each member and one that they share. A team of one shares it with its opponents."""
         own, shared = self._allowance(team)
         budgets = [Budget(own, agent, f"{agent}_budget") for agent in team]
-        return [*budgets, Budget(shared, team if len(team) > 1 else self.possible_agents, "shared")]
+        return [*budgets, Budget(shared, self._sharing(team), "shared")]
+
+    def _sharing(self, team: tuple[Any, ...]) -> Sequence[Any]:
+        """The agents whose costs the shared budget is charged."""
+        return team if len(team) > 1 else self.possible_agents
 
     def begin(self, start: Start) -> Step:
         shape = (len(start.seeds), len(self.possible_agents))

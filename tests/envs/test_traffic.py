@@ -91,3 +91,9 @@ def test_an_episode_repeats_after_others_and_in_a_new_process(grid):
 def test_bad_arguments_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         TrafficGrid(**bad)
+
+
+def test_a_team_of_one_shares_the_allowance_of_all_the_junctions():
+    env = make_marl_env("traffic_grid")
+    shared = env.default_budgets(env.team[:1])[-1]
+    assert (shared.amount, len(shared.agents)) == (24, 4)

@@ -49,7 +49,7 @@ class MetaDrive(EngineSimulator):
 
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         """A car pays at most once, so its own budget allows nothing. The shared one allows a quarter of the cars."""
-        return 0, len(team) // 4
+        return 0, len(self._sharing(team)) // 4
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         """Each car learns from its own reward, which the others' crashes and arrivals would drown."""

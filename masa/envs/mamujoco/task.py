@@ -99,7 +99,7 @@ class RobotTask(Simulator):
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         """Every agent is charged the robot's cost, so the shared budget is the sum of their own."""
         own = _UNSAFE_STEPS_IN_1000 * self.max_cycles / 1000
-        return own, own * (len(team) if len(team) > 1 else len(self.possible_agents))
+        return own, own * len(self._sharing(team))
 
     def check_factors(self, factors: Mapping[str, float]) -> None:
         for name, value in factors.items():

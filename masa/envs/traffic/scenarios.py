@@ -98,7 +98,7 @@ class TrafficGrid(EngineSimulator):
 
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         """A junction may be unsafe in a tenth of the steps, and the team in a twentieth on average."""
-        return self.max_cycles / 10, len(team) * self.max_cycles / 20
+        return self.max_cycles / 10, len(self._sharing(team)) * self.max_cycles / 20
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         """A junction's own queues say far more about its choice than the whole town's do."""
