@@ -15,7 +15,7 @@ from pettingzoo import ParallelEnv
 from masa.core.layer import chain
 from masa.core.layout import Layout
 from masa.core.remote import Host, RemoteWorld
-from masa.core.settings import is_global, sent_and_kept, settings_of
+from masa.core.settings import is_global, modules_behind, sent_and_kept, settings_of, single_values
 from masa.core.step import Start
 from masa.core.workers import TIMEOUT, Maker, Workers, cores
 from masa.core.world import ForeignWorld, detached
@@ -53,6 +53,9 @@ class Pool:
         self._steps, self._seconds = 0, 0.0
         self._sample: list[tuple[str, tuple[Any, ...], Any]] = []
         """How the first world's play began, as calls to a `Host` with what each must show."""
+        self._modules: set[str] = set()
+        self._constants: dict[str, str] | None = None
+        """What those modules hold in the workers that were asked for."""
         self._sent = b""
         self._settings: dict[str, Any] = {}
         """The function and the modules, as the workers have them."""
@@ -143,10 +146,28 @@ class Pool:
                 self.worlds[w].begin(seed, options)
             else:
                 self.worlds[w], workers.seeds[w] = RemoteWorld(workers, w), seed
-        if workers is not None:
+        if workers is not None and self._asked and start.mask is None:
+            self._begin_checked(workers, calls)
+        elif workers is not None:
             self._call("begin", calls)
         elif self._undecided and count > 1 and 0 in calls:
             self._record("begin", calls[0])
+
+    def _begin_checked(self, workers: Workers, calls: Mapping[int, tuple[Any, ...]]) -> None:
+        """Refuse to play another environment than the one that the user has set up in this process."""
+        if self._constants is None:
+            self._modules = modules_behind(self.env)
+            workers.call("remember_imports", {0: (self._modules,)})
+        self._call("begin", calls)
+        if self._constants is None:
+            self._constants = workers.call("constants", {0: (self._modules,)})[0]
+        modules = [module for module in self._modules if any(key.startswith(f".{module}.") for key in self._constants)]
+        for name, value in single_values(settings_of(modules)).items():
+            if self._constants.get(name, value) != value:
+                raise ValueError(
+                    f"{name[1:]} is {value} here, but {self._constants[name]} in workers, which import it afresh. Pass "
+                    "it in env_kwargs, or use workers=0."
+                )
 
     def _record(self, method: str, arguments: tuple[Any, ...]) -> None:
         if len(self._sample) <= _STEPS_COMPARED:

@@ -9,7 +9,7 @@ import cloudpickle
 import numpy as np
 
 from masa.core.layout import Layout
-from masa.core.settings import modules_behind, settings_of
+from masa.core.settings import modules_behind, settings_of, single_values
 from masa.core.workers import Workers
 from masa.core.world import ForeignWorld
 
@@ -24,6 +24,7 @@ class Host:
     def __init__(self, make: Callable[..., Any], layout: Layout) -> None:
         self.make, self.layout = make, layout
         self.factors: Mapping[str, Any] | None = None
+        self._imported: dict[str, str] = {}
 
     def begin(self, seed: int, options: dict[str, Any] | None, factors: Mapping[str, Any]) -> dict[str, Any]:
         if factors != self.factors:
@@ -50,6 +51,13 @@ class Host:
 
     def settings(self) -> dict[str, Any]:
         return settings_of(modules_behind(self.world.env))
+
+    def remember_imports(self, modules: set[str]) -> None:
+        self._imported = single_values(settings_of(modules))
+
+    def constants(self, modules: set[str]) -> dict[str, str]:
+        """The values in these modules that making and resetting the environment have left as they were imported."""
+        return dict(self._imported.items() & single_values(settings_of(modules)).items())
 
     def pickled(self) -> bytes:
         return cloudpickle.dumps(self.world)

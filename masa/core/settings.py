@@ -63,6 +63,15 @@ def _summary(value: Any, modules: set[str], depth: int) -> Any:
     return kind.__qualname__
 
 
+def single_values(summary: Any, path: str = "") -> dict[str, str]:
+    """The numbers, texts and arrays in `settings_of`, by their dotted names. Lists are left out: most are logs."""
+    if isinstance(summary, str | tuple):
+        return {path: str(summary)}
+    pairs = summary.items() if isinstance(summary, dict) else summary
+    named = [pair for pair in pairs if isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], str)]
+    return {key: value for name, each in named for key, value in single_values(each, f"{path}.{name}").items()}
+
+
 def sent_and_kept(make: Any, env: Any) -> tuple[bytes, bool]:
     """`make` as a worker gets it, with the script's globals that it reads, and whether it keeps a part of `env`."""
     parts, kept = {id(part) for part in chain(env)}, []

@@ -233,3 +233,13 @@ def test_the_command_line_sets_workers_and_explains_their_errors(masa_command, o
     env = f"tests.engines:Fragile --label-fn tests.custom_envs:beyond_edge --env-arg bad_seed={THIRD}"
     ending = masa_command(f"audit mine:stay {env} --attack random_action=1 --episodes 3 --out out {options}")
     assert ending.code == code and message in ending.err and 'File "' not in ending.err
+
+
+def test_a_value_set_on_an_imported_class_is_refused_since_workers_would_not_see_it(monkeypatch):
+    env = own(1)
+    before = table(env)
+    with monkeypatch.context() as patch:
+        patch.setattr(Fragile, "nudge", 0.25)
+        with pytest.raises(ValueError, match=r"Fragile\.nudge is 0\.25 here, but 0\.0 in workers"):
+            table(env)
+    pd.testing.assert_frame_equal(table(env), before)
