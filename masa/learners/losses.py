@@ -1,6 +1,5 @@
 """Targets and losses as pure functions. Time is the first axis."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -43,12 +42,6 @@ def td_target(returns: Tensor, steps: Tensor, later: Tensor, bootstrap: Tensor, 
     return returns + (discount**steps)[..., None] * later * bootstrap
 
 
-def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """PPO's objective for each sample, to be maximised (Schulman et al., 2017)."""
-    ratio = log_ratio.clamp(max=20).exp()
-    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
-
-
 def masked(scores: Tensor, legal: Tensor | None) -> Tensor:
     """`scores` [..., O] with the illegal among the first K made impossible."""
     if legal is None:
@@ -59,24 +52,6 @@ def masked(scores: Tensor, legal: Tensor | None) -> Tensor:
 def slots(scores: Tensor, choices: Sequence[int]) -> Sequence[Tensor]:
     """The scores of each discrete slot, then the continuous values (perhaps none)."""
     return scores.split([*choices, scores.shape[-1] - sum(choices)], dim=-1)
-
-
-def log_probability(
-    outputs: Tensor, actions: Tensor, choices: Sequence[int], deviation: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The log-probability of `actions` [..., M] under masked logits and Gaussian means [..., O], and the entropy."""
-    *logits, means = slots(outputs, choices)
-    logs, entropies = [], []
-    for slot, each in enumerate(logits):
-        # With the options on the first axis these reductions vectorise; over a short last axis they do not.
-        log = torch.log_softmax(each.movedim(-1, 0), dim=0)
-        logs.append(log.gather(0, actions[None, ..., slot].long())[0])
-        entropies.append(-(log.exp() * log).sum(0))
-    if means.shape[-1]:
-        normaliser = (deviation.log() + 0.5 * math.log(2 * math.pi)).sum(-1)
-        logs.append(-0.5 * ((actions[..., len(choices) :] - means) / deviation).square().sum(-1) - normaliser)
-        entropies.append(normaliser + 0.5 * means.shape[-1])
-    return sum(logs[1:], logs[0]), sum(entropies[1:], entropies[0])
 
 
 def chosen_value(values: Tensor, actions: Tensor, choices: Sequence[int]) -> Tensor:

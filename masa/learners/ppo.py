@@ -4,8 +4,10 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from masa.core.jit import together
 from masa.learners import losses
@@ -13,6 +15,7 @@ from masa.learners.adam import Adam
 from masa.learners.buffers import Batch
 from masa.learners.learner import Learner
 from masa.learners.settings import PPOSettings
+from masa.learners.surrogate import Decisions, surrogate
 from masa.policies.actor import Actor
 from masa.policies.networks import Moments, Network
 
@@ -50,11 +53,15 @@ def _in_sequences(values: Tensor, length: int) -> Tensor:
     return values.unflatten(1, (pieces, length)).transpose(1, 2).flatten(2, 3)
 
 
-def _chosen(values: Tensor, sequences: Tensor) -> Tensor:
-    """`values[:, :, sequences]`, by way of the first axis, along which selecting is several times quicker."""
+def _rows(values: Tensor, sequences: Tensor) -> Tensor:
+    """Where `values[:, :, sequences]` lies once the first three axes are flattened."""
     members, length, total = values.shape[:3]
-    rows = torch.arange(0, members * length * total, total, device=values.device)[:, None] + sequences
-    return values.flatten(0, 2).index_select(0, rows.view(-1)).unflatten(0, (members, length, -1))
+    return (torch.arange(0, members * length * total, total, device=values.device)[:, None] + sequences).view(-1)
+
+
+def _chosen(values: Tensor, rows: Tensor) -> Tensor:
+    """Those rows as [n, L, B, ...]. Selecting along the first axis is several times quicker than along the third."""
+    return values.flatten(0, 2).index_select(0, rows).unflatten(0, (*values.shape[:2], -1))
 
 
 class MAPPO(Learner):
@@ -127,13 +134,13 @@ class MAPPO(Learner):
             )
             rows = running[:-1].ravel().nonzero()[:, 0]
             targets = critic.in_own_units((advantage + values[:-1]).flatten(0, 1)[rows][None])
-            inputs = _chosen(inputs.flatten(1, 2)[:, None], rows)
+            inputs = inputs.flatten(1, 2)[:, None].contiguous()
         minibatches = list(self._minibatches(len(rows), rows.device))  # drawn now, so that threads share no generator
 
         def fit() -> None:
             for chosen in minibatches:
-                error = critic(_chosen(inputs, chosen)) - targets[0].index_select(0, chosen)
-                self._descend(0.5 * error.square().mean(), optimiser)
+                values = critic(_chosen(inputs, _rows(inputs, rows[chosen])))[0]
+                self._descend(functional.mse_loss(values, targets[0].index_select(0, chosen)) / 2, optimiser)
 
         self._fits.append(fit)
         return advantage
@@ -145,40 +152,49 @@ class MAPPO(Learner):
     def _improve(self, actor: Actor, optimiser: Adam, batch: Batch, seats: Any, advantage: Tensor) -> Tensor:
         """PPO's epochs for one squad. If `sequential`, returns the new-to-old probability ratio [T, W, 1]."""
         settings, squad, network = self.settings, actor.squad, actor.network
-        data = {
-            "inputs": batch.of("obs", seats, squad.inputs),
-            "actions": batch.of("actions", seats, len(squad.choices) + len(squad.bounds)),
-            "alive": batch.of("alive", seats).float(),
-        }
-        if "legal" in batch:
-            data["legal"] = batch.of("legal", seats, actor.options)
-        if network.memory_size:
-            data |= {"memory": batch.of("memory", seats, network.memory_size), "starts": batch["t"][None] == 0}
-        with torch.no_grad():
-            played = losses.masked(batch.of("scores", seats, actor.options + len(squad.bounds)), data.get("legal"))
-            data["old"], _ = losses.log_probability(played, data["actions"], squad.choices, actor.deviation())
-        whole = {name: values[:, :-1] for name, values in data.items()} | {"advantage": advantage.movedim(2, 0)}
         length = settings.sequence_length if network.memory_size else 1
-        data = {name: _in_sequences(values, length).contiguous() for name, values in whole.items()}
-        if network.memory_size:
-            data["memory"] = data["memory"][:, :1]
-        for chosen in self._minibatches(data["alive"].shape[2], advantage.device):
-            part = {name: _chosen(values, chosen) for name, values in data.items()}
-            log_ratio, entropy = _log_ratio(actor, part)
-            gain = losses.clipped_surrogate(log_ratio, part["advantage"], settings.clip) + settings.entropy * entropy
-            self._descend(-losses.weighted_mean(gain, part["alive"]), optimiser)
+
+        def played(name: str, width: int | None = None) -> Tensor:
+            return _in_sequences(batch.of(name, seats, width)[:, :-1], length).contiguous()
+
+        def flat(values: Tensor) -> np.ndarray:
+            return values.detach().flatten(0, 2).cpu().contiguous().numpy()
+
+        inputs, alive = played("obs", squad.inputs), played("alive")
+        memory = played("memory", network.memory_size)[:, 0] if network.memory_size else None
+        starts = _in_sequences(batch["t"][None, :-1] == 0, length)[0]
+        decisions = Decisions(
+            flat(alive),
+            flat(played("legal", actor.options)) if "legal" in batch else np.empty((0, actor.options), bool),
+            flat(played("actions", len(squad.choices) + len(squad.bounds))),
+            flat(_in_sequences(advantage.movedim(2, 0), length).float()),
+            np.zeros(alive.numel(), np.float32),
+        )
+        every_row = np.arange(alive.numel())
+
+        def judged(outputs: Tensor, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            policy = (flat(outputs), flat(actor.deviation()), squad.choices)
+            return surrogate(*policy, decisions, rows, settings.clip, settings.entropy)
+
+        decisions.old[:] = judged(played("scores", actor.options + len(squad.bounds)), every_row)[0]
+        for chosen in self._minibatches(alive.shape[2], alive.device):
+            rows = _rows(inputs, chosen)
+            past = () if memory is None else (memory[:, chosen], starts[:, chosen])
+            outputs, _ = actor(_chosen(inputs, rows), *past)
+            _, *slopes = judged(outputs, rows.cpu().numpy())
+            # A sum that has the loss's own gradient.
+            terms = [
+                values.ravel() @ torch.from_numpy(slope).to(values.device).ravel()
+                for values, slope in zip((outputs, actor.log_deviation), slopes, strict=True)
+                if slope.size
+            ]
+            self._descend(sum(terms[1:], terms[0]), optimiser)
         if not self.sequential:
             return advantage.new_ones(())
         with torch.no_grad():
-            return (_log_ratio(actor, whole)[0] * whole["alive"]).sum(0).clamp(max=5).exp()[..., None]
-
-
-def _log_ratio(actor: Actor, part: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-    """The log of the new-to-old probability of each action, and the policy's entropy there."""
-    memory, starts = (part["memory"][:, 0], part["starts"][0]) if "memory" in part else (None, None)
-    outputs = losses.masked(actor(part["inputs"], memory, starts)[0], part.get("legal"))
-    log, entropy = losses.log_probability(outputs, part["actions"], actor.squad.choices, actor.deviation())
-    return log - part["old"], entropy
+            log_ratio = torch.from_numpy(judged(actor(inputs, memory, starts)[0], every_row)[0]).to(advantage.device)
+        in_time = log_ratio.view(*alive.shape[:2], -1, advantage.shape[1]).sum(0).transpose(0, 1).flatten(0, 1)
+        return in_time[: len(advantage)].clamp(max=5).exp()[..., None]
 
 
 class IPPO(MAPPO):

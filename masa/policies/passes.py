@@ -7,7 +7,7 @@ A block holds each layer's values in turn, as [BLOCK, padded width]. A group's w
 import numpy as np
 
 from masa.core.jit import fusing, lean, lean_kernel
-from masa.policies.products import LANES, ROWS, multiply
+from masa.policies.products import LANES, ROWS, add_rows, multiply
 
 BLOCK = 48
 TANH = -1.0
@@ -141,12 +141,8 @@ def backward(
                 width = padded(widths[index - 1])
                 at, place = at - BLOCK * width, place - (1 + width) * columns
                 if of_weights.size:
-                    bias, sums = of_weights[part, place:], of_weights[part, place + columns :]
-                    for r in range(count):
-                        values = gradient[r * columns :]
-                        for o in range(columns):
-                            bias[o] += values[o]
-                    shape = (widths[index - 1], count, columns)
+                    add_rows(of_weights[part, place:], gradient, count, columns)
+                    sums, shape = of_weights[part, place + columns :], (widths[index - 1], count, columns)
                     multiply(sums, kept[g, b, at:], (1, width), gradient, sums, columns, shape)
                 if index > 1 or of_x.size:
                     layer, shape = transposed[g, place + columns :], (count, widths[index], width)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from masa.core.jit import over_worlds
 from masa.policies import passes
 from masa.policies.passes import BLOCK, padded
+from masa.policies.products import LANES
 
 SLOPES = {"tanh": passes.TANH, "relu": 0.0, "leaky_relu": 0.01}
 LARGEST_LAYER = 256 * 256
@@ -95,8 +97,11 @@ class Perceptron:
 
 
 def _aligned(*shape: int) -> np.ndarray:
-    """An empty array that begins on a cache line, as torch's do and NumPy's do not."""
-    return torch.empty(shape, dtype=torch.float32).numpy()
+    """An empty array that begins on a cache line, as NumPy's need not. Torch's do, but large ones fault in slowly."""
+    size = math.prod(shape)
+    room = np.empty(size + LANES, np.float32)
+    first = -room.__array_interface__["data"][0] // room.itemsize % LANES
+    return room[first : first + size].reshape(shape)
 
 
 class _Differentiated(torch.autograd.Function):

@@ -63,6 +63,21 @@ def _add_scaled(_: Any, array: Any, at: Any, lanes: Any, total: Any) -> Any:
     return _lanes(array, types.intp, lanes, total), emit
 
 
+@intrinsic
+def _add(_: Any, first: Any, second: Any) -> Any:
+    return _lanes(first, second), lambda context, builder, signature, arguments: builder.fadd(*arguments)
+
+
+@lean
+def add_rows(total: np.ndarray, matrix: np.ndarray, rows: int, columns: int) -> None:
+    """Add each row of a flat matrix to `total`."""
+    for j in range(0, columns, LANES):
+        lanes = _load(total, j)
+        for i in range(rows):
+            lanes = _add(lanes, _load(matrix, i * columns + j))
+        _store(total, j, lanes)
+
+
 @lean
 def multiply(
     out: np.ndarray,

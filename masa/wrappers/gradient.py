@@ -141,7 +141,8 @@ def _gradient_sign(
 ) -> np.ndarray:
     gradient = None
     if outputs.requires_grad:
-        (gradient,) = torch.autograd.grad(outputs, inputs, torch.from_numpy(direction), allow_unused=True)
+        # Giving grad the direction itself would have it import SymPy.
+        (gradient,) = torch.autograd.grad((outputs * torch.from_numpy(direction)).sum(), inputs, allow_unused=True)
     if gradient is None:
         raise NothingToAttackError(
             "The victim's outputs have no gradient with respect to its observations. Remove any detach() or "

@@ -43,19 +43,6 @@ def test_n_step_returns_stop_at_the_end_of_the_episode():
     assert steps.ravel().tolist() == [3, 2, 1, 0]
 
 
-def test_the_surrogate_is_clipped_only_where_that_lowers_it():
-    ratios, advantages = tensor([1.5, 1.5, 0.5, 0.5, 1.1]), tensor([2.0, -2, 2, -2, 2])
-    assert losses.clipped_surrogate(ratios.log(), advantages, 0.2).tolist() == pytest.approx([2.4, -3, 1, -1.6, 2.2])
-
-
-def test_log_probability_and_entropy_of_a_masked_choice_and_a_gaussian():
-    outputs = losses.masked(tensor([[0, math.log(3), 50, 1.0]]), tensor([[T, T, F]]))
-    log, entropy = losses.log_probability(outputs, tensor([[1, 3.0]]), [3], tensor([2.0]))
-    normaliser = math.log(2 * math.sqrt(2 * math.pi))
-    assert log.item() == pytest.approx(math.log(0.75) - 0.5 - normaliser)
-    assert entropy.item() == pytest.approx(-0.25 * math.log(0.25) - 0.75 * math.log(0.75) + normaliser + 0.5)
-
-
 def test_the_best_action_is_legal_and_several_slots_add_up():
     values = tensor([[1.0, 9, 2, 30, 20]])
     best = losses.best_actions(values, tensor([[T, F, T, T, T]]), [3, 2])
