@@ -58,7 +58,7 @@ class Actor(nn.Module):
         self, x: Tensor, memory: Tensor | None = None, starts: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """As `Network.forward`."""
-        out, memory = self.network(x, memory, starts)
+        out, memory = self.network.forward(x, memory, starts)
         return self.in_units(out), memory
 
     def in_units(self, out: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field
@@ -127,11 +127,13 @@ class Network(nn.Module):
         is_small = max(map(math.prod, itertools.pairwise(whole))) <= LARGEST_LAYER
         if is_small and shape.activation in SLOPES and shape.input_normalisation != "layer":
             self._compiled = Perceptron(whole, shape.activation, len(shape.hidden))
+        # Finding these through the modules at each call would take as long as a small batch does.
+        self._in_order = [*self.layers.parameters(), *(() if shape.recurrent else self.head.parameters())]
 
     @property
     def is_compiled(self) -> bool:
         """Whether kernels do nearly all of the work, and torch little."""
-        return self._compiled is not None and not self.memory_size and self.head.weight.is_cpu
+        return self._compiled is not None and not self.memory_size and self._in_order[0].is_cpu
 
     def _grouped(self, x: Tensor) -> Tensor:
         return x.reshape(self.groups, x.shape[:-1].numel() // self.groups, x.shape[-1])
@@ -162,10 +164,9 @@ class Network(nn.Module):
         """Outputs from raw inputs, and the last memory [n, B, H]. Memory is cleared where `starts` [L, B]."""
         batch = x.shape[:-1]
         if self._compiled is not None and x.is_cpu and x.dtype == torch.float32 and batch.numel():
-            layers: list[Any] = [*self.layers] if self.memory_size else [*self.layers, self.head]
-            parameters = [each for layer in layers for each in (layer.weight, layer.bias)]
+            moments = self.moments
             limit = _MOST_DEVIATIONS if self.shape.input_normalisation == "running" else math.inf
-            hidden = self._compiled(x.flatten(1, 2), self.moments.mean, self.moments.scale, limit, parameters)
+            hidden = self._compiled(x.flatten(1, 2), moments.mean, moments.scale, limit, self._in_order)
             if not self.memory_size:
                 return hidden.unflatten(1, batch[1:]), None
             hidden = self._grouped(hidden)

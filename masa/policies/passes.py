@@ -121,7 +121,7 @@ def backward(
 ) -> None:
     """From the gradient `of_out` to `of_weights` [G * parts, P] and `of_x`, unless those are empty.
 
-    `transposed` is laid out as the weights are, with zeros for biases. `scratch` has a block for each part.
+    `transposed` is laid out as the weights are. `scratch` has a block for each part, then one of zeros.
     """
     widths, _, scale, limit, slope, activated, order = form
     for part in range(first, stop):
@@ -153,3 +153,29 @@ def backward(
                 values, inputs = gradient[r * columns :], kept[g, b, r * columns :]
                 for f in range(len(result)):
                     result[f] = values[f] * scale[g, f] if abs(inputs[f]) != limit else 0
+
+
+@lean_kernel
+def exchange(parameters: tuple, flat: np.ndarray, transposed: bool, gather: bool) -> None:
+    """Write each layer's weight [G, inputs, outputs] and bias [G, 1, outputs] into the zeros of `flat` [G, P].
+
+    With `gather`, add to them the parts [G * parts, P] of `flat` instead.
+    """
+    for part in range(len(flat)):
+        at, own = 0, flat[part]
+        for index in range(0, len(parameters), 2):
+            g = part // (len(flat) // len(parameters[index]))
+            weight, bias = parameters[index][g], parameters[index + 1][g]
+            rows, columns = padded(weight.shape[0]), padded(weight.shape[1])
+            for i in range(-1, weight.shape[0]):
+                values, row = bias[0] if i < 0 else weight[i], own[at + (1 + i) * columns :]
+                if gather:
+                    for o in range(len(values)):
+                        values[o] += row[o]
+                elif transposed and i >= 0:
+                    for o in range(len(values)):
+                        own[at + columns + o * rows + i] = values[o]
+                else:
+                    for o in range(len(values)):
+                        row[o] = values[o]
+            at += (1 + rows) * columns

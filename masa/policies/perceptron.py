@@ -47,12 +47,7 @@ class Perceptron:
     def __init__(self, widths: Sequence[int], activation: str, activated: int) -> None:
         self.widths, self.slope, self.activated = np.array(widths), np.float32(SLOPES[activation]), activated
         self.block = BLOCK * sum(map(padded, widths))
-        self.layers: list[tuple[int, int, int, int, int]] = []
-        """Where each layer's weights begin, with its inputs and outputs, and then both padded."""
-        self.size = 0
-        for inputs, outputs in itertools.pairwise(widths):
-            self.layers.append((self.size, inputs, outputs, padded(inputs), padded(outputs)))
-            self.size += (1 + padded(inputs)) * padded(outputs)
+        self.size = sum((1 + inputs) * outputs for inputs, outputs in itertools.pairwise(map(padded, widths)))
 
     def __call__(self, x: Tensor, mean: Tensor, scale: Tensor, limit: float, parameters: Sequence[Tensor]) -> Tensor:
         """[n, N, O] from `x` [n, N, F], `mean` and `scale` [G, 1, F], and each layer's weight and bias."""
@@ -68,19 +63,10 @@ class Perceptron:
             out = self.forward(form, x, parameters, keep=False)[0]
         return out.view(rows, members, -1).transpose(0, 1) if swapped else out.view(members, rows, -1)
 
-    def views(self, flat: np.ndarray, transposed: bool = False) -> Iterator[np.ndarray]:
-        """Each layer's weight [G, inputs, outputs] and bias [G, 1, outputs] within `flat` [G, size]."""
-        for at, inputs, outputs, rows, columns in self.layers:
-            matrix = flat[:, at + columns : at + (1 + rows) * columns]
-            matrix = matrix.reshape(-1, columns, rows).mT if transposed else matrix.reshape(-1, rows, columns)
-            yield matrix[:, :inputs, :outputs]
-            yield flat[:, None, at : at + outputs]
-
-    def packed(self, parameters: Sequence[Tensor], transposed: bool = False) -> np.ndarray:
+    def packed(self, parameters: tuple[np.ndarray, ...], transposed: bool) -> np.ndarray:
         flat = _aligned(len(parameters[0]), self.size)
         flat.fill(0)
-        for view, parameter in zip(self.views(flat, transposed), parameters, strict=True):
-            view[...] = parameter.detach().numpy()
+        passes.exchange(parameters, flat, transposed, False)
         return flat
 
     def run(self, kernel: Any, rows: int, groups: int, parts: int, *arguments: Any) -> None:
@@ -88,12 +74,17 @@ class Perceptron:
         over_worlds(kernel, groups * parts, nanoseconds / (groups * parts), parts, *arguments)
 
     def forward(self, form: tuple, x: Tensor, parameters: Sequence[Tensor], keep: bool) -> tuple[Tensor, np.ndarray]:
-        groups = len(parameters[0])
-        blocks = -(-len(x) // (groups * BLOCK))
-        parts, out = min(blocks, _PARTS), np.empty((len(x), self.widths[-1]), np.float32)
+        weights, given = self.packed(_arrays(parameters), False), x.numpy(force=True)
+        groups = len(weights)
+        blocks = -(-len(given) // (groups * BLOCK))
+        parts, out = min(blocks, _PARTS), np.empty((len(given), self.widths[-1]), np.float32)
         kept = _aligned(groups, blocks if keep else parts, self.block)
-        self.run(passes.forward, len(x), groups, parts, form, x.detach().numpy(), self.packed(parameters), kept, out)
+        self.run(passes.forward, len(given), groups, parts, form, given, weights, kept, out)
         return torch.from_numpy(out), kept
+
+
+def _arrays(parameters: Sequence[Tensor]) -> tuple[np.ndarray, ...]:
+    return tuple([each.numpy(force=True) for each in parameters])
 
 
 def _aligned(*shape: int) -> np.ndarray:
@@ -116,16 +107,18 @@ class _Differentiated(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(context: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
         net, form, kept, shape = context.held
+        parameters = _arrays(context.saved_tensors)
         groups, parts = len(kept), min(kept.shape[1], _PARTS)
         to_x, to_weights = context.needs_input_grad[2], any(context.needs_input_grad[3:])
         of_weights, scratch = _aligned(groups * parts * to_weights, net.size), _aligned(groups * parts + 1, net.block)
         of_weights.fill(0)
-        scratch[-1] = 0
+        scratch[-1].fill(0)
         of_x = np.empty(shape if to_x else (0, 0), np.float32)
-        arrays = (of_out.contiguous().numpy(), net.packed(context.saved_tensors, True), kept, scratch, of_weights, of_x)
+        arrays = (of_out.contiguous().numpy(), net.packed(parameters, True), kept, scratch, of_weights, of_x)
         net.run(passes.backward, shape[0] * (1 + to_weights), groups, parts, form, *arrays)
-        gradients: list[Any] = [None] * len(context.saved_tensors)
+        gradients: list[Any] = [None] * len(parameters)
         if to_weights:
-            summed = of_weights.reshape(groups, parts, -1).sum(axis=1)
-            gradients = [torch.from_numpy(np.ascontiguousarray(view)) for view in net.views(summed)]
+            sums = tuple([np.zeros(each.shape, np.float32) for each in parameters])
+            passes.exchange(sums, of_weights, False, True)
+            gradients = list(map(torch.from_numpy, sums))
         return None, None, torch.from_numpy(of_x) if to_x else None, *gradients
