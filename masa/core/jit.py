@@ -88,21 +88,19 @@ def over_worlds(function: Callable[..., None], worlds: int, nanoseconds: float, 
     together(*(functools.partial(function, *ends, *arguments) for ends in itertools.pairwise(edges)))
 
 
-def together(first: Callable[[], None], *others: Callable[[], None]) -> None:
-    """Do independent jobs on whichever cores are free. The caller does the first, and any that find none."""
-    pool = _pool(os.getpid()) if numba.config.NUMBA_NUM_THREADS > 1 else None
-    offers = [pool.submit(job) if pool else None for job in others]
+def together(first: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:
+    """The results of independent jobs, on any free cores. The caller does the first, and those that find none."""
+    if numba.config.NUMBA_NUM_THREADS == 1:
+        return [job() for job in (first, *others)]
+    offers = [_pool(os.getpid()).submit(job) for job in others]
     try:
-        first()
-        for job, offer in zip(others, offers, strict=True):
-            if offer is None or offer.cancel():
-                job()
+        results = [first()]
+        done_here = {offer: job() for job, offer in zip(others, offers, strict=True) if offer.cancel()}
     finally:
-        taken = [offer for offer in offers if offer and not offer.cancel()]
-        for offer in taken:
-            offer.exception()  # nothing may still be writing when an error is raised
-    for offer in taken:
-        offer.result()
+        for offer in offers:
+            if not offer.cancel():
+                offer.exception()  # nothing may still be writing when an error is raised
+    return results + [done_here[offer] if offer in done_here else offer.result() for offer in offers]
 
 
 @functools.cache

@@ -91,19 +91,30 @@ class MADDPG(OffPolicyLearner):
             size = size + outputs.square().mean()
         return joint * batch.having_future()[..., None], size
 
+    @torch.no_grad()
+    def _targets(self, sample: Sample, rewards: Tensor) -> Tensor:
+        later = sample.later
+        following, _ = self._joint(self.target_actors, later, self._encoded(later["actions"]))
+        values = self.target_critic(self.critic.states.prepare(self._central_inputs(later)), following[None])
+        bootstrap = sample.pick(self._bootstrap(later))
+        return losses.td_target(rewards, sample.steps, sample.pick(values), bootstrap, self.settings.discount)
+
+    def _valued(self, now: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The state and the joint action as the critic takes them, and its value of them."""
+        state = self.critic.states.prepare(self._central_inputs(now))
+        played = self._encoded(now["actions"]) * now["alive"][..., None]
+        return state, played, self.critic(state, played[None])
+
     def _learn(self, sample: Sample, rewards: Tensor) -> None:
-        now, later, counted = sample.now, sample.later, (sample.steps > 0)[..., None]
-        with torch.no_grad():
-            state, later_state = (self.critic.states.prepare(self._central_inputs(each)) for each in (now, later))
-            played = self._encoded(now["actions"]) * now["alive"][..., None]
-            following, _ = self._joint(self.target_actors, later, self._encoded(later["actions"]))
-            values = sample.pick(self.target_critic(later_state, following[None]))
-            targets = losses.td_target(
-                rewards, sample.steps, values, sample.pick(self._bootstrap(later)), self.settings.discount
-            )
-        error = self.critic(state, played[None]) - targets
-        self._descend(losses.weighted_mean(error.square(), counted), self._critic_optimiser)
-        fresh, size = self._joint(self.actors, now, played)
+        now, counted = sample.now, (sample.steps > 0)[..., None]
+        # Of two jobs that run together, only one draws random numbers.
+        targets, (state, played, values) = self._together(
+            lambda: self._targets(sample, rewards), lambda: self._valued(now)
+        )
+        error = losses.weighted_mean((values - targets).square(), counted)
+        (fresh, size), _ = self._together(
+            lambda: self._joint(self.actors, now, played), lambda: self._descend(error, self._critic_optimiser)
+        )
         climbed = self.critic(state, torch.where(self._steered[:, None, None, :, None], fresh, played))
         self._descend(
             self.settings.output_penalty * size - losses.weighted_mean(climbed, counted), self._actor_optimiser

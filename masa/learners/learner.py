@@ -1,13 +1,14 @@
 """What all learners share. A learner trains one team."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from masa.core.jit import together
 from masa.core.layer import Layer
 from masa.learners.adam import Adam
 from masa.learners.buffers import Batch, Replay, Sample
@@ -158,6 +159,10 @@ class OffPolicyLearner(Learner):
     def _learn(self, sample: Sample, rewards: Tensor) -> None:
         """One update. `rewards` [L, B, C] are the sample's returns by channel, in the units that values have."""
         raise NotImplementedError
+
+    def _together(self, *jobs: Callable[[], Any]) -> list[Any]:
+        """On small batches the jobs are mostly Python, which threads would only take turns at."""
+        return together(*jobs) if self.settings.batch_size >= 512 else [job() for job in jobs]
 
     def _observe_critic(self, batch: Batch) -> None:
         raise NotImplementedError

@@ -76,17 +76,25 @@ class QLearner(OffPolicyLearner):
             values[:, :, places] = losses.chosen_value(scores, best, actor.squad.choices).movedim(0, 2)
         return self.target_critic(values * later.having_future()[..., self.seats], self._context(later))
 
-    def _learn(self, sample: Sample, rewards: Tensor) -> None:
-        now, alive = sample.now, sample.now["alive"][..., self.seats]
-        with torch.no_grad():
-            later, bootstrap = sample.pick(self._later_values(sample.later)), sample.pick(self._bootstrap(sample.later))
-            targets = losses.td_target(rewards, sample.steps, later, bootstrap, self.settings.discount)
-        values = rewards.new_zeros(alive.shape)
+    @torch.no_grad()
+    def _targets(self, sample: Sample, rewards: Tensor) -> Tensor:
+        later, bootstrap = sample.pick(self._later_values(sample.later)), sample.pick(self._bootstrap(sample.later))
+        return losses.td_target(rewards, sample.steps, later, bootstrap, self.settings.discount)
+
+    def _values(self, now: Batch, alive: Tensor) -> Tensor:
+        values = now["state"].new_zeros(alive.shape)
         for actor, seats, places in self.squads:
             actions = now.of("actions", seats, len(actor.squad.choices))
             chosen = losses.chosen_value(run_actor(actor, now, seats)[0], actions, actor.squad.choices)
             values[:, :, places] = chosen.movedim(0, 2)
-        error = self.critic(values * alive, self._context(now)) - targets
+        return self.critic(values * alive, self._context(now))
+
+    def _learn(self, sample: Sample, rewards: Tensor) -> None:
+        alive = sample.now["alive"][..., self.seats]
+        targets, values = self._together(
+            lambda: self._targets(sample, rewards), lambda: self._values(sample.now, alive)
+        )
+        error = values - targets
         counted = (sample.steps > 0)[..., None] & (True if self.settings.team_reward else alive)
         self._descend(losses.weighted_mean(error.square(), counted), *self.optimisers)
 
