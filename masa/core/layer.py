@@ -178,7 +178,7 @@ class Layer(ParallelEnv):
 
     def one_world(self) -> Step:
         """The latest step, which must be of a single world."""
-        step = self.current
+        step = self.last or self.current
         if len(step.running) != 1:
             raise RuntimeError("The environment last ran many worlds at once. Call reset() to play one.")
         return step

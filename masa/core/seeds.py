@@ -1,5 +1,6 @@
 """Which episodes a seed stands for. An episode is named by one integer, its own seed."""
 
+import functools
 import hashlib
 from typing import Any
 
@@ -16,6 +17,7 @@ def checked_seed(seed: Any) -> int:
     return count("seed", seed, 0, 2**62)
 
 
+@functools.lru_cache(256)
 def stream_id(name: str) -> int:
     """A number for a name that is the same in every process."""
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())

@@ -17,6 +17,9 @@ from masa.core.step import Start, Step, every
 from masa.core.teams import checked_teams
 
 
+_ONE = np.array(1)
+
+
 class Outcome(NamedTuple):
     """What a simulator reports of all W worlds, in new arrays."""
 
@@ -120,20 +123,21 @@ class Simulator(Layer):
             old = vars(self.current)
             arrays = {name: new for name, new in vars(step).items() if isinstance(new, np.ndarray)}
             step = step.replace(**{name: start.merge(new, old[name]) for name, new in arrays.items()})
-        self._nobody = nobody
+        self._nobody, self._end = nobody, np.array(self.horizon)
         self.last = step
         return step
 
     def advance(self, actions: np.ndarray) -> Step:
         last = self.current
         obs, labels, reward, ended, legal, statistics = self._move(actions, last.running)
-        t = last.t + last.running
+        # NumPy takes twice as long over mixed types or a Python number, which matters at one world.
+        t = last.t + (_ONE if every(last.running) else last.running)
         if ended is None:
-            terminated, survivors, running = self._nobody, last.alive, t < self.horizon
+            terminated, survivors, running = self._nobody, last.alive, t < self._end
         else:
             terminated = last.alive & ended
             survivors = last.alive ^ terminated
-            running = (t < self.horizon) & survivors.any(axis=1)
+            running = (t < self._end) & survivors.any(axis=1)
         if every(running):
             alive, truncated = survivors, self._nobody
         else:

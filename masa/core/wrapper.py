@@ -39,8 +39,10 @@ class Wrapper(Layer, BaseParallelWrapper):
         return self.last
 
     def advance(self, actions: np.ndarray) -> Step:
-        self._check_followed()
-        step = self.inner.advance(self.before(actions))
+        inner = self.inner
+        if inner.last is not self._followed:
+            self._check_followed()
+        step = inner.advance(self.before(actions))
         self.last, self._followed = self.after(step), step
         return self.last
 
@@ -69,7 +71,7 @@ class Wrapper(Layer, BaseParallelWrapper):
         if self.last is None or self.inner.one_world() is not self._followed:
             Layer.one_world(self)
             self._check_followed()
-        return self.current
+        return self.last or self.current
 
     def state_worlds(self) -> np.ndarray:
         return self.inner.state_worlds()

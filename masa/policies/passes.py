@@ -44,9 +44,12 @@ def _activate(values: np.ndarray, slope: np.float32) -> None:
 
 @lean
 def _through_activation(gradient: np.ndarray, values: np.ndarray, slope: np.float32) -> None:
-    for i in range(len(gradient)):
-        y = values[i]
-        gradient[i] *= _ONE - y * y if slope == TANH else _ONE if y > 0 else slope
+    if slope == TANH:
+        for i in range(len(gradient)):
+            gradient[i] *= _ONE - values[i] * values[i]
+    else:
+        for i in range(len(gradient)):
+            gradient[i] *= _ONE if values[i] > 0 else slope
 
 
 @lean

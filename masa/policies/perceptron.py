@@ -1,6 +1,7 @@
 """A small perceptron on the CPU as one step of autograd, in place of a dozen that each pass through memory."""
 
 import contextlib
+import contextvars
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -38,6 +39,19 @@ def torch_on_one_thread(wanted: bool = True) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
+_weights_are_fixed = contextvars.ContextVar("weights are fixed", default=False)
+
+
+@contextlib.contextmanager
+def fixed_weights() -> Iterator[None]:
+    """For gradients by the inputs alone. A step of autograd is not told which ones are wanted, and would take all."""
+    token = _weights_are_fixed.set(True)
+    try:
+        yield
+    finally:
+        _weights_are_fixed.reset(token)
+
+
 class Perceptron:
     """Standardises inputs, appends one-hot ids as far as `widths[0]` has room, and applies the layers.
 
@@ -58,7 +72,8 @@ class Perceptron:
         standard = (mean.numpy()[:, 0], scale.numpy()[:, 0], np.float32(limit))
         form = (self.widths, *standard, self.slope, self.activated, (rows, 1, members) if swapped else (rows, rows, 1))
         if torch.is_grad_enabled():
-            out = _Differentiated.apply(self, form, x, *parameters)
+            inputs = [each.detach() for each in parameters] if _weights_are_fixed.get() else parameters
+            out = _Differentiated.apply(self, form, x, *inputs)
         else:
             out = self.forward(form, x, parameters, keep=False)[0]
         return out.view(rows, members, -1).transpose(0, 1) if swapped else out.view(members, rows, -1)

@@ -101,7 +101,7 @@ class ConstrainedMarkovGameEnv(Wrapper):
         rows = slice(world, world + 1)
         metrics = self.ledger.step_metrics(step.cost[rows]) if of_step else {}
         metrics |= self.ledger.episode_metrics(step.spent[rows], step.t[rows])
-        return {key: float(value[0]) for key, value in metrics.items()}
+        return {key: value.item() for key, value in metrics.items()}
 
     def constraint_step_metrics(self) -> dict[str, float]:
         """The latest step's costs and violations, with everything in `constraint_episode_metrics`."""

@@ -12,7 +12,7 @@ from masa.core.jit import kernel
 from masa.core.turn import Memory
 from masa.policies.base import Player, as_policy
 from masa.policies.differentiable import DifferentiablePolicy, NotFiniteError
-from masa.policies.perceptron import torch_on_one_thread
+from masa.policies.perceptron import fixed_weights, torch_on_one_thread
 from masa.wrappers.attack import AttackTurn, NothingToAttackError, ObservationAttack, Steps
 from masa.wrappers.takeover import agents_of, trained_for
 
@@ -105,7 +105,7 @@ class _GradientAttack(ObservationAttack):
             raise RuntimeError(f"{type(self).__name__} has no victim. Give it one, or pass it to train or evaluate.")
         goal = self._goal(obs, turn)
         if turn.targets.any():
-            with torch_on_one_thread(self.victim.is_compiled):
+            with torch_on_one_thread(self.victim.is_compiled), fixed_weights():
                 obs = self._search(self.victim, obs, goal, turn)
         if turn.memory is not None:
             # The shadow of a recurrent victim's memory moves on once a step, with what the victim is really shown.

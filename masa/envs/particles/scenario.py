@@ -68,6 +68,7 @@ class Scenario(Simulator):
     _adversaries_judged: ClassVar[bool] = False
 
     _settings: tuple[Any, ...] = ()
+    _ruled_by: dict[str, float] | None = None
     _ending = 0
     """The mask of the label that terminates an episode, if any does."""
 
@@ -142,8 +143,9 @@ class Scenario(Simulator):
         return {"discount": 0.9}  # a particle crosses the arena in about ten steps
 
     def _build(self, worlds: int, factors: dict[str, float]) -> None:
-        self._rules = self._rules_for(checked_factors(factors))
-        self._constants = tuple(tuple(each) for each in (self._rules, *self._sights))
+        if factors != self._ruled_by:
+            self._rules, self._ruled_by = self._rules_for(checked_factors(factors)), factors
+            self._constants = tuple(tuple(each) for each in (self._rules, *self._sights))
         agents, slots = self._rules.agents, max(max(sight.slots, sight.candidates) for sight in self._sights)
         self._worlds = World(
             *self._new_arrays(np.zeros((worlds, agents, self.layout.slots), np.float32)),
