@@ -12,7 +12,7 @@ from masa.envs.extras import extra_of
 from masa.policies.base import UniformPolicy
 
 ENGINES = ["hands_over", "football_3v1", "metadrive_intersection", "traffic_grid"]
-SECONDS = 3
+SECONDS = 2.5
 
 
 def stack(name, workers):

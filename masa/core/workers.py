@@ -151,11 +151,23 @@ class Workers:
             message = cloudpickle.dumps((make, method, {w: arguments[w] for w in worlds}))
             if is_new:
                 self._workers[index] = Worker()
+                self._seat()
             line = self._workers[index].line
             with contextlib.suppress(ConnectionError):  # reading will show that it has died
                 line.send_bytes(message)
             owed[line] = (worlds, time.monotonic() + self.timeout + is_new * _SECONDS_TO_START)
         return owed
+
+    def _seat(self) -> None:
+        """Where workers fill the machine evenly, keep each on one core. Woken together, they often land on the same."""
+        if sys.platform == "linux":
+            allowed = sorted(os.sched_getaffinity(0))
+            for place, worker in enumerate(self._workers.values()):
+                own = allowed if len(self._workers) % len(allowed) else [allowed[place % len(allowed)]]
+                with contextlib.suppress(OSError):  # some sandboxes forbid both
+                    os.sched_setaffinity(worker.process.pid, own)
+                    # Otherwise the first to be woken takes this process's core, before the others have their work.
+                    os.sched_setscheduler(worker.process.pid, os.SCHED_BATCH, os.sched_param(0))
 
     def _results(self, owed: dict[Any, tuple[list[int], float]]) -> dict[int, Any]:
         results = {}
