@@ -16,7 +16,6 @@ from masa.core.layout import Layout
 from masa.core.step import Start, Step, every
 from masa.core.teams import checked_teams
 
-
 _ONE = np.array(1)
 
 
