@@ -40,7 +40,7 @@ def _judge(begin: int, end: int, policy: tuple, decisions: tuple, rows: np.ndarr
             for k in range(first, stop):
                 best = max(best, values[k]) if unmasked or legal[row, k] else best
             for k in range(first, stop):
-                weight = math.exp(values[k] - best) if unmasked or legal[row, k] else np.float32(0)
+                weight = math.exp(values[k] - best) if unmasked or legal[row, k] else 0.0
                 slope[k], total, mean = weight, total + weight, mean + weight * values[k]
             chosen, inverse = first + int(actions[row, slot]), 1 / total if total else 0.0
             for k in range(first, stop):
@@ -83,6 +83,6 @@ def surrogate(
     shapes = (len(rows), outputs.shape, (len(rows), values), outputs.shape)
     log_ratio, by_outputs, by_deviation, _ = out = tuple(np.zeros(shape, np.float32) for shape in shapes)
     policy = (outputs, deviation, np.log(deviation * math.sqrt(2 * math.pi)), np.array(choices, np.int64))
-    terms = (float(clip), float(bonus), -1 / max(np.count_nonzero(decisions.alive.take(rows)), 1))
+    terms = (float(clip), float(bonus), -1 / max(int(np.count_nonzero(decisions.alive.take(rows))), 1))
     over_worlds(_judge, len(rows), 100 + 10 * outputs.shape[1], policy, tuple(decisions), rows, terms, out)
     return log_ratio, by_outputs, by_deviation.reshape(groups, len(rows) // groups, values).sum(axis=1)
