@@ -194,6 +194,7 @@ def test_bad_arguments_are_named(bad):
         MetaDriveIntersection(**bad)
 
 
+@needs_engine
 def test_a_team_of_one_shares_the_allowance_of_all_the_cars():
     shared = make_marl_env("metadrive_intersection", team=["vehicle_0"]).budgets[-1]
     assert (shared.amount, len(shared.agents)) == (2, 8)

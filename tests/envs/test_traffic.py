@@ -93,6 +93,7 @@ def test_bad_arguments_are_named(bad):
         TrafficGrid(**bad)
 
 
+@needs_engine
 def test_a_team_of_one_shares_the_allowance_of_all_the_junctions():
     env = make_marl_env("traffic_grid")
     shared = env.default_budgets(env.team[:1])[-1]
