@@ -45,7 +45,7 @@ def evaluations(env, crowd):
     playing("`evaluate`, unshared", train("mappo", env, steps=200, share_parameters=False), env, 10_000)
     layers = torch.nn.Sequential(torch.nn.Linear(18, 64), torch.nn.Tanh(), torch.nn.Linear(64, 5))
     playing("`evaluate`, a torch module", TorchPolicy(layers), env, 10_000)
-    playing("`evaluate`, a plain function", lambda seen: {agent: 0 for agent in seen}, env, 1000)
+    playing("`evaluate`, a plain function", lambda seen: dict.fromkeys(seen, 0), env, 1000)
     with serving(team) as url:
         playing("`evaluate`, over HTTP", HttpPolicy(url), env, 1000)
     foreign = make_marl_env(simple_spread_v4.parallel_env, label_fn=lambda obs: set())
