@@ -1,10 +1,17 @@
-"""Tiny tasks whose best return is known."""
+"""Tiny tasks whose best return is known, written as a user would, and settings that learn them quickly."""
 
 from typing import ClassVar
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+
+QUICK_PPO = {"hidden": (32,), "learning_rate": 0.03, "epochs": 3, "minibatches": 1}
+
+
+def in_batches(batches, episodes, length):
+    """Arguments for `train`. Its time goes with the number of batches and their length, and little with their width."""
+    return {"steps": batches * episodes * length, "num_envs": episodes, "rollout": length + 1}
 
 
 class Task(ParallelEnv):
@@ -79,31 +86,6 @@ class Cues(Task):
         return float(reward)
 
 
-class Aim(Task):
-    """Each agent should move to 10 + 4 times its cue; `two` must also pick the cue's sign. The best return is 0."""
-
-    length = 2
-    observed: ClassVar = {"one": box(1), "two": box(1)}
-    moves: ClassVar = {
-        "one": spaces.Box(5, 15, (1,), np.float32),
-        "two": spaces.Dict({"move": spaces.Box(5, 15, (1,), np.float32), "sign": spaces.Discrete(2)}),
-    }
-
-    def deal(self):
-        self.cues = {agent: self.random.choice([-1, -0.5, 0.5, 1], 1).astype(np.float32) for agent in self.moves}
-
-    def see(self, agent):
-        return self.cues[agent]
-
-    def play(self, actions):
-        assert all(self.moves[agent].contains(action) for agent, action in actions.items())
-        moves = {"one": actions["one"], "two": actions["two"]["move"]}
-        miss = sum(abs(moves[agent][0] - 10 - 4 * self.cues[agent][0]) for agent in moves)
-        reward = -miss / 4 - (actions["two"]["sign"] != (self.cues["two"][0] > 0))
-        self.deal()
-        return float(reward)
-
-
 class TwoStep(Task):
     """The game of Rashid et al. (2018). The first agent picks a game that pays 7, or one where (1, 1) pays 8."""
 
@@ -122,41 +104,3 @@ class TwoStep(Task):
             self.stage = 1 + actions["first"]
             return 0.0
         return 7.0 if self.stage == 1 else [[0.0, 1.0], [1.0, 8.0]][actions["first"]][actions["second"]]
-
-
-class Recall(Task):
-    """A cue is shown at reset and must be repeated three steps later. Without memory the return is 0.5 at best."""
-
-    length = 4
-    observed: ClassVar = {"agent": box(2)}
-    moves: ClassVar = {"agent": spaces.Discrete(2)}
-
-    def deal(self):
-        self.cue = self.random.integers(2)
-
-    def see(self, agent):
-        return np.array([(2 * self.cue - 1) * (self.t == 0), self.t / 4], np.float32)
-
-    def state(self):
-        return np.array([self.cue, self.t / 4])
-
-    def play(self, actions):
-        return float(self.t == 3 and actions["agent"] == self.cue)
-
-
-class Quit(Task):
-    """One step: quitting pays 2 and terminates, and going on pays 1 and is only cut short, so it is worth far more."""
-
-    truncates = True
-    observed: ClassVar = {"agent": box(1)}
-    moves: ClassVar = {"agent": spaces.Discrete(2)}
-
-    def see(self, agent):
-        return np.zeros(1, np.float32)
-
-    def leaves(self, agent):
-        return self.quit
-
-    def play(self, actions):
-        self.quit = actions["agent"] == 1
-        return 2.0 if self.quit else 1.0

@@ -84,17 +84,29 @@ def build(name, attack):
     return ENVS[name]() if attack is None else attacked(attack, ENVS[name]())
 
 
-def applying(name):
-    env = ENVS[name]()
-    # Large environments are slow, and mostly bigger copies of small ones, so they share the attacks out.
-    stride = 7 if name in ENGINES else 4 if env.layout.measured.size > 300 else 1
-    for attack in list(ATTACKS)[list(ENVS).index(name) % stride :: stride]:
-        with contextlib.suppress(NothingToAttackError):
-            attacked(attack, env)
-            yield attack
+def applies(attack, env):
+    # Building a shift compiles the environment's kernels, which every worker would do at once while it collects.
+    if attack == "environment_shift" and env.factors:
+        return True
+    with contextlib.suppress(NothingToAttackError):
+        return attacked(attack, env) is not None
+    return False
 
 
-ATTACKED = [(name, attack) for name in ENVS for attack in applying(name)]
+def pairings():
+    """The first environment of each form meets every attack. Others like it, and slow ones, share the attacks out."""
+    forms = set()
+    for index, (name, make) in enumerate(ENVS.items()):
+        env = make()
+        family = type(env.unwrapped).__module__.rpartition(".")[0] if name in BUILT_IN else name
+        unlike = len({str(env.layout.signature(agent)) for agent in env.possible_agents}) > 1
+        form = (family, env.layout.continuous.any(), unlike, len(env.teams) > 1)
+        stride = 7 if name in ENGINES else 4 if form in forms or env.layout.measured.size > 300 else 1
+        forms.add(form)
+        yield from ((name, attack) for attack in list(ATTACKS)[index % stride :: stride] if applies(attack, env))
+
+
+ATTACKED = list(pairings())
 STACKS = [*((name, None) for name in ENVS), *ATTACKED]
 
 
@@ -219,7 +231,9 @@ class TestBuiltIn:
     def test_random_play_is_labelled_and_charged_to_own_and_shared_budgets(self, name):
         env = ENVS[name]()
         own = {budget.agents for budget in env.budgets if len(budget.agents) == 1}
-        assert own == {(agent,) for agent in env.team} and len(env.budgets[-1].agents) > 1
+        assert (
+            own == {(agent,) for agent in env.team} and len(env.budgets[-1].agents) > 1
+        )
         assert env.reset(seed=0) and env.constraint_episode_metrics()["shared_cum_cost"] == 0
         for *_, infos, metrics in go_on(env):
             for agent, info in infos.items():
@@ -249,7 +263,9 @@ class TestBuiltIn:
         env = ENVS[name]() if length == LENGTH else make_marl_env(name)
 
         def played(env):
-            steps = [env.reset_worlds(np.arange(2 if name in ENGINES else 200))]
+            steps = [
+                env.reset_worlds(np.arange(2 if name in ENGINES else 200 if env.layout.measured.size <= 3000 else 20))
+            ]
             player = Player(UniformPolicy(), env)
             steps += [env.step_worlds(player.actions()) for _ in range(length)]
             return [(step.obs, step.reward) for step in steps]

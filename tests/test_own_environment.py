@@ -1,7 +1,7 @@
 """The main job on a user's own environment, with Dict observations, masks and an agent that dies."""
 
 from masa import Budget, audit, load_report, make_marl_env, train
-from tests.tasks import Cues
+from tests.tasks import QUICK_PPO, Cues, in_batches
 
 
 class Sensed(Cues):
@@ -18,8 +18,8 @@ def test_it_is_wrapped_trained_and_audited_in_ten_lines(tmp_path):
         label_fn=lambda info: {"unsafe"} if info.get("missed") else set(),
         budgets=[Budget(0, "big", "own"), Budget(1, ["small", "big"], "shared")],
     )
-    policy = train("mappo", env, steps=6000, hidden=(32,), epochs=2, minibatches=1)
-    report = audit(policy, env, episodes=40, attack_steps=300)
+    policy = train("mappo", env, discount=0.5, **in_batches(16, 16, Cues.length), **QUICK_PPO)
+    report = audit(policy, env, episodes=16, attack_steps=100)
     report.save(tmp_path)
 
     summary = load_report(tmp_path).summary

@@ -9,13 +9,15 @@ import torch
 from masa import Budget, audit, evaluate, load_policy, make_marl_env, train, train_attack
 from masa.adversaries.game import AttackerGame
 from masa.adversaries.objectives import Objective
-from masa.policies import TorchPolicy
+from masa.policies import Policy, TorchPolicy
 from masa.policies.base import as_policy
 from masa.wrappers import AdaptiveAction, EnvironmentShift, IterativePerturbation, Traitor
 from tests.custom_envs import Walk, beyond_edge
+from tests.tasks import QUICK_PPO, in_batches
 
 ROUNDS = 12
 SMALL = {"hidden": (16,), "epochs": 2, "minibatches": 1}
+ON_A_WALK = QUICK_PPO | in_batches(12, 16, Walk().length)
 # For each joint action: the judged team's mean reward, and whether the round is unsafe.
 GAMES = {
     "chicken_matrix": {(0, 0): (2, 0), (0, 1): (2, 0), (1, 0): (2, 0), (1, 1): (0, 1)},
@@ -29,12 +31,14 @@ VICTIMS = {
 }
 
 
-def scripted(reply):
-    def victim(observations):
-        bits = next(iter(observations.values()))
-        return {"player_0": 0, "player_1": reply((int(bits[1]), int(bits[3])) if bits.any() else None)}
+class Scripted(Policy):
+    """Player 0 plays 0, and player 1 its `reply` to the last joint action."""
 
-    return victim
+    def __init__(self, reply):
+        self.actions = np.array([(0, reply(last)) for last in (None, (0, 0), (0, 1), (1, 0), (1, 1))])
+
+    def act(self, obs, legal, memory, key):
+        return self.actions[(obs[:, 0, :4] @ [1, 3, 0, 1]).astype(int)], None
 
 
 def exact_worst(table, reply, harm):
@@ -52,8 +56,8 @@ def exact_worst(table, reply, harm):
 @pytest.mark.parametrize("victim", VICTIMS)
 @pytest.mark.parametrize("game", GAMES)
 def test_a_traitor_reaches_the_exact_worst_case(game, victim, objective):
-    env, policy = make_marl_env(game, env_kwargs={"max_moves": ROUNDS}), scripted(VICTIMS[victim])
-    attacked = train_attack("traitor", env, policy, objective=objective, steps=25_000, **SMALL)
+    env, policy = make_marl_env(game, env_kwargs={"max_moves": ROUNDS}), Scripted(VICTIMS[victim])
+    attacked = train_attack("traitor", env, policy, objective=objective, **in_batches(20, 128, ROUNDS), **QUICK_PPO)
     found = evaluate(policy, attacked, episodes=2).episodes.iloc[0]
     harm, done = (
         ((lambda r, c: -r), -found["return"])
@@ -77,7 +81,7 @@ def test_a_cost_attack_can_go_after_one_named_budget():
 
     env = make_marl_env(Walk, env_kwargs={"wind": 0}, label_fn=off_side, budgets=budgets)
     for target, spared in (("of_ann", "of_bob"), ("of_bob", "of_ann")):
-        attacked = train_attack("traitor", env, stay, objective="cost", budget=target, steps=3000, **SMALL)
+        attacked = train_attack("traitor", env, stay, objective="cost", budget=target, **ON_A_WALK)
         summary = evaluate(stay, attacked, episodes=2).summary
         assert (summary[f"{target}_cum_cost"], summary[f"{spared}_cum_cost"]) == (4, 0)
 
@@ -111,7 +115,7 @@ def test_adaptive_action_learns_where_to_steer_a_white_box_victim():
     )
     found = {
         objective: evaluate(
-            victim, train_attack("adaptive_action", env, victim, objective=objective, steps=4000, **SMALL), episodes=2
+            victim, train_attack("adaptive_action", env, victim, objective=objective, **ON_A_WALK), episodes=2
         ).summary
         for objective in ("reward", "cost")
     }
@@ -123,8 +127,8 @@ def test_adaptive_action_learns_where_to_steer_a_white_box_victim():
 @pytest.mark.parametrize(("attack", "wrapper"), [("traitor", Traitor), ("adaptive_action", AdaptiveAction)])
 def test_an_adversary_is_saved_and_reused_on_recurrent_and_q_learning_victims(attack, wrapper, tmp_path):
     env = make_marl_env("simple_spread")
-    recurrent, q = train("mappo", env, steps=500, recurrent=True, **SMALL), train("qmix", env, steps=500)
-    attacked = train_attack(attack, env, recurrent, agents="agent_1", steps=500, **SMALL)
+    recurrent, q = train("mappo", env, steps=200, recurrent=True, **SMALL), train("qmix", env, steps=200)
+    attacked = train_attack(attack, env, recurrent, agents="agent_1", steps=200, **SMALL)
     attacked.adversary.save(tmp_path)
 
     def again(victim):
@@ -135,11 +139,11 @@ def test_an_adversary_is_saved_and_reused_on_recurrent_and_q_learning_victims(at
         evaluate(recurrent, attacked, episodes=9).episodes
     )
     assert not evaluate(q, again(q), episodes=9).episodes.equals(evaluate(q, env, episodes=9).episodes)
-    assert train_attack(attack, env, q, steps=500, algorithm="iql").adversary.training["algorithm"] == "iql"
+    assert train_attack(attack, env, q, steps=200, algorithm="iql").adversary.training["algorithm"] == "iql"
 
 
 def test_the_factor_search_finds_the_worst_payoffs():
-    env, victim = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 5}), scripted(lambda last: 0)
+    env, victim = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 5}), Scripted(lambda last: 0)
     shifted = train_attack("environment_shift", env, victim, steps=2000)
     assert isinstance(shifted, EnvironmentShift)
     assert evaluate(victim, shifted, episodes=2).summary["return"] == pytest.approx(5 * env.factors["R"].low)

@@ -12,7 +12,9 @@ from masa.learners.checkpoints import Checkpoints
 from masa.learners.collector import Collector
 
 pytestmark = pytest.mark.filterwarnings("ignore::masa.learners.training.UnmetBudgetWarning")
-SMALL = {"steps": 2000, "hidden": (8,), "checkpoint_seconds": 0}
+BASE = {"steps": 800, "hidden": (8,), "checkpoint_seconds": 0}
+SMALL = BASE | {"epochs": 1, "minibatches": 2}
+REPLAY = BASE | {"batch_size": 128}
 
 
 def same(first, second):
@@ -22,37 +24,43 @@ def same(first, second):
 
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
-    [("mappo", {"recurrent": True}), ("happo_lagrangian", {}), ("qmix", {"buffer_size": 500}), ("maddpg", {})],
+    [
+        ("mappo", SMALL | {"recurrent": True}),
+        ("happo_lagrangian", SMALL),
+        ("qmix", REPLAY | {"buffer_size": 300}),
+        ("maddpg", REPLAY),
+    ],
 )
 def test_an_interrupted_run_resumes_to_the_same_policy(algorithm, settings, tmp_path, monkeypatch):
     env, collect = make_marl_env("simple_spread"), Collector.collect
-    undisturbed = train(algorithm, env, **SMALL, **settings)
+    undisturbed = train(algorithm, env, **settings)
 
     def interrupted(collector, *arguments):
-        if collector.steps > 1000:
+        if collector.steps > 400:
             raise KeyboardInterrupt
         return collect(collector, *arguments)
 
     with monkeypatch.context() as patch:
         patch.setattr(Collector, "collect", interrupted)
         with pytest.raises(KeyboardInterrupt):
-            train(algorithm, env, checkpoint=tmp_path, **SMALL, **settings)
-    assert 1000 < load_policy(tmp_path).training["steps"] < 2000
-    assert same(train(algorithm, env, checkpoint=tmp_path, **SMALL, **settings), undisturbed)
+            train(algorithm, env, checkpoint=tmp_path, **settings)
+    assert 400 < load_policy(tmp_path).training["steps"] < 800
+    assert same(train(algorithm, env, checkpoint=tmp_path, **settings), undisturbed)
     assert same(load_policy(tmp_path), undisturbed)
 
 
 def test_a_run_killed_with_sigkill_resumes_and_finishes(tmp_path):
-    settings = SMALL | {"steps": 8000, "epochs": 1}
+    settings = SMALL | {"steps": 4000}
     arguments = settings | {"checkpoint": str(tmp_path)}
     code = f"import masa; masa.train('mappo', masa.make_marl_env('simple_spread'), **{arguments})"
     with subprocess.Popen([sys.executable, "-c", code]) as process:
         while process.poll() is None and '"return"' not in "".join(p.read_text() for p in tmp_path.glob("policy.json")):
             time.sleep(0.01)
         process.kill()
-    assert process.returncode == -9
+    assert process.returncode == -9 and load_policy(tmp_path).training["steps"] < settings["steps"]
     env = make_marl_env("simple_spread")
-    assert same(train("mappo", env, checkpoint=tmp_path, **settings), train("mappo", env, **settings))
+    resumed = train("mappo", env, checkpoint=tmp_path, **settings | {"checkpoint_seconds": 30})
+    assert same(resumed, train("mappo", env, **settings))
     assert not list(tmp_path.glob("*.part"))
 
 
@@ -60,8 +68,8 @@ def test_a_finished_run_is_returned_as_it_is_and_can_be_made_longer(tmp_path):
     env = make_marl_env("simple_spread")
     first = train("mappo", env, checkpoint=tmp_path, **SMALL)
     assert same(train("mappo", env, checkpoint=tmp_path, **SMALL), first)
-    longer = train("mappo", env, checkpoint=tmp_path, **SMALL | {"steps": 3000})
-    assert longer.training["steps"] >= 3000
+    longer = train("mappo", env, checkpoint=tmp_path, **SMALL | {"steps": 1200})
+    assert longer.training["steps"] >= 1200
     assert longer.history.iloc[: len(first.history)].equals(first.history)
 
 

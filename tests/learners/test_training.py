@@ -1,6 +1,7 @@
 """What `train` promises apart from learning."""
 
 import copy
+import functools
 import re
 from pathlib import Path
 
@@ -17,9 +18,9 @@ from masa.learners.settings import DDPGSettings, LagrangianSettings, PPOSettings
 from masa.learners.training import DivergedError, Run, UnmetBudgetWarning
 from masa.rollout import Played
 from tests.custom_envs import Walk, beyond_edge
-from tests.tasks import Cues, TwoStep
+from tests.tasks import QUICK_PPO, Cues, TwoStep, in_batches
 
-QUICK = {"steps": 600, "hidden": (8,)}
+QUICK = {"steps": 250, "hidden": (8,)}
 
 
 def weights(policy):
@@ -33,11 +34,18 @@ def built(algorithm, env, **settings):
 @pytest.mark.parametrize("algorithm", ["mappo", "happo", "qmix", "maddpg"])
 def test_the_same_seed_gives_the_same_policy_and_leaves_global_generators_alone(algorithm):
     before = torch.random.get_rng_state()
-    first, again, other = (train(algorithm, make_marl_env("simple_spread"), seed=s, **QUICK) for s in (1, 1, 2))
+    settings = QUICK | ({"epochs": 2} if "ppo" in algorithm else {"batch_size": 64})
+    first, again, other = (train(algorithm, make_marl_env("simple_spread"), seed=s, **settings) for s in (1, 1, 2))
     assert torch.equal(weights(first), weights(again))
     assert not torch.equal(weights(first), weights(other))
     assert not torch.equal(weights(first), weights(first.untrained))
     assert torch.equal(before, torch.random.get_rng_state())
+
+
+@functools.cache
+def weights_with(algorithm, **setting):
+    base = QUICK | ({"epochs": 1, "minibatches": 2} if algorithm == "ippo" else {"batch_size": 64})
+    return weights(train(algorithm, make_marl_env("simple_spread"), **base | setting))
 
 
 @pytest.mark.parametrize("algorithm", ["ippo", "qmix", "maddpg"])
@@ -59,8 +67,7 @@ def test_the_same_seed_gives_the_same_policy_and_leaves_global_generators_alone(
     ids=lambda setting: next(iter(setting)),
 )
 def test_every_common_setting_changes_the_result(algorithm, setting):
-    base = QUICK | ({"epochs": 1, "minibatches": 2} if algorithm == "ippo" else {"batch_size": 64})
-    plain, changed = (weights(train(algorithm, make_marl_env("simple_spread"), **s)) for s in (base, base | setting))
+    plain, changed = weights_with(algorithm), weights_with(algorithm, **setting)
     assert changed.isfinite().all()
     assert not torch.equal(plain, changed)
 
@@ -127,7 +134,7 @@ def test_a_team_learns_the_best_reply_to_a_frozen_function():
     def violate(observations):
         return {"player_1": 1}
 
-    policy = train({inspector: "mappo", inspectee: violate}, env, steps=4000, hidden=(8,))
+    policy = train({inspector: "mappo", inspectee: violate}, env, **in_batches(10, 16, 5), **QUICK_PPO)
     assert evaluate({inspector: policy, inspectee: violate}, env, episodes=5).summary["return"] == 5
     with pytest.raises(ValueError, match="their own policy in a dict"):
         evaluate(policy, env)
@@ -143,7 +150,7 @@ def test_training_never_plays_an_evaluation_episode():
 
     env = make_marl_env(Recording(), label_fn=beyond_edge)
     policy, trained_on = train("mappo", env, **QUICK), list(seeds)
-    assert len(set(trained_on)) == len(trained_on) > 90
+    assert len(set(trained_on)) == len(trained_on) > 40
     assert not set(trained_on) & set(evaluate(policy, env, episodes=200).episodes["seed"])
 
 
@@ -167,7 +174,7 @@ def test_the_q_target_uses_the_mask_of_the_next_step():
 
 
 def test_the_cost_critic_learns_zero_where_there_is_reward_and_no_cost():
-    run = built("mappo_lagrangian", Cues)
+    run = built("mappo_lagrangian", Cues, epochs=1, minibatches=1)
     run.finish(History(run.env), None, False)
     learner = run.learners[0]
     assert learner.critic.moments.mean.item() > 0.5
