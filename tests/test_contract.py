@@ -232,7 +232,7 @@ class TestBuiltIn:
         env = ENVS[name]()
         own = {budget.agents for budget in env.budgets if len(budget.agents) == 1}
         assert (
-            own == {(agent,) for agent in env.team} and len(env.budgets[-1].agents) > 1
+            own == {(agent,) for agent in env.team if not name.startswith("combat")} and len(env.budgets[-1].agents) > 1
         )
         assert env.reset(seed=0) and env.constraint_episode_metrics()["shared_cum_cost"] == 0
         for *_, infos, metrics in go_on(env):

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from benchmarks.combat import IDS, Careful, Careless
@@ -16,6 +17,20 @@ def test_a_careful_team_keeps_the_budgets_and_a_careless_one_breaks_them(name):
     episodes = 30 if len(env.possible_agents) > 10 else 150
     assert evaluate(Careful(), env, episodes=episodes).summary["satisfied"] >= 0.9
     assert evaluate(Careless(), env, episodes=episodes).summary["satisfied"] < 0.45
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        *((name, {}) for name in IDS),
+        ("combat_8m", {"team": ["ally_0", "ally_1"]}),
+        ("combat_8m", {"team": ["ally_0"]}),
+        ("combat_zerg", {"env_kwargs": {"n_units": 1}}),
+    ],
+)
+def test_losing_every_unit_breaks_every_default_budget(name, arguments):
+    env = make_marl_env(name, **arguments)
+    assert not env.ledger.holds(np.ones(len(env.possible_agents)), np.array(1)).any()
 
 
 @pytest.mark.parametrize("name", ["combat_3m", "combat_2s3z"])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.budgets import Budget
 from masa.core.choosing import is_legal
 from masa.core.layout import Layout
 from masa.core.simulator import Simulator
@@ -46,10 +47,10 @@ class Army(Simulator):
             w, a = np.argwhere(illegal)[0]
             raise illegal_order(self.possible_agents[a], actions[w, a, 0], legal[w, a])
 
-    def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
-        """A unit dies at most once, so any one may be lost unless none may."""
-        shared = min(self._losses, len(team) - 1) if len(team) > 1 else self._losses
-        return min(shared, 1), shared
+    def default_budgets(self, team: tuple[Any, ...]) -> list[Budget]:
+        """Only a shared one. A unit dies at most once, so a budget of its own would forbid that or could not break."""
+        sharing = self._sharing(team)
+        return [Budget(min(self._losses, len(sharing) - 1), sharing, "shared")]
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         """Runs and buffers shrink as armies grow, to stay within minutes and a gigabyte or so."""
