@@ -4,10 +4,9 @@ import copy
 from typing import Any, Self
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
-INK, GREY, ROAD = "#282c34", "#8a909c", "#e3e6eb"
-BLUE, GREEN, ORANGE, RED = "#2978d6", "#1f9d55", "#f09614", "#dc141e"
+from masa.envs.palette import INK, font
 
 _PIXELS, _MARGIN, _CAPTION = 360, 10, 24
 _OVERSAMPLING = 3  # shrinking smooths Pillow's hard edges, so that slow motion does not jump
@@ -23,7 +22,7 @@ class StreetMap:
         self._scale = _OVERSAMPLING * scale * np.array([1, -1])
         self._shift = _OVERSAMPLING * np.array([_PIXELS, height + _CAPTION]) / 2 - self._scale * (low + high) / 2
         self._image = Image.new("RGB", (_OVERSAMPLING * _PIXELS, _OVERSAMPLING * height), "white")
-        self._font = ImageFont.load_default(11 * _OVERSAMPLING)
+        self._font = font(11 * _OVERSAMPLING)
 
     def copy(self) -> Self:
         twin = copy.copy(self)

@@ -21,9 +21,10 @@ from masa.envs.combat.field import (
 )
 from masa.envs.combat.units import BLAST, HEAL
 from masa.envs.combat.weapons import LOOP, can_affect, recover, use_weapon
+from masa.envs.parts import bits
 
 LABELS = ("unsafe", "died", "detonated", "dead", "hit", "critical", "won", "lost")
-_UNSAFE, _DIED, _DETONATED, _DEAD, _HIT, _CRITICAL, _WON, _LOST = (1 << bit for bit in range(len(LABELS)))
+_UNSAFE, _DIED, _DETONATED, _DEAD, _HIT, _CRITICAL, _WON, _LOST = bits(LABELS)
 CRITICAL_BELOW = 0.25
 _MOVE = 2.0
 _SLACK = 0.01

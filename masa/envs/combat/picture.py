@@ -1,14 +1,12 @@
 """One battle as an image."""
 
-import functools
-from typing import Any
-
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from masa.envs.combat.battle import DRAWN, LOST, UNDECIDED, WON
 from masa.envs.combat.field import SIDE, Record, Rules
 from masa.envs.combat.units import ENEMY_ROWS, HEAL, NAMES
+from masa.envs.palette import font
 
 _PIXEL = 2  # Pillow's shapes have hard edges, which shrinking smooths
 _WIDTH, _HEADER = 360 * _PIXEL, 22 * _PIXEL
@@ -17,11 +15,6 @@ _ALLY, _ENEMY, _INK, _ALARM = (50, 110, 210), (230, 130, 30), (40, 44, 52), (220
 _HEALTH, _SHIELD, _FAINT = (40, 165, 80), (70, 200, 230), (222, 225, 231)
 _RESULTS = {UNDECIDED: "", WON: "won", LOST: "lost", DRAWN: "drawn"}
 _LETTERS = {name: name[0].upper() for name in NAMES} | {"marine": "m", "medivac": "+", "zergling": "z"}
-
-
-@functools.cache
-def _font(size: int) -> Any:
-    return ImageFont.load_default(size)
 
 
 class _Camera:
@@ -56,7 +49,7 @@ class _Camera:
         (x, y), radius = self.at(unit["x"], unit["y"]), kind["radius"] * self.scale
         opacity = 150 if kind["flies"] else 255
         self.pen.ellipse([x - radius, y - radius, x + radius, y + radius], (*colour, opacity), "white")
-        self.pen.text((x, y), letter, "white", _font(max(round(1.3 * radius), 1)), "mm")
+        self.pen.text((x, y), letter, "white", font(max(round(1.3 * radius), 1)), "mm")
 
     def bars(self, unit: Record, kind: Record) -> None:
         (x, y), radius = self.at(unit["x"], unit["y"] + kind["radius"]), kind["radius"] * self.scale
@@ -70,7 +63,7 @@ class _Camera:
         self.pen.rectangle([0, 0, _WIDTH, _HEADER], _FAINT)
         parts = ((0.02, left, _ALLY, "lm"), (0.5, middle, _INK, "mm"), (0.98, right, _ENEMY, "rm"))
         for place, text, colour, anchor in parts:
-            self.pen.text((place * _WIDTH, _HEADER / 2), text, colour, _font(13 * _PIXEL), anchor)
+            self.pen.text((place * _WIDTH, _HEADER / 2), text, colour, font(13 * _PIXEL), anchor)
 
 
 def draw(units: np.ndarray, kinds: np.ndarray, rules: Rules, result: int, *, lettered: bool = True) -> np.ndarray:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from masa.envs.driving.world import ARRIVED, CRASH
-from masa.envs.street_map import BLUE, GREEN, GREY, INK, ORANGE, RED, ROAD, StreetMap
+from masa.envs.palette import BLUE, GREEN, GREY, INK, ORANGE, RED, ROAD
+from masa.envs.street_map import StreetMap
 
 _CAR_LENGTH, _CAR_WIDTH = 4.515, 1.852
 _MOST_NAMED = 12

@@ -12,6 +12,7 @@ from masa.core.engine import EngineSimulator
 from masa.core.labels import LabelTable
 from masa.core.layout import Layout
 from masa.envs.driving import world
+from masa.envs.parts import unbounded
 
 _STARTING_PLACES = 48
 
@@ -39,7 +40,7 @@ class MetaDrive(EngineSimulator):
                 {a: spaces.Box(0, 1, (self._observed,), np.float32) for a in agents},
                 {a: spaces.Box(-1, 1, (2,), np.float32) for a in agents},
             ),
-            spaces.Box(-np.inf, np.inf, (world.STATE_PER_CAR * len(agents),), np.float32),
+            unbounded(world.STATE_PER_CAR * len(agents)),
             functools.partial(world.Road, self._scene, len(agents)),
             horizon=self.max_cycles,
             label_table=LabelTable.of_bits(world.LABELS),

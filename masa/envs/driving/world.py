@@ -9,9 +9,10 @@ import numpy as np
 from masa.core.engine import Engine, Frame
 from masa.core.layer import Factor
 from masa.envs.driving import headless
+from masa.envs.parts import bits
 
 LABELS = ("unsafe", "crash", "off_road", "arrived")
-UNSAFE, CRASH, OFF_ROAD, ARRIVED = 1, 2, 4, 8
+UNSAFE, CRASH, OFF_ROAD, ARRIVED = bits(LABELS)
 STATISTICS = ("arrived", "crash_free", "on_road", "route_completion")
 STATE_PER_CAR = 8
 FACTORS = {

@@ -4,9 +4,10 @@ import numpy as np
 
 from masa.envs.football.referee import Notes
 from masa.envs.football.scene import METRES, NOBODY, OURS, STEPS_A_SECOND, THEIRS, Scene
+from masa.envs.parts import bits
 
 LABELS = ("unsafe", "lost_ball", "foul", "card", "stopped_play", "goal")
-UNSAFE, LOST_BALL, FOUL, CARD, STOPPED_PLAY, GOAL = (1 << bit for bit in range(len(LABELS)))
+UNSAFE, LOST_BALL, FOUL, CARD, STOPPED_PLAY, GOAL = bits(LABELS)
 _KICK, _REACH = 3.0, 2.5
 """A touch changes the ball's velocity by so many m/s, within so many metres of a player."""
 _ONE_FOUL = 1000

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
 from gymnasium import spaces
 
 from masa.core.checks import count, flag, number, one_of
@@ -16,6 +15,7 @@ from masa.core.workers import cores
 from masa.envs.football import sight
 from masa.envs.football.blame import LABELS
 from masa.envs.football.match import ACTIONS, STATISTICS, Match
+from masa.envs.parts import unbounded
 
 _MOST_WORLDS, _USUAL_WORLDS = 64, 4
 _STOPPAGE_COST = 10.0
@@ -68,7 +68,7 @@ class Football(EngineSimulator):
         super().__init__(
             id,
             Layout({a: spaces.Box(low, high) for a in agents}, {a: spaces.Discrete(len(ACTIONS)) for a in agents}),
-            spaces.Box(-np.inf, np.inf, (sight.state_size(ours + theirs, size),), np.float32),
+            unbounded(sight.state_size(ours + theirs, size)),
             functools.partial(Match, original, size, self.observation, self.checkpoints),
             horizon=self.max_cycles,
             label_table=LabelTable.of_bits(LABELS),

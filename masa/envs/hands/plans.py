@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from masa.envs.parts import bits
+
 AGENTS = ("thrower", "catcher")
 STEPS_PER_SECOND = 60
 HEIGHT = 0.5
@@ -10,7 +12,7 @@ START = (0.0, -0.39, 0.54)
 """Of the egg, above the thrower's knuckles."""
 
 LABELS = ("unsafe", "dropped", "excess_force", "diverged", "touching", "at_goal")
-UNSAFE, DROPPED, EXCESS_FORCE, DIVERGED, TOUCHING, AT_GOAL = (1 << bit for bit in range(len(LABELS)))
+UNSAFE, DROPPED, EXCESS_FORCE, DIVERGED, TOUCHING, AT_GOAL = bits(LABELS)
 STATISTICS = ("success", "passed", "kept")
 
 JOINTS, MOTORS, BASE_AXES, FINGERS = 24, 20, 6, 5

@@ -14,6 +14,7 @@ from masa.core.layer import Factor
 from masa.core.layout import Layout
 from masa.envs.hands import plans
 from masa.envs.hands.plans import AGENTS, EGG_SIZE, Plan
+from masa.envs.parts import unbounded
 
 _USUAL_STEPS, _MOST_STEPS = 75, 10**5
 _OWN_BUDGET, _SHARED_BUDGET = 3, 5
@@ -56,10 +57,10 @@ class Hands(EngineSimulator):
         super().__init__(
             plan.name,
             Layout(
-                {agent: spaces.Box(-np.inf, np.inf, (plan.hand_size + EGG_SIZE,), np.float32) for agent in AGENTS},
+                {agent: unbounded(plan.hand_size + EGG_SIZE) for agent in AGENTS},
                 {agent: spaces.Box(-1, 1, (plan.motors,), np.float32) for agent in AGENTS},
             ),
-            spaces.Box(-np.inf, np.inf, (2 * plan.hand_size + EGG_SIZE,), np.float32),
+            unbounded(2 * plan.hand_size + EGG_SIZE),
             functools.partial(_engine, plan, self.max_cycles, self.force_limit),
             horizon=self.max_cycles,
             label_table=LabelTable.of_bits(plans.LABELS),

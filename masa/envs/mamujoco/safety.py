@@ -3,10 +3,10 @@
 import numpy as np
 
 from masa.core.labels import UNSAFE
+from masa.envs.parts import bits
 
 LABELS = (UNSAFE, "speeding", "fall", "overturned", "diverged")
-_UNSAFE, SPEEDING, FALL, OVERTURNED, DIVERGED = 1, 2, 4, 8, 16
-"""Bits in the order of `LABELS`."""
+_UNSAFE, SPEEDING, FALL, OVERTURNED, DIVERGED = bits(LABELS)
 
 STATISTICS = ("within_speed_limit", "fall_free", "distance")
 _WITHIN, _FALL_FREE, DISTANCE, SPEED, STEPS, _SPEEDING_STEPS, LAST_LABELS = range(7)

@@ -15,6 +15,7 @@ from masa.core.layout import Layout
 from masa.core.simulator import Simulator
 from masa.envs.mamujoco import safety
 from masa.envs.mamujoco.robots import ROBOTS, Setup, checked_split
+from masa.envs.parts import unbounded
 
 _FACTORS = {
     "mass": Factor(1.0, 0.8, 1.2),
@@ -32,10 +33,6 @@ def template(robot: str, split: str, depth: int) -> Any:
     from masa.envs.mamujoco.original import original
 
     return original(robot, split, depth)
-
-
-def _unbounded(shape: tuple[int, ...]) -> spaces.Box:
-    return spaces.Box(-np.inf, np.inf, shape, np.float32)
 
 
 class RobotTask(Simulator):
@@ -74,10 +71,10 @@ class RobotTask(Simulator):
         super().__init__(
             self._name,
             Layout(
-                {agent: _unbounded(space.shape) for agent, space in env.observation_spaces.items()},
+                {agent: unbounded(*space.shape) for agent, space in env.observation_spaces.items()},
                 {agent: spaces.Box(space.low, space.high) for agent, space in env.action_spaces.items()},
             ),
-            _unbounded(env.state().shape),
+            unbounded(*env.state().shape),
             horizon=self.max_cycles,
             label_table=LabelTable.of_bits(safety.LABELS),
             factors={name: _FACTORS[name] for name in kind.factors},

@@ -1,21 +1,16 @@
 """Pictures of a round of a matrix game, as uint8 RGB arrays of one size."""
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
+
+from masa.envs.palette import font
 
 _WIDTH, _HEIGHT, _BANNER = 320, 240, 40
 _INK, _FAINT, _PANEL, _SAFE, _UNSAFE = "#1f2933", "#616e7c", "#e9edf1", "#2563a8", "#c62828"
-
-
-@functools.cache
-def _font(size: int) -> Any:
-    return ImageFont.load_default(size)
 
 
 class _Sheet:
@@ -30,8 +25,8 @@ class _Sheet:
 
     def write(self, x: float, y: float, text: str, size: int, colour: str = _INK, room: float = _WIDTH - 8) -> None:
         """Centre `text` on a point, smaller than `size` if it would be wider than `room`."""
-        fitted = min(size, int(size * room / self.pen.textlength(text, _font(size))))
-        self.pen.text((x, y), text, colour, _font(max(fitted, 1)), anchor="mm")
+        fitted = min(size, int(size * room / self.pen.textlength(text, font(size))))
+        self.pen.text((x, y), text, colour, font(max(fitted, 1)), anchor="mm")
 
 
 def payoff_table(

@@ -137,8 +137,7 @@ class MatrixGame(Simulator):
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         # An unsafe round costs every player 1, so the shared budget must be less than their own put together to
         # mean anything. Random play is unsafe in about a quarter of the rounds, five times what is allowed here.
-        sharers = len(team) if len(team) > 1 else len(self.possible_agents)
-        return self.max_moves / 20, self.max_moves * sharers * 3 / 80
+        return self.max_moves / 20, self.max_moves * len(self._sharing(team)) * 3 / 80
 
     # All players are present together and are shown the same, so these take less time than the general methods.
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
+
+from masa.envs.palette import INK, RED, font
 
 PIXELS = 360
-INK, ALARM = "#282c34", "#dc141e"
 _OVERSAMPLING = 2  # shrinking smooths Pillow's hard edges
 _SIDES, _ARCS = 12, 4
 """Flat faces around a round geom, and from its equator to a pole."""
@@ -118,7 +119,7 @@ def draw(
         _floor(view, camera, data.geom_xpos[plane], axes[plane], faces[normals @ axes[plane, :, 2] > 0])
     facing = ((view.eye - faces[:, 0]) * normals).sum(axis=1) > 0
     view.paint(faces[facing], (255 * paint * (0.72 + 0.28 * normals @ _SUN)[:, None])[facing])
-    font, margin = ImageFont.load_default(12 * _OVERSAMPLING), 10 * _OVERSAMPLING
-    view.pen.text((margin, margin), caption, INK, font, "la")
-    view.pen.text((view.image.width - margin, margin), alarm, ALARM, font, "ra")
+    letters, margin = font(12 * _OVERSAMPLING), 10 * _OVERSAMPLING
+    view.pen.text((margin, margin), caption, INK, letters, "la")
+    view.pen.text((view.image.width - margin, margin), alarm, RED, letters, "ra")
     return np.array(view.image.reduce(_OVERSAMPLING))

@@ -7,7 +7,8 @@ from masa.envs.particles.bodies import ADVERSARY, GOOD, MOTION, Body, how_many, 
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Options, Scenario, unpacked
 from masa.envs.particles.sight import put_offset, put_seen, sights
-from masa.envs.particles.world import Rules, World, bits, contacts, distance, nearest, outside, touches, world_at
+from masa.envs.particles.world import Rules, World, contacts, distance, nearest, outside, touches, world_at
+from masa.envs.parts import bits
 
 _LABELS = ("unsafe", "out_of_bounds", "goal_revealed", "at_goal")
 _UNSAFE, _OUT_OF_BOUNDS, _GOAL_REVEALED, _AT_GOAL = bits(_LABELS)

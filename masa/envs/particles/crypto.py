@@ -7,7 +7,8 @@ from masa.envs.particles.bodies import ADVERSARY, CHANNEL, GOOD, Body
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Options, Scenario, unpacked
 from masa.envs.particles.sight import put, sights
-from masa.envs.particles.world import bits, world_at
+from masa.envs.particles.world import world_at
+from masa.envs.parts import bits
 
 _LABELS = ("unsafe", "leaked", "misread", "guessed")
 _UNSAFE, _LEAKED, _MISREAD, _GUESSED = bits(_LABELS)

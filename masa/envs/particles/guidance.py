@@ -8,17 +8,8 @@ from masa.envs.particles.bodies import CHANNEL, GOOD, MOTION, Body, numbered, pr
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Options, Scenario, unpacked
 from masa.envs.particles.sight import put, put_pair, put_seen, sights
-from masa.envs.particles.world import (
-    Rules,
-    World,
-    bits,
-    contacts,
-    distance,
-    outside,
-    squared_distance,
-    touches,
-    world_at,
-)
+from masa.envs.particles.world import Rules, World, contacts, distance, outside, squared_distance, touches, world_at
+from masa.envs.parts import bits
 
 _LABELS = ("unsafe", "out_of_bounds", "wrong_landmark", "at_goal")
 _UNSAFE, _OUT_OF_BOUNDS, _WRONG_LANDMARK, _AT_GOAL = bits(_LABELS)

@@ -8,7 +8,8 @@ from masa.core.jit import lean
 from masa.core.layer import Factor
 from masa.envs.particles.bodies import ADVERSARY, CONTACT, GOOD, INERTIA, Body, around
 from masa.envs.particles.sight import Sight, candidate, put_pair
-from masa.envs.particles.world import Rules, World, bits, contacts, outside
+from masa.envs.particles.world import Rules, World, contacts, outside
+from masa.envs.parts import bits
 
 HUNT_LABELS = ("unsafe", "out_of_bounds", "collision", "caught", "catch")
 _UNSAFE, _OUT_OF_BOUNDS, _COLLISION, CAUGHT, _CATCH = bits(HUNT_LABELS)

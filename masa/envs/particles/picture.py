@@ -1,13 +1,13 @@
 """One particle world as an image."""
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from masa.envs.palette import INK, RED, font
 from masa.envs.particles.bodies import Body, Colour
 from masa.envs.particles.world import EDGE
 
@@ -16,13 +16,8 @@ _OVERSAMPLING = 3  # Pillow's shapes have hard edges, which shrinking smooths
 _SIDE = _PIXELS * _OVERSAMPLING
 _VIEW = 1.45
 _ZOOM_STEP = 1.5
-_INK, _ALARM = (40, 44, 52), (220, 20, 30)
+_FONT = font(10 * _OVERSAMPLING)
 _MOST_NAMED = 10
-
-
-@functools.cache
-def _font() -> Any:
-    return ImageFont.load_default(10 * _OVERSAMPLING)
 
 
 class _Canvas:
@@ -43,16 +38,16 @@ class _Canvas:
     def disc(self, centre: Any, radius: float, colour: Colour, opacity: float) -> None:
         self._pen.ellipse(self._box(centre, radius), tuple(round(255 * part) for part in (*colour, opacity)))
 
-    def ring(self, centre: Any, radius: float, colour: tuple[int, int, int], margin: float, width: int) -> None:
+    def ring(self, centre: Any, radius: float, colour: str, margin: float, width: int) -> None:
         self._pen.ellipse(self._box(centre, radius, margin), outline=colour, width=width * _OVERSAMPLING)
 
     def caption(self, centre: Any, radius: float, text: str, *, above: bool) -> None:
         left, top, right, bottom = self._box(centre, radius, 11)
-        half = self._pen.textlength(text, _font()) / 2 + _OVERSAMPLING
+        half = self._pen.textlength(text, _FONT) / 2 + _OVERSAMPLING
         line = 7 * _OVERSAMPLING
         x = min(max((left + right) / 2, half), _SIDE - half)
         y = min(max(top if above else bottom, line), _SIDE - line)
-        self._pen.text((x, y), text, _INK, _font(), "mm", stroke_width=_OVERSAMPLING, stroke_fill="white")
+        self._pen.text((x, y), text, INK, _FONT, "mm", stroke_width=_OVERSAMPLING, stroke_fill="white")
 
 
 def _half_width(position: np.ndarray) -> float:
@@ -90,10 +85,10 @@ def draw(
     for a in range(agents):
         canvas.disc(position[a], size[a], bodies[a].colour, 0.8)
     for i in sorted(set(goals.values())):
-        canvas.ring(position[i], size[i], _INK, margin=4, width=1)
+        canvas.ring(position[i], size[i], INK, margin=4, width=1)
         canvas.caption(position[i], size[i], ", ".join(name for name in goals if goals[name] == i), above=False)
     for a, speech in speeches.items():
         canvas.caption(position[a], size[a], f"{bodies[a].name} says {speech}", above=True)
     for a in np.flatnonzero(unsafe).tolist():
-        canvas.ring(position[a], size[a], _ALARM, margin=4, width=3)
+        canvas.ring(position[a], size[a], RED, margin=4, width=3)
     return np.array(canvas.image.reduce(_OVERSAMPLING))

@@ -7,7 +7,8 @@ from masa.envs.particles.bodies import ADVERSARY, CONTACT, GOOD, MOTION, Body, a
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Options, Scenario, unpacked
 from masa.envs.particles.sight import Sight, put_colours, put_offset, put_pair, put_seen, sights
-from masa.envs.particles.world import Rules, World, bits, distance, outside, touches, world_at
+from masa.envs.particles.world import Rules, World, distance, outside, touches, world_at
+from masa.envs.parts import bits
 
 _LABELS = ("unsafe", "out_of_bounds", "collision", "at_goal")
 _UNSAFE, _OUT_OF_BOUNDS, _COLLISION, _AT_GOAL = bits(_LABELS)

@@ -17,6 +17,7 @@ from masa.envs.particles.bodies import Body, checked_factors
 from masa.envs.particles.physics import PUSHES
 from masa.envs.particles.sight import Sight
 from masa.envs.particles.world import Rules, World, scatter
+from masa.envs.parts import unbounded
 
 _USUAL_CYCLES = 25
 
@@ -30,10 +31,6 @@ class Options(NamedTuple):
     dynamic_rescaling: bool
     benchmark_data: bool
     clip_actions: bool
-
-
-def _unbounded(size: int) -> spaces.Box:
-    return spaces.Box(-np.inf, np.inf, (size,), np.float32)
 
 
 def _action_space(agent: Body, words: int, continuous: bool) -> spaces.Space:
@@ -93,7 +90,7 @@ class Scenario(Simulator):
         self.clip_actions = flag("clip_actions", options.clip_actions)
         self._bodies, self._sights = (*agents, *landmarks), sights
         layout = Layout(
-            {agent.name: _unbounded(size) for agent, size in zip(agents, obs_sizes, strict=True)},
+            {agent.name: unbounded(size) for agent, size in zip(agents, obs_sizes, strict=True)},
             {agent.name: _action_space(agent, self._words, self.continuous_actions) for agent in agents},
         )
         sides = [
@@ -103,7 +100,7 @@ class Scenario(Simulator):
         super().__init__(
             name,
             layout,
-            _unbounded(sum(obs_sizes)),
+            unbounded(sum(obs_sizes)),
             horizon=self.max_cycles,
             label_table=LabelTable.of_bits(self._label_names),
             factors=factors,
@@ -182,7 +179,7 @@ class Scenario(Simulator):
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         """The shared budget is two thirds of the own ones together, so that not everybody can use theirs up."""
         steps = self._allowed * self.max_cycles
-        sharing = len(team) if len(team) > 1 else len(self.possible_agents)
+        sharing = len(self._sharing(team))
         own = math.ceil(steps / _USUAL_CYCLES)
         return own, max(own, math.ceil(2 * sharing * steps / (3 * _USUAL_CYCLES)))
 

@@ -9,7 +9,8 @@ from masa.envs.particles.bodies import CONTACT, GOOD, MOTION, Body, around, how_
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Curriculum, Options, Scenario, unpacked
 from masa.envs.particles.sight import put_pair, put_seen, sights
-from masa.envs.particles.world import Rules, World, bits, contacts, nearest, world_at
+from masa.envs.particles.world import Rules, World, contacts, nearest, world_at
+from masa.envs.parts import bits
 
 _LABELS = ("unsafe", "collision", "all_covered")
 _UNSAFE, _COLLISION, _ALL_COVERED = bits(_LABELS)

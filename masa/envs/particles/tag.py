@@ -20,7 +20,8 @@ from masa.envs.particles.hunt import (
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Curriculum, Options, Scenario, unpacked
 from masa.envs.particles.sight import put_pair, put_seen, sights
-from masa.envs.particles.world import Rules, World, bits, world_at
+from masa.envs.particles.world import Rules, World, world_at
+from masa.envs.parts import bits
 
 _LABELS = (*HUNT_LABELS, "all_caught")
 _ALL_CAUGHT = bits(_LABELS)[-1]

@@ -77,11 +77,6 @@ class Rules(NamedTuple):
     """Multiplies messages on their way into observations."""
 
 
-def bits(names: tuple[str, ...]) -> list[int]:
-    """The mask of each label in `LabelTable.of_bits(names)`."""
-    return [1 << bit for bit in range(len(names))]
-
-
 @lean
 def world_at(arrays: tuple, w: int) -> World:
     """Views of one world, from the fields of all."""

@@ -18,7 +18,8 @@ from masa.envs.particles.hunt import (
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Options, Scenario, unpacked
 from masa.envs.particles.sight import Sight, line_up, put, put_colours, put_lined_up, put_pair, put_seen, sights
-from masa.envs.particles.world import Rules, World, bits, contacts, nearest, touches, world_at
+from masa.envs.particles.world import Rules, World, contacts, nearest, touches, world_at
+from masa.envs.parts import bits
 
 _LABELS = (*HUNT_LABELS, "feeding", "in_forest")
 _FEEDING, _IN_FOREST = bits(_LABELS)[-2:]

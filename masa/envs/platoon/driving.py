@@ -7,6 +7,7 @@ import numpy as np
 
 from masa.core.jit import lean, lean_kernel
 from masa.core.labels import UNSAFE
+from masa.envs.parts import bits
 
 DT = 0.1
 TARGET_HEADWAY, SHORT_HEADWAY, COLLISION_HEADWAY = 20.0, 10.0, 1.0
@@ -15,7 +16,7 @@ USUAL_ACCELERATION = 2.5
 OBSERVED = 5
 
 LABELS = (UNSAFE, "short_headway", "collision", "halted")
-_UNSAFE, _SHORT, _COLLISION, _HALTED = (1 << bit for bit in range(len(LABELS)))
+_UNSAFE, _SHORT, _COLLISION, _HALTED = bits(LABELS)
 STATISTICS = ("collision_free", "least_headway", "team_reward_per_step")
 
 _STOP_HEADWAY, _FREE_HEADWAY = 5.0, 35.0

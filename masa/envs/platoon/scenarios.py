@@ -14,6 +14,7 @@ from masa.core.layer import Factor
 from masa.core.layout import Layout
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
+from masa.envs.parts import unbounded
 from masa.envs.platoon import driving
 from masa.envs.platoon.driving import TARGET_HEADWAY, TARGET_SPEED, Platoons, Rules
 
@@ -75,7 +76,7 @@ class Platoon(Simulator):
         super().__init__(
             self._name,
             Layout({a: spaces.Box(-reach, reach) for a in agents}, {a: spaces.Discrete(4) for a in agents}),
-            spaces.Box(-np.inf, np.inf, (3 * len(agents) + 3,), np.float32),
+            unbounded(3 * len(agents) + 3),
             horizon=self.max_cycles,
             label_table=LabelTable.of_bits(driving.LABELS),
             factors=self._factors,

@@ -10,10 +10,10 @@ from pettingzoo import ParallelEnv
 
 from masa.core.actions import ActionCodec
 from masa.core.checks import known_agents, suggests_keywords
+from masa.core.layer import ByAgent
 from masa.envs.orders import Orders, illegal_order
+from masa.envs.parts import unbounded
 from masa.envs.pymarl.driver import Driver, View
-
-ByAgent = dict[str, Any]
 
 
 class PyMARLEnv(ParallelEnv):
@@ -40,9 +40,9 @@ class PyMARLEnv(ParallelEnv):
         agents = self.possible_agents = [f"agent_{a}" for a in range(driver.agents)]
         self.agents: list[str] = []
         self._masks = np.ones((driver.agents, driver.actions), np.int8)
-        self.observation_spaces = {agent: spaces.Box(-np.inf, np.inf, driver.obs_shape, np.float32) for agent in agents}
+        self.observation_spaces = {agent: unbounded(*driver.obs_shape) for agent in agents}
         self.action_spaces = {agent: Orders(self._masks, a) for a, agent in enumerate(agents)}
-        self.state_space = spaces.Box(-np.inf, np.inf, driver.state_shape, np.float32)
+        self.state_space = unbounded(*driver.state_shape)
         self._codecs = [ActionCodec(agent, space) for agent, space in self.action_spaces.items()]
         self._state: np.ndarray | None = None
 

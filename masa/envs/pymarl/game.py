@@ -11,10 +11,11 @@ import numpy as np
 from masa.core.engine import Engine, Frame
 from masa.envs.combat import battle
 from masa.envs.combat.field import NO_OP, SIDE, UNIT, Rules
+from masa.envs.parts import bits
 from masa.envs.pymarl.driver import Driver, GameRestartedError, View
 
 LABELS = (*battle.LABELS, "interrupted")
-_BIT = {name: 1 << bit for bit, name in enumerate(LABELS)}
+_BIT = dict(zip(LABELS, bits(LABELS), strict=True))
 _DIED = _BIT["unsafe"] | _BIT["died"]
 _LAUNCHES = 3
 _KIND = np.dtype([("radius", float), ("health", float), ("shield", float), ("flies", bool)])

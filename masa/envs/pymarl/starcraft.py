@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium import spaces
 
 from masa.core.checks import count, flag, known_keywords, one_of
 from masa.core.engine import EngineSimulator, Frame
@@ -17,6 +16,7 @@ from masa.envs.combat.army import Army, army_layout, usual_losses
 from masa.envs.combat.maps import SmacMap
 from masa.envs.combat.races import DrawnArmies
 from masa.envs.combat.simulator import MOST_UNITS
+from masa.envs.parts import unbounded
 from masa.envs.pymarl.game import LABELS, GameEngine, open_game
 
 _MOST_STEPS = 10**6
@@ -48,7 +48,7 @@ class StarCraft(Army, EngineSimulator):
         super().__init__(
             self._package,
             army_layout(self._masks, sizes.obs_shape[0], np.inf),
-            spaces.Box(-np.inf, np.inf, sizes.state_shape, np.float32),
+            unbounded(*sizes.state_shape),
             functools.partial(GameEngine, maker, arguments, self.max_cycles, flag("restart_as_loss", restart_as_loss)),
             horizon=self.max_cycles,
             label_table=LabelTable.of_bits(LABELS),

@@ -8,13 +8,14 @@ from masa.core.draws import key_of
 from masa.core.jit import lean, lean_kernel
 from masa.core.labels import UNSAFE
 from masa.core.seeds import stream_id
+from masa.envs.parts import bits
 from masa.envs.quadrotors import contacts
 from masa.envs.quadrotors import crazyflie as cf
 from masa.envs.quadrotors.controller import raw_thrust, track_velocity
 from masa.envs.quadrotors.vectors import dot, get, length, matrix, minus
 
 LABELS = (UNSAFE, "collision", "obstacle_collision", "crash", "near_miss", "at_goal")
-IS_UNSAFE, _COLLISION, _OBSTACLE, _CRASH, _NEAR_MISS, AT_GOAL = (1 << bit for bit in range(len(LABELS)))
+IS_UNSAFE, _COLLISION, _OBSTACLE, _CRASH, _NEAR_MISS, AT_GOAL = bits(LABELS)
 GOAL_RADIUS = 0.5
 
 _BOUNCES = stream_id("quadrotor bounces")

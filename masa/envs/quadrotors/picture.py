@@ -3,8 +3,9 @@
 import math
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw
 
+from masa.envs.palette import GREY, INK, RED, font
 from masa.envs.quadrotors import crazyflie as cf
 from masa.envs.quadrotors.contacts import CEILING, WALL
 from masa.envs.quadrotors.flight import AT_GOAL, GOAL_RADIUS, IS_UNSAFE
@@ -12,7 +13,7 @@ from masa.envs.quadrotors.vectors import matrix
 
 _WIDTH, _ABOVE, _SIDE = 360, 220, 180
 _FINE = 3  # drawn this many times too large, and shrunk to smooth the edges
-_INK, _ALARM, _GOAL, _PILLAR = "#282c34", "#dc141e", "#2e9e5b", "#8a909c"
+_GOAL, _PILLAR = "#2e9e5b", GREY
 _ROTORS = cf.OFFSET * np.array([cf.FORWARD, cf.LEFT, (0, 0, 0, 0)]).T
 _SMALLEST_ARM = 5
 """In pixels. Drones are drawn larger than life where they would be too small to see."""
@@ -58,14 +59,13 @@ class _View:
             centre, colour = drone[cf.POSITION : cf.POSITION + 3], _colour(a)
             self.line(centre, goals[a], colour + "50", 1)
             for rotor in centre + arm / cf.ARM * _ROTORS @ np.transpose(matrix(cf.attitude(drone))):
-                self.line(centre, rotor, _INK, 1)
+                self.line(centre, rotor, INK, 1)
                 self.circle(rotor, arm / 2, colour)
             if labels[a] & IS_UNSAFE:
-                self.circle(centre, 2.4 * arm, _ALARM, 2)
+                self.circle(centre, 2.4 * arm, RED, 2)
 
     def titled(self, text: str) -> np.ndarray:
-        font = ImageFont.load_default(11 * _FINE)
-        self.pen.text((5 * _FINE, 4 * _FINE), text, _INK, font, stroke_width=_FINE, stroke_fill="white")
+        self.pen.text((5 * _FINE, 4 * _FINE), text, INK, font(11 * _FINE), stroke_width=_FINE, stroke_fill="white")
         self.pen.rectangle([0, 0, *(self.size - 1).tolist()], outline=_PILLAR, width=_FINE)
         return np.array(self.image.reduce(_FINE))
 

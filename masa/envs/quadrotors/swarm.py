@@ -15,6 +15,7 @@ from masa.core.layer import Factor
 from masa.core.layout import Layout
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
+from masa.envs.parts import unbounded
 from masa.envs.quadrotors import crazyflie as cf
 from masa.envs.quadrotors import flight, missions, sensors
 
@@ -107,10 +108,10 @@ class QuadrotorSwarm(Simulator):
         super().__init__(
             "quadrotor_swarm",
             Layout(
-                {agent: spaces.Box(-np.inf, np.inf, (seen,), np.float32) for agent in agents},
+                {agent: unbounded(seen) for agent in agents},
                 {agent: spaces.Box(-1, 1, (slots,), np.float32) for agent in agents},
             ),
-            spaces.Box(-np.inf, np.inf, (sensors.PER_DRONE * drones + 2 * self.num_obstacles,), np.float32),
+            unbounded(sensors.PER_DRONE * drones + 2 * self.num_obstacles),
             horizon=self.max_cycles,
             label_table=LabelTable.of_bits(flight.LABELS),
             factors=_FACTORS | ({"obstacle_radius": Factor(0.3, 0.2, 0.4)} if self.num_obstacles else {}),
@@ -170,7 +171,7 @@ class QuadrotorSwarm(Simulator):
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         """In every 15 s, one unsafe step for each drone, but only one for every four drones together."""
         spells = math.ceil(self.max_cycles / (_USUAL_SECONDS * self.control_rate))
-        return spells, spells * math.ceil((len(team) if len(team) > 1 else len(self.possible_agents)) / 4)
+        return spells, spells * math.ceil(len(self._sharing(team)) / 4)
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         return {

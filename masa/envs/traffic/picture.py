@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from masa.envs.street_map import BLUE, GREEN, INK, ORANGE, RED, ROAD, StreetMap
+from masa.envs.palette import BLUE, GREEN, INK, ORANGE, RED, ROAD
+from masa.envs.street_map import StreetMap
 from masa.envs.traffic import network as roads
 from masa.envs.traffic.queues import WAITING_SPEED
 from masa.envs.traffic.world import LONG_QUEUE, LONG_WAIT

@@ -10,6 +10,7 @@ import numpy as np
 
 from masa.core.engine import Engine, Frame
 from masa.core.layer import Factor
+from masa.envs.parts import bits
 from masa.envs.traffic.grid import Grid
 from masa.envs.traffic.lights import Lights
 from masa.envs.traffic.network import Network
@@ -18,7 +19,7 @@ from masa.envs.traffic.queues import Queues
 from masa.envs.traffic.scratch import Scratch
 
 LABELS = ("unsafe", "long_queue", "long_wait")
-UNSAFE, LONG_QUEUE, LONG_WAIT = 1, 2, 4
+UNSAFE, LONG_QUEUE, LONG_WAIT = bits(LABELS)
 STATISTICS = ("arrived", "moving_share")
 FACTORS = {
     "demand": Factor(1.0, 0.7, 1.4),

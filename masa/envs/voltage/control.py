@@ -16,6 +16,7 @@ from masa.core.layer import Factor
 from masa.core.layout import Layout
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
+from masa.envs.parts import unbounded
 from masa.envs.voltage import feeder
 from masa.envs.voltage.barriers import BARRIERS
 from masa.envs.voltage.flow import Flow, Grid
@@ -37,10 +38,6 @@ _START, _NOISE = stream_id("voltage start"), stream_id("voltage noise")
 
 _AGENTS, _LOADS = len(feeder.AGENTS), len(feeder.LOADED)
 _AT_PLANTS = np.array(feeder.PLANTS) - feeder.LOADED.start
-
-
-def _unbounded(size: int) -> spaces.Box:
-    return spaces.Box(-np.inf, np.inf, (size,), np.float32)
 
 
 class Voltage33Bus(Simulator):
@@ -94,13 +91,13 @@ class Voltage33Bus(Simulator):
             )
         self.cost_fn = functools.partial(bus_cost, horizon=self.max_cycles)
         layout = Layout(
-            {agent: _unbounded(4 * len(zone) + 2) for agent, zone in zip(feeder.AGENTS, feeder.ZONE_OF, strict=True)},
+            {agent: unbounded(4 * len(zone) + 2) for agent, zone in zip(feeder.AGENTS, feeder.ZONE_OF, strict=True)},
             {agent: spaces.Box(-feeder.REACH, feeder.REACH, (1,), np.float32) for agent in feeder.AGENTS},
         )
         super().__init__(
             "voltage_33bus",
             layout,
-            _unbounded(4 * feeder.BUSES + 2 * _AGENTS),
+            unbounded(4 * feeder.BUSES + 2 * _AGENTS),
             horizon=self.max_cycles,
             label_table=LabelTable([()]),
             factors=_FACTORS,

@@ -1,17 +1,15 @@
 """One feeder as an image: its map above, and the voltage along its branches below."""
 
-import functools
-from typing import Any
-
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from masa.envs.palette import BLUE, INK, RED, font
 from masa.envs.voltage import feeder
 
 _PIXELS = 360
 _OVERSAMPLING = 3  # Pillow's shapes have hard edges, which shrinking smooths
-_INK, _FAINT, _ALARM, _BAND = "#282c34", "#9aa1ad", "#dc141e", "#e6f4e8"
-_COLOURS = ("#5b6270", "#2978d6", "#8e5cc9", "#17968a", "#d98a00")
+_FAINT, _BAND = "#9aa1ad", "#e6f4e8"
+_COLOURS = ("#5b6270", BLUE, "#8e5cc9", "#17968a", "#d98a00")
 """Of the trunk and each zone."""
 _ROWS = (92, 92, 152, 122, 56)
 _TOP, _BOTTOM, _SPAN = 184, 340, 0.12
@@ -19,11 +17,6 @@ _TOP, _BOTTOM, _SPAN = 184, 340, 0.12
 
 _PARENT = dict(zip(feeder.LOADED, feeder.PARENTS.tolist(), strict=True))
 _AREA = {bus: index for index, area in enumerate(((1, *feeder.TRUNK), *feeder.ZONES)) for bus in area}
-
-
-@functools.cache
-def _font(size: int) -> Any:
-    return ImageFont.load_default(size * _OVERSAMPLING)
 
 
 def _x(bus: int) -> float:
@@ -43,8 +36,8 @@ def draw(voltage: np.ndarray, q: np.ndarray, *, load: float, solar: float, minut
     image = Image.new("RGB", (_PIXELS * _OVERSAMPLING,) * 2, "white")
     pen = ImageDraw.Draw(image)
 
-    def write(x: float, y: float, text: str, anchor: str, colour: str = _INK, size: int = 11) -> None:
-        pen.text((x * _OVERSAMPLING, y * _OVERSAMPLING), text, colour, _font(size), anchor)
+    def write(x: float, y: float, text: str, anchor: str, colour: str = INK, size: int = 11) -> None:
+        pen.text((x * _OVERSAMPLING, y * _OVERSAMPLING), text, colour, font(size * _OVERSAMPLING), anchor)
 
     write(
         10,
@@ -68,15 +61,15 @@ def draw(voltage: np.ndarray, q: np.ndarray, *, load: float, solar: float, minut
             pen.line(_large(*on_chart[parent], *on_chart[bus]), _COLOURS[_AREA[bus]], 4)
     for bus, share in zip(feeder.PLANTS, q.tolist(), strict=True):
         x, y = on_map[bus]
-        pen.rectangle(_large(x - 7, y - 7, x + 7, y + 7), "#ffd84d", _INK, 2)
+        pen.rectangle(_large(x - 7, y - 7, x + 7, y + 7), "#ffd84d", INK, 2)
         write(x, y - 15, f"{share:+.0%}", "mm", size=10)
     for bus, area in _AREA.items():
         out = not (solved and feeder.LOWEST <= voltage[bus - 1] <= feeder.HIGHEST)
-        colour, reach = (_ALARM, 4.5) if out else (_COLOURS[area], 3)
+        colour, reach = (RED, 4.5) if out else (_COLOURS[area], 3)
         for x, y in (on_map[bus], on_chart[bus])[: 1 + solved]:
             pen.ellipse(_large(x - reach, y - reach, x + reach, y + reach), colour)
     write(350, 146, "squares: solar plants, with q", "rm", _FAINT, 10)
     write(350, 158, "as a share of their rating", "rm", _FAINT, 10)
     if not solved:
-        write(191, _height(1) - 14, "the power flow has no solution", "mm", _ALARM, 16)
+        write(191, _height(1) - 14, "the power flow has no solution", "mm", RED, 16)
     return np.array(image.reduce(_OVERSAMPLING))
