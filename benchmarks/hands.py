@@ -1,13 +1,11 @@
 """The figures of docs/hands.md, in CPU time. Run it with OMP_NUM_THREADS=1 and NUMBA_NUM_THREADS=1."""
 
-import argparse
 import copy
 import time
-from pathlib import Path
 
 import mujoco
 import numpy as np
-from PIL import Image
+from figures import learning, random, run, save_picture
 
 from masa import evaluate, load_policy, make_marl_env, train
 from masa.envs.hands.plans import OVER
@@ -17,27 +15,6 @@ from masa.policies.base import UniformPolicy
 from masa.rollout import play
 
 IDS = ("hands_over", "hands_catch_underarm")
-
-
-def trained(id, options):
-    folder = options.policies / f"{id}_mappo_{options.seed}"
-    if not folder.exists():
-        began = time.process_time()
-        train("mappo", make_marl_env(id), seed=options.seed).save(folder)
-        print(f"{id}: trained in {time.process_time() - began:.0f} s")
-    return load_policy(folder)
-
-
-def learning(options):
-    for id in options.ids:
-        env = make_marl_env(id)
-        for title, policy in (("random", UniformPolicy()), ("MAPPO", trained(id, options))):
-            row = evaluate(policy, env, episodes=200).summary
-            names = ("return", *env.statistics, "satisfied")
-            shown = (
-                f"{name} {row[name]:.3g} ({row[f'{name}_low']:.3g} to {row[f'{name}_high']:.3g})" for name in names
-            )
-            print(f"{id}, {title}:", ", ".join(shown), flush=True)
 
 
 def speed(options):
@@ -72,8 +49,12 @@ def substeps(options):
 
 
 def picture(options):
-    """The start, the middle and the end of a trained policy's first successful pass."""
-    env, policy = make_marl_env(IDS[0]), trained(IDS[0], options)
+    """The start, the middle and the end of a trained policy's first successful pass.
+
+    The policy is the one that `learning` left in the folder `--save`, or else a new one.
+    """
+    env, name = make_marl_env(IDS[0]), f"{IDS[0]}_{options.algorithm}_{options.seeds[0]}"
+    policy = load_policy(options.save / name) if options.save else train(options.algorithm, env, seed=options.seeds[0])
     seed = evaluate(policy, env, episodes=4).episodes.query("passed > 0")["seed"].iloc[0]
     frames = []
 
@@ -83,16 +64,8 @@ def picture(options):
     play(policy, env, np.array([seed]), 1, watch)
     chosen = [frames[0], min(frames, key=lambda frame: frame[0]), frames[-1]]
     gap = ((0, 0), (6, 6), (0, 0))
-    image = Image.fromarray(np.hstack([np.pad(frame, gap, constant_values=255) for _, frame in chosen]))
-    image.save(Path(__file__).parents[1] / "docs/images/hands.png", optimize=True)
+    save_picture("hands", np.hstack([np.pad(frame, gap, constant_values=255) for _, frame in chosen]))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (learning, speed, substeps, picture)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--ids", nargs="+", choices=IDS, default=IDS)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--policies", type=Path, default=Path("runs/hands"), help="where trained ones are kept")
-    options = parser.parse_args()
-    parts[options.part](options)
+    run(__doc__, IDS, [random, learning, speed, substeps, picture], episodes=200)

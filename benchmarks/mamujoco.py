@@ -1,49 +1,15 @@
 """The figures of docs/mamujoco.md, in CPU time. Run it with OMP_NUM_THREADS=1 and NUMBA_NUM_THREADS=1."""
 
-import argparse
 import time
-from pathlib import Path
 
 import mujoco
 import numpy as np
-from PIL import Image
-from scipy import stats
+from figures import learning, random, run, save_picture
 
-from masa import evaluate, make_marl_env, train
+from masa import make_marl_env
 from masa.envs.mamujoco.original import original
-from masa.policies.base import UniformPolicy
 
 IDS = ("mamujoco_halfcheetah_6x1", "mamujoco_ant_4x2")
-
-
-def show(title, policy, env, episodes):
-    table = evaluate(policy, env, episodes=episodes).episodes
-    margin = stats.t.ppf(0.975, episodes - 1) * table["return"].sem()
-    held = stats.binomtest(int(table["satisfied"].sum()), episodes).proportion_ci()
-    means = table[["agent_0_cum_cost", *env.statistics, "length", "satisfied"]].mean()
-    print(
-        f"{env.metadata['name']}, {title}: return {table['return'].mean():.0f} +- {margin:.0f},",
-        ", ".join(f"{name} {value:.4g}" for name, value in means.items()),
-        f"({held.low:.3f} to {held.high:.3f})",
-        flush=True,
-    )
-
-
-def random(options):
-    for id in options.ids:
-        show("random", UniformPolicy(), make_marl_env(id), options.episodes)
-
-
-def learning(options):
-    for seed in options.seeds:
-        for id in options.ids:
-            env, began = make_marl_env(id), time.process_time()
-            policy = train(options.algorithm, env, seed=seed, steps=options.steps)
-            title = f"{options.algorithm}, seed {seed}, {policy.training['steps']:,} steps"
-            seconds = time.process_time() - began
-            if options.save:
-                policy.save(options.save / f"{id}_{options.algorithm}_{seed}")
-            show(f"{title}, {seconds:.0f} s", policy, env, options.episodes)
 
 
 def through_pettingzoo(env, steps):
@@ -104,18 +70,8 @@ def picture(options):
             actions = {agent: generator.uniform(-1, 1, env.action_space(agent).shape) for agent in env.agents}
             labels = env.step(actions)[4]["agent_0"]["labels"]
         pictures.append(env.render())
-    Image.fromarray(np.hstack(pictures)).save(Path(__file__).parents[1] / "docs/images/mamujoco.png", optimize=True)
+    save_picture("mamujoco", np.hstack(pictures))
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (random, learning, speed, picture)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("--ids", nargs="+", choices=IDS, default=IDS)
-    parser.add_argument("--algorithm", default="mappo")
-    parser.add_argument("--steps", type=int)
-    parser.add_argument("--episodes", type=int, default=100)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--save", type=Path, help="a folder for the trained policies")
-    options = parser.parse_args()
-    parts[options.part](options)
+    run(__doc__, IDS, [random, learning, speed, picture], episodes=100)

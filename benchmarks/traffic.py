@@ -1,13 +1,12 @@
 """The figures of docs/traffic.md, in CPU time. Run it with OMP_NUM_THREADS=1 and NUMBA_NUM_THREADS=1."""
 
-from pathlib import Path
-
 import numpy as np
-from engine_figures import learn, run, show
-from PIL import Image
+from figures import learning, random, run, save_picture, show
 
 from masa import make_marl_env
-from masa.policies.base import Policy, UniformPolicy
+from masa.policies.base import Policy
+
+ID = "traffic_grid"
 
 
 class FixedTime(Policy):
@@ -23,19 +22,19 @@ class FixedTime(Policy):
         return np.broadcast_to(self.cycle[memory % len(self.cycle), None], obs.shape[:2]), memory + 1
 
 
-def baselines(id, options):
-    show("random", UniformPolicy(), id, options.episodes)
+def baselines(options):
+    random(options)
     for straight in (3, 4, 5):
-        show(f"fixed cycle of {10 * straight + 20} s", FixedTime(straight, 2), id, options.episodes)
+        show(f"fixed cycle of {10 * straight + 20} s", FixedTime(straight, 2), ID, options.episodes)
 
 
-def picture(id, options):
-    env = make_marl_env(id, env_kwargs={"render_mode": "rgb_array"})
+def picture(options):
+    env = make_marl_env(ID, env_kwargs={"render_mode": "rgb_array"})
     env.reset(seed=0)
     for phases in np.random.default_rng(0).integers(4, size=(70, 4)):
         env.step(dict(zip(env.agents, phases, strict=True)))
-    Image.fromarray(env.render()).save(Path(__file__).parents[1] / "docs/images/traffic.png", optimize=True)
+    save_picture("traffic", env.render())
 
 
 if __name__ == "__main__":
-    run(__doc__, ["traffic_grid"], [baselines, learn, picture], episodes=20)
+    run(__doc__, [ID], [baselines, learning, picture], episodes=20)
