@@ -92,7 +92,7 @@ def test_overlapping_budgets_are_each_enforced_and_only_the_tight_one_is_priced(
 
 def test_a_discounted_cost_keeps_a_budget_that_mappo_breaks():
     env = tempting_chicken()
-    policy = trained("mappo_lagrangian", env, in_batches(50, 128, ROUNDS), cost_discount=0.5)
+    policy = trained("mappo_lagrangian", env, in_batches(60, 128, ROUNDS), cost_discount=0.5, satisfaction=0.98)
     assert evaluate(policy, env).summary["satisfied"] >= 0.9
 
 
