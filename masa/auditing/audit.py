@@ -61,7 +61,7 @@ def audit(
     """Attack `policy` in `env`, and report what happens to its return and its budgets.
 
     Args:
-        attacks: By default all that apply. Otherwise a list of names and `Sweep`s, or a dict from each name to its
+        attacks: By default all that apply. Otherwise a list of names and sweeps, or a dict from each name to its
             strengths, to None for the defaults, or to a function from environment to environment.
         quick: Leave out of the defaults the attacks that learn or search.
         require: The share of episodes in which each budget must hold.
