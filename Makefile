@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-all engines bench
+.PHONY: demo test docs test-all engines bench
 
 # Plain MAPPO misses the default budgets even unattacked. It keeps three times those, which leaves breaking points to
 # find. Each demo gets a folder of its own, so that none overwrites another.
@@ -17,6 +17,12 @@ test: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses auto --dist worksteal --quiet
+
+# tests/manual builds the same site, so `make test` covers it.
+docs: $(VENV)/installed-dev
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . build/site
+	@echo "Open build/site/index.html"
 
 # Every engine that can be installed, in an environment of its own because MetaDrive writes over mpe2's pygame. It needs
 # Python 3.11 and some system packages, which the football build names before it starts.

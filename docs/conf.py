@@ -1,0 +1,102 @@
+"""Sphinx's settings for the site, which `make docs` builds.
+
+The source folder is the repository's root, so that the links between the README, the pages and the notebooks are the
+same on the site as on GitHub. What only Sphinx understands is added here, and stays out of the pages.
+"""
+
+import inspect
+import pkgutil
+import shutil
+from pathlib import Path
+
+import masa
+
+project = "masa"
+release = masa.__version__
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+
+root_doc = "README"
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "notebooks/tutorials/*.ipynb"]
+exclude_patterns = [".*", "build", "runs"]
+myst_heading_anchors = 4
+nb_execution_mode = "off"
+
+default_role = "code"
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+toc_object_entries_show_parents = "hide"
+
+html_theme = "furo"
+html_title = f"masa {release}"
+html_static_path = ["static"]
+html_css_files = ["site.css"]
+html_copy_source = html_show_copyright = False
+
+SECTIONS = {
+    "Start": "tutorials concepts",
+    "Guide": "environments own-environment attacks learners policies http metrics reports studies",
+    "Reference": "command-line formats api",
+    "Results": "reproductions performance",
+    "Development": "architecture contributing ../CHANGELOG",
+}
+FAMILIES = "matrix-games particles combat platoon voltage quadrotors mamujoco hands football metadrive traffic smac"
+
+API = {
+    "masa": masa.__all__,
+    "masa.wrappers": masa.wrappers.__all__,
+    "masa.policies": [name for name in masa.policies.__all__ if name not in masa.__all__],
+    "masa.policies.server": ["serve", "serving"],
+    "masa.metrics": ["Returns", "r", "srr", "rsrr", "tpr", "trr", "cr"],
+    "masa.envs": [name for name in masa.envs.__all__ if name not in masa.__all__],
+}
+RESULTS = ["masa.evaluation.Evaluation", "masa.report.results.Report", "masa.studies.results.StudyResults"]
+# Other wrappers' methods are PettingZoo's or the array contract's, and need no entry of their own.
+WRAPPERS_METHODS = {
+    "ConstrainedMarkovGameEnv": "constraint_step_metrics, constraint_episode_metrics",
+    "ObservationAttack": "perturb, initial_memory",
+}
+
+
+def toctree(pages, caption=""):
+    return "\n".join(["\n```{toctree}", ":hidden:", ":glob:", *[f":caption: {caption}"] * bool(caption), *pages, "```"])
+
+
+def entry(path):
+    module, _, name = path.rpartition(".")
+    if not inspect.isclass(pkgutil.resolve_name(f"{module}:{name}")):
+        directive = f".. autofunction:: {path}"
+    elif module != "masa.wrappers":
+        directive = f".. autoclass:: {path}\n   :members:\n   :no-inherited-members:"
+    elif name in WRAPPERS_METHODS:
+        directive = f".. autoclass:: {path}\n   :members: {WRAPPERS_METHODS[name]}"
+    else:
+        directive = f".. autoclass:: {path}"
+    return f"\n```{{eval-rst}}\n{directive}\n```\n"
+
+
+def reference():
+    parts = {f"`{module}`": [f"{module}.{name}" for name in names] for module, names in API.items()}
+    parts["What the functions return"] = RESULTS
+    return "".join(f"\n## {title}\n" + "".join(map(entry, paths)) for title, paths in parts.items())
+
+
+def complete(app, page, source):
+    if page == root_doc:
+        for caption, pages in SECTIONS.items():
+            source[0] += toctree([f"docs/{each}" for each in pages.split()], caption)
+    elif page == "docs/environments":
+        source[0] += toctree(FAMILIES.split())
+    elif page == "docs/tutorials":
+        source[0] += toctree(["../notebooks/tutorials/*"])
+    elif page == "docs/api":
+        source[0] += reference()
+
+
+def add_index(app, error):
+    if error is None:
+        shutil.copy(Path(app.outdir, f"{root_doc}.html"), Path(app.outdir, "index.html"))
+
+
+def setup(app):
+    app.connect("source-read", complete)
+    app.connect("build-finished", add_index)
