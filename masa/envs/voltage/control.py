@@ -45,7 +45,7 @@ class Voltage33Bus(Simulator):
 
     An agent whose zone has z buses observes their active and reactive loads (z each, MW and Mvar), its own p and q,
     and their voltages (z, p.u.) and angles (z, radians). Its p is that of the coming step; the rest is as last solved.
-    All share the reward -mean(barrier) - q_weight * mean |q| - loss_weight * mean line loss.
+    All share the reward -mean(barrier) - q_weight * mean(abs(q)) - loss_weight * mean line loss.
 
     `profiles` is a CSV file of load and solar series, in place of the synthetic year. Either is scaled to `peak_load`
     and `peak_solar`, in MW over the whole feeder.
