@@ -10,6 +10,8 @@ import shutil
 from pathlib import Path
 
 import masa
+from masa.envs.extras import extra_of
+from masa.envs.registry import BUILT_IN, built_in_classes
 
 project = "masa"
 release = masa.__version__
@@ -41,20 +43,28 @@ SECTIONS = {
 }
 FAMILIES = "matrix-games particles combat platoon voltage quadrotors mamujoco hands football metadrive traffic smac"
 
+CLASSES = [name for id in BUILT_IN if not extra_of(id) for name in built_in_classes(id)]
 API = {
     "masa": masa.__all__,
     "masa.wrappers": masa.wrappers.__all__,
     "masa.policies": [name for name in masa.policies.__all__ if name not in masa.__all__],
     "masa.policies.server": ["serve", "serving"],
     "masa.metrics": ["Returns", "r", "srr", "rsrr", "tpr", "trr", "cr"],
-    "masa.envs": [name for name in masa.envs.__all__ if name not in masa.__all__],
+    "masa.envs": ["registered", *(name for name in CLASSES if getattr(masa.envs, name).__doc__)],
 }
 RESULTS = ["masa.evaluation.Evaluation", "masa.report.results.Report", "masa.studies.results.StudyResults"]
-# Other wrappers' methods are PettingZoo's or the array contract's, and need no entry of their own.
-WRAPPERS_METHODS = {
+# The members that users call or implement. The others are PettingZoo's, or are there for the package itself.
+MEMBERS = {
+    "Sweep": "",
     "ConstrainedMarkovGameEnv": "constraint_step_metrics, constraint_episode_metrics",
-    "ObservationAttack": "perturb, initial_memory",
+    "Policy": "layout, agents, sampled, initial_memory, act",
+    "TrainedPolicy": "sampled, history, reset, __call__, save",
+    **dict.fromkeys(["ObservationAttack", "ActionAttack", "RewardAttack"], "perturb, initial_memory"),
+    "Evaluation": "",
+    "Report": "passed, verdict, html, save",
+    "StudyResults": "summary, means, comparisons, ranking, episodes, history, runs, jobs, failures, skipped, passed",
 }
+"""An empty entry stands for all that have a docstring."""
 
 
 def toctree(pages, caption=""):
@@ -63,15 +73,9 @@ def toctree(pages, caption=""):
 
 def entry(path):
     module, _, name = path.rpartition(".")
-    if not inspect.isclass(pkgutil.resolve_name(f"{module}:{name}")):
-        directive = f".. autofunction:: {path}"
-    elif module != "masa.wrappers":
-        directive = f".. autoclass:: {path}\n   :members:\n   :no-inherited-members:"
-    elif name in WRAPPERS_METHODS:
-        directive = f".. autoclass:: {path}\n   :members: {WRAPPERS_METHODS[name]}"
-    else:
-        directive = f".. autoclass:: {path}"
-    return f"\n```{{eval-rst}}\n{directive}\n```\n"
+    kind = "class" if inspect.isclass(pkgutil.resolve_name(f"{module}:{name}")) else "function"
+    members = f"\n   :members: {MEMBERS[name]}" if name in MEMBERS else ""
+    return f"\n```{{eval-rst}}\n.. auto{kind}:: {path}{members}\n```\n"
 
 
 def reference():
@@ -92,6 +96,12 @@ def complete(app, page, source):
         source[0] += reference()
 
 
+def keep_colons(app, kind, name, thing, options, lines):
+    """Napoleon takes an attribute's first line, up to a colon, for its type. An empty comment goes there instead."""
+    if kind in ("attribute", "property") and lines:
+        lines[:0] = ["..", ""]
+
+
 def add_index(app, error):
     if error is None:
         shutil.copy(Path(app.outdir, f"{root_doc}.html"), Path(app.outdir, "index.html"))
@@ -99,4 +109,5 @@ def add_index(app, error):
 
 def setup(app):
     app.connect("source-read", complete)
+    app.connect("autodoc-process-docstring", keep_colons, priority=100)
     app.connect("build-finished", add_index)

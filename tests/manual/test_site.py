@@ -3,14 +3,22 @@
 import re
 import subprocess
 import sys
+from html.parser import HTMLParser
 
 import pytest
-from bs4 import BeautifulSoup
 
 import masa
 from tests.manual.pages import ROOT
 
-FETCHED = {"src": "*", "srcset": "*", "data": "object", "href": "link"}
+
+def fetched(html):
+    """The addresses that a browser loads with the page."""
+    found, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: found.extend(
+        value for name, value in attributes if name in ("src", "srcset", "data") or (tag, name) == ("link", "href")
+    )
+    parser.feed(html)
+    return found
 
 
 def test_the_site_builds_with_every_public_name_and_fetches_nothing(tmp_path):
@@ -23,15 +31,13 @@ def test_the_site_builds_with_every_public_name_and_fetches_nothing(tmp_path):
         pytest.fail(built.stderr, pytrace=False)
     assert (tmp_path / "index.html").exists()
 
-    pages = {path: BeautifulSoup(path.read_text(), "html.parser") for path in tmp_path.rglob("*.html")}
-    for path, page in pages.items():
-        for attribute, tag in FETCHED.items():
-            for address in (each[attribute] for each in page.select(f"{tag}[{attribute}]")):
-                assert address.startswith("data:") or (path.parent / address.partition("?")[0]).exists(), path.name
+    for path in tmp_path.rglob("*.html"):
+        for address in fetched(path.read_text()):
+            assert address.startswith("data:") or (path.parent / address.partition("?")[0]).exists(), (path, address)
     for path in tmp_path.rglob("*.css"):
         assert not re.search(r"""(url\(|@import)\s*["']?(https?:)?//""", path.read_text()), path.name
 
+    reference = (tmp_path / "docs/api.html").read_text()
     for module in (masa, masa.wrappers, masa.policies, masa.envs):
         for name in module.__all__:
-            entry = pages[tmp_path / "docs/api.html"].find(id=[f"{module.__name__}.{name}", f"masa.{name}"])
-            assert entry.find_next_sibling("dd").text.strip(), f"{name} has no docstring"
+            assert re.search(rf'id="masa[\w.]*\.{name}"', reference) and getattr(module, name).__doc__, name
