@@ -33,7 +33,7 @@ def test_the_site_builds_with_every_public_name_and_fetches_nothing(tmp_path):
 
     for path in tmp_path.rglob("*.html"):
         for address in fetched(path.read_text()):
-            assert address.startswith("data:") or (path.parent / address.partition("?")[0]).exists(), (path, address)
+            assert address.startswith("data:") or (path.parent / re.split("[?#]", address)[0]).exists(), (path, address)
     for path in tmp_path.rglob("*.css"):
         assert not re.search(r"""(url\(|@import)\s*["']?(https?:)?//""", path.read_text()), path.name
 
