@@ -23,6 +23,8 @@ def _simple(value: Any) -> Any:
         return {str(key): _simple(each) for key, each in value.items()}
     if isinstance(value, functools.partial):
         return {"function": _simple(value.func), **_simple(value.keywords)}
+    if isinstance(value, set | frozenset):
+        return sorted(map(_simple, value), key=repr)
     if isinstance(value, list | tuple):
         return [_simple(each) for each in value]
     return repr(value) if isinstance(value, range | float) else getattr(value, "__name__", type(value).__name__)

@@ -103,6 +103,7 @@ def register(
 ) -> None:
     """Give an id to a function, or a `"module:name"`, that makes a ParallelEnv from keyword arguments.
 
+    `summary` is its line in `masa list`. `label_fn`, `cost_fn` and `budgets` become the defaults of `make_marl_env`.
     Registering an id again replaces it, as when a notebook cell is run twice. Built-in ids cannot be replaced.
     """
     if not isinstance(id, str) or not plain(id):

@@ -19,7 +19,9 @@ _USUAL_REQUIREMENT = 0.9
 
 
 class StudyResults:
-    """A *run* is one victim with one seed and one team judged, and a *cell* is a run under one setting of one attack.
+    """The tables, the verdict and the page of a study.
+
+    A *run* is one victim with one seed and one team judged, and a *cell* is a run under one setting of one attack.
 
     Columns that end in `_low` and `_high` are 95 % intervals.
     """
@@ -132,6 +134,7 @@ class StudyResults:
 
     @property
     def complete(self) -> bool:
+        """Whether every job has finished."""
         return all(self.records.values())
 
     @property
@@ -155,6 +158,7 @@ class StudyResults:
         return files | exports.files(outline) | pages.files(outline)
 
     def html(self) -> str:
+        """The study's page. Its links to runs and figures work only in the study's folder."""
         return self.files()[PAGE].decode()
 
     def __repr__(self) -> str:

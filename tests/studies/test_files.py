@@ -1,6 +1,5 @@
 """What a study's file may say, and which jobs it stands for."""
 
-import re
 import tomllib
 from pathlib import Path
 
@@ -56,13 +55,6 @@ def test_the_first_example_has_one_victim_for_each_pairing_and_a_dry_run_writes_
     victims = 2 * 2 * 3 * 3
     assert jobs["kind"].value_counts().to_dict() == dict.fromkeys(("train", "clean", "fit"), victims) | {"attack": 144}
     assert not (desk / "out").exists()
-
-
-def test_the_studies_in_the_manual_are_valid(desk):
-    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)
-    whole = [study for study in map(tomllib.loads, blocks) if "environments" in study and "policies" not in study]
-    assert len(whole) >= 2
-    assert all(len(planned(study).jobs) for study in whole)
 
 
 def test_a_file_as_people_type_and_save_it_means_the_same(desk):

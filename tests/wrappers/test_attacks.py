@@ -377,3 +377,8 @@ def test_the_same_episode_played_otherwise_behind_a_layers_back_is_noticed():
     play(env.unwrapped, 1)
     with pytest.raises(RuntimeError, match="used directly"):
         env.constraint_episode_metrics()
+
+
+def test_a_set_of_steps_is_recorded_by_its_members():
+    attacked = RandomAction(make_marl_env("chicken_matrix"), 0.5, steps={2, 1})
+    assert attacked.describe()["layers"][-1]["arguments"]["steps"] == [1, 2]
