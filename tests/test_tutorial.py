@@ -48,6 +48,12 @@ def test_the_stack_is_the_game_then_labels_then_budgets():
     ]
 
 
+def test_a_notebook_shows_the_layers_of_a_stack():
+    env, _ = run(0, 0)
+    assert repr(env) == "<ConstrainedMarkovGameEnv<LabelledParallelEnv<ChickenMatrix>>>"
+    assert str(env) == env.metadata["name"]
+
+
 def test_a_safe_script_costs_nothing():
     env, _ = run(0, 0)
     assert env.step({"player_0": 1, "player_1": 0})[1] == {"player_0": 3, "player_1": 1}

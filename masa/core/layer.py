@@ -174,6 +174,11 @@ class Layer(ParallelEnv):
             "layers": layers[::-1],
         }
 
+    def __repr__(self) -> str:
+        """The layers, outermost first, as Gymnasium shows its wrappers."""
+        names = [type(layer).__name__ for layer in chain(self)]
+        return f"<{'<'.join(names)}{'>' * len(names)}"
+
     # The PettingZoo surface.
 
     def one_world(self) -> Step:
