@@ -40,8 +40,7 @@ FINDINGS = {
     """,
     "06_attacks_on_budgets": """
         assert (usual["satisfied"] > 0.9).all() and (usual["return"].iloc[1:] < usual["return"].iloc[0]).all()
-        for_reward, for_cost = learned["satisfied"]
-        assert for_cost < 0.6 and for_cost < for_reward - 0.2
+        assert learned["satisfied"].item() < 0.5
     """,
     "07_safer_training": """
         plain, constrained, hardened = (results.loc[name] for name in teams)
