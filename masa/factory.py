@@ -7,10 +7,10 @@ from typing import Any
 from pettingzoo import ParallelEnv
 
 from masa.core.budgets import Budget
-from masa.core.checks import count, known_keywords, number, one_of, suggests_keywords
+from masa.core.checks import known_keywords, one_of, suggests_keywords
 from masa.core.foreign import as_layer
 from masa.core.layer import chain
-from masa.core.workers import MOST_WORKERS, TIMEOUT
+from masa.core.workers import checked_workers
 from masa.envs.registry import find
 from masa.wrappers.constrained import ConstrainedMarkovGameEnv
 from masa.wrappers.labelled import LabelledParallelEnv
@@ -28,7 +28,7 @@ def make_marl_env(
     attacks: Sequence[Callable[[Any], Any]] = (),
     team: Any = None,
     workers: int | None = None,
-    timeout: float = TIMEOUT,
+    timeout: float | None = None,
     constraint_kwargs: Mapping[str, Any] | None = None,
 ) -> Any:
     """Stack `env -> LabelledParallelEnv -> ConstrainedMarkovGameEnv -> attacks`, and return the top as a ParallelEnv.
@@ -45,7 +45,8 @@ def make_marl_env(
         team: The team to attack and judge, by name or as a list of agents.
         workers: The processes that play the worlds of an engine or a function, or 0 for none. By default engines and
             functions that prove slow get one for each core.
-        timeout: The seconds that a worker may take over one reset or step before it counts as hung.
+        timeout: The seconds that a worker may take over one reset or step before it counts as hung. By default 120,
+            or what `env` has already been given.
         constraint_kwargs: Another place for `budgets` and `cost_fn`, as in MASA-Safe-RL.
     """
     one_of("constraint", constraint, ["cmg"])
@@ -67,9 +68,8 @@ def make_marl_env(
             raise ValueError(f"env_kwargs cannot apply to {env}, which is already made. Pass its class or its id.")
         env = functools.partial(env, **env_kwargs) if callable(env) else env
     labelled = LabelledParallelEnv(as_layer(env) if callable(env) else env, given["label_fn"])
-    if workers is not None or timeout != TIMEOUT:
-        processes = None if workers is None else count("workers", workers, 0, MOST_WORKERS)
-        labelled.use_workers(processes, number("timeout", timeout, 0.001, 1e6))
+    if workers is not None or timeout is not None:
+        labelled.use_workers(*checked_workers(workers, timeout))
     stack = ConstrainedMarkovGameEnv(labelled, given["budgets"], given["cost_fn"], team=team)
     return _attacked(stack, [attacks] if callable(attacks) else attacks or ())
 

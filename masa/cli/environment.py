@@ -7,9 +7,9 @@ from typing import Any
 from masa.cli import parsing
 from masa.cli.endings import tell
 from masa.cli.options import Running, Stack
-from masa.core.checks import count, number
+from masa.core.checks import number
 from masa.core.layer import Layer
-from masa.core.workers import MOST_WORKERS, TIMEOUT
+from masa.core.workers import checked_workers
 from masa.envs.registry import built_in_classes
 from masa.studies.blueprint import Blueprint
 
@@ -24,12 +24,10 @@ class _Asked(Blueprint):
     running: Running = dataclasses.field(default_factory=Running)
 
     def base(self) -> tuple[Layer, dict[str, Any]]:
-        workers, timeout = self.running.workers, self.running.timeout
-        workers = None if workers is None else count("--workers", workers, 0, MOST_WORKERS)
-        seconds = TIMEOUT if timeout is None else number("--timeout", timeout, 0.001, 1e6)
+        workers, timeout = checked_workers(self.running.workers, self.running.timeout, "--")
         base, registered = super().base()
         if workers is not None or timeout is not None:
-            base.use_workers(workers, seconds)
+            base.use_workers(workers, timeout)
         return base, registered
 
 

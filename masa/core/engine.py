@@ -94,11 +94,11 @@ class EngineSimulator(Simulator):
         """What each world has played of its episode, from which a copy catches up."""
         self._behind = False
 
-    def use_workers(self, workers: int | None, timeout: float) -> None:
+    def use_workers(self, workers: int | None, timeout: float | None) -> None:
         if workers == 0 and self.alone:
             raise ValueError(f"{self.metadata['name']} needs a process for each world, so workers cannot be 0.")
         self.close()
-        self._workers, self._timeout = self._workers if workers is None else workers, timeout
+        self._workers, self._timeout = self._workers if workers is None else workers, timeout or self._timeout
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
         if not self.alone:

@@ -85,7 +85,7 @@ class ForeignEnv(Layer):
     def width(self, wanted: int, *, asked: bool = True) -> int:
         return self._pool.width(wanted)
 
-    def use_workers(self, workers: int | None, timeout: float) -> None:
+    def use_workers(self, workers: int | None, timeout: float | None) -> None:
         self._dismiss()
         self._pool.use_workers(workers, timeout)
 

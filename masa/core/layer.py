@@ -96,8 +96,8 @@ class Layer(ParallelEnv):
         """How many of the `wanted` worlds can run side by side or, unless the user `asked` for them, should."""
         return wanted
 
-    def use_workers(self, workers: int | None, timeout: float) -> None:
-        """Run the worlds in so many processes, each of which must answer within `timeout` seconds."""
+    def use_workers(self, workers: int | None, timeout: float | None) -> None:
+        """Run the worlds in so many processes, each of which must answer in `timeout` seconds. None keeps either."""
         if workers:
             raise ValueError(f"{self.metadata['name']} runs all its worlds in one process, on threads. Omit workers.")
 

@@ -60,7 +60,7 @@ class Pool:
         self._settings: dict[str, Any] = {}
         """The function and the modules, as the workers have them."""
 
-    def use_workers(self, workers: int | None, timeout: float) -> None:
+    def use_workers(self, workers: int | None, timeout: float | None) -> None:
         workers = self._asked if workers is None else workers
         # Workers would play copies of such an instance, while a label function read the idle one here.
         if workers and (self.make is None or self._sendable()[1] or is_global(self.env)):
@@ -68,7 +68,7 @@ class Pool:
                 f"{self.env} is a single instance, or is kept by the code that made it, so workers cannot make their "
                 "own. Give a class, or a function that makes a new one each time and keeps none."
             )
-        self._asked, self._timeout, self._settings = workers, timeout, {}
+        self._asked, self._timeout, self._settings = workers, timeout or self._timeout, {}
         self._undecided &= workers is None
         self._workers = self._hire(workers) if workers else None
 

@@ -85,7 +85,7 @@ class Wrapper(Layer, BaseParallelWrapper):
     def width(self, wanted: int, *, asked: bool = True) -> int:
         return self.inner.width(wanted, asked=asked)
 
-    def use_workers(self, workers: int | None, timeout: float) -> None:
+    def use_workers(self, workers: int | None, timeout: float | None) -> None:
         self.inner.use_workers(workers, timeout)
 
     def picture(self, world: int) -> np.ndarray | None:

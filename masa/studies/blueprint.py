@@ -57,8 +57,9 @@ class Blueprint:
         base, registered = self.base()
         with contextlib.ExitStack() as on_error:
             on_error.callback(base.close)
-            if self.processes_of(base) or self.timeout != TIMEOUT:
-                base.use_workers(self.processes_of(base), self.timeout)
+            timeout = None if self.timeout == TIMEOUT else self.timeout
+            if self.processes_of(base) or timeout:
+                base.use_workers(self.processes_of(base), timeout)
             env = self._stacked(base, registered, functions)
             # An attack may need the policy before it can reset.
             next(layer for layer in chain(env) if not getattr(layer, "is_attack", False)).reset(seed=0)

@@ -17,7 +17,7 @@ import supersuit
 from masa import evaluate, make_marl_env, train
 from masa.core import pool
 from masa.core.seeds import episode_seeds
-from masa.core.workers import WorkerError
+from masa.core.workers import WorkerError, Workers
 from masa.policies.base import UniformPolicy
 from masa.wrappers import EnvironmentShift
 from tests.cli.conftest import masa_command  # noqa: F401
@@ -147,6 +147,16 @@ def test_a_new_timeout_keeps_the_workers():
     env = own(3)
     env.use_workers(None, 5)
     assert env.width(8) == 3
+
+
+@pytest.mark.parametrize("make", [engine, own])
+def test_a_new_number_of_workers_keeps_the_timeout(make, monkeypatch):
+    def report(self, *_):
+        raise WorkerError(f"{self.processes} within {self.timeout}")
+
+    monkeypatch.setattr(Workers, "call", report)
+    with pytest.raises(WorkerError, match=r"^2 within 7\.0"):
+        make_marl_env(make(1, timeout=7), workers=2).reset_worlds([0, 1])
 
 
 def test_an_engine_that_blows_up_is_not_called_safe():
