@@ -77,6 +77,19 @@ class SelfLabellingWalk(Walk):
         return {"unsafe"} if self.x[agent] > EDGE else set()
 
 
+SIMULATOR = {}
+
+
+class WalkOnOneSimulator(Walk):
+    """Keeps its positions in the module, as an environment on libsumo or PyBullet does in its process."""
+
+    x = property(lambda self: SIMULATOR, lambda self, places: SIMULATOR.update(places))
+
+
+def beyond_edge_in_simulator(agent):
+    return beyond_edge([SIMULATOR.get(agent, 0)])
+
+
 class ThriftyWalk(Walk):
     """Writes every step into the same arrays and dicts, and gives all agents one info."""
 

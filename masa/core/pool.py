@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import random
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -12,27 +11,17 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from pettingzoo import ParallelEnv
 
-from masa.core.layer import chain
+from masa.core.independence import are_independent, are_separate, seen_of
 from masa.core.layout import Layout
 from masa.core.remote import Host, RemoteWorld
 from masa.core.settings import is_global, modules_behind, sent_and_kept, settings_of, single_values
 from masa.core.step import Start
 from masa.core.workers import TIMEOUT, Maker, Workers, cores
-from masa.core.world import ForeignWorld, detached
+from masa.core.world import ForeignWorld
 
 # Workers take about a second to start and a tenth of a millisecond a step to talk to.
 _SLOW_STEP, _SECONDS_BEFORE_MOVING = 7e-4, 1.0
 _STEPS_COMPARED, _STEPS_REPEATED = 100, 10
-
-
-def _global_generators() -> tuple[Any, ...]:
-    """The states of Python's and NumPy's global generators, in a form that compares and that they take back."""
-    name, keys, *rest = np.random.get_state()
-    return random.getstate(), (name, list(keys), *rest)
-
-
-def _seen(shown: Mapping[str, Any]) -> Any:
-    return detached((shown["observations"], shown["outcome"], shown["infos"]))
 
 
 class Pool:
@@ -105,29 +94,14 @@ class Pool:
         if self._asked:
             return min(wanted, self._asked)  # alone in its process, an instance can disturb no other
         if wanted > 1 and self._independent is None:
-            self._independent = self._instances_are_independent()
+            assert self.make is not None
+            # Two more, since in a copy of a stack even a function that hands out one object gives another than `env`.
+            others = [ForeignWorld(self.make(), self.layout) for _ in range(2)]
+            self._independent = are_separate([self.first, *others])
+            if self._independent:
+                self._own.extend(others)
+                self._independent = are_independent(*others)
         return wanted if self._independent else 1
-
-    def _instances_are_independent(self) -> bool:
-        """False if the function hands out one object, or if instances share the global random generators."""
-        assert self.make is not None
-        # Two more, since in a copy of a stack even a function that hands out one object gives another than `env`.
-        second, third = self.make(), self.make()
-        parts = [id(each) for env in (self.env, second, third) for each in chain(env)]
-        if len(set(parts)) < len(parts):
-            return False
-        saved = _global_generators()
-        # Without these draws, seeding a generator as it was last seeded would go unnoticed.
-        random.random(), np.random.random()
-        before = _global_generators()
-        try:
-            second.reset(seed=0)
-            untouched = _global_generators() == before
-        finally:
-            random.setstate(saved[0])
-            np.random.set_state(saved[1])
-        self._own.extend(ForeignWorld(env, self.layout) for env in (second, third))
-        return untouched
 
     def begin(self, start: Start) -> None:
         count = len(start.seeds)
@@ -171,7 +145,7 @@ class Pool:
 
     def _record(self, method: str, arguments: tuple[Any, ...]) -> None:
         if len(self._sample) <= _STEPS_COMPARED:
-            self._sample.append((method, arguments, _seen(vars(self.worlds[0]))))
+            self._sample.append((method, arguments, seen_of(vars(self.worlds[0]))))
 
     def _prepare(self, count: int, factors: Mapping[str, Any]) -> None:
         if self._asked and count > self._asked:
@@ -221,7 +195,7 @@ class Pool:
         try:
             calls = self._sample + self._sample[:_STEPS_REPEATED]
             shown = ((workers.call(method, {0: given})[0], seen) for method, given, seen in calls)
-            if all(data_equivalence(_seen(there), here, exact=True) for there, here in shown):
+            if all(data_equivalence(seen_of(there), here, exact=True) for there, here in shown):
                 self._sent, theirs = self._sendable()[0], workers.call("settings", {0: ()})[0]
                 self._settings = settings_of(theirs)
                 if self._settings.items() <= theirs.items():

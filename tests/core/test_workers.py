@@ -21,7 +21,7 @@ from masa.core.workers import WorkerError, Workers
 from masa.policies.base import UniformPolicy
 from masa.wrappers import EnvironmentShift
 from tests.cli.conftest import masa_command  # noqa: F401
-from tests.custom_envs import SelfLabellingWalk, Walk, beyond_edge
+from tests.custom_envs import SelfLabellingWalk, Walk, WalkOnOneSimulator, beyond_edge, beyond_edge_in_simulator
 from tests.engines import Drifting, Fragile
 from tests.wrappers.kit import Always
 
@@ -253,3 +253,9 @@ def test_a_value_set_on_an_imported_class_is_refused_since_workers_would_not_see
         with pytest.raises(ValueError, match=r"Fragile\.nudge is 0\.25 here, but 0\.0 in workers"):
             table(env)
     pd.testing.assert_frame_equal(table(env), before)
+
+
+def test_instances_that_share_one_simulator_play_one_at_a_time():
+    env = make_marl_env(WalkOnOneSimulator, label_fn=beyond_edge_in_simulator)
+    pd.testing.assert_frame_equal(table(env), table(make_marl_env(Walk(), label_fn=beyond_edge)))
+    assert make_marl_env(Walk, label_fn=beyond_edge).width(8) == 8
