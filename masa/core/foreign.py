@@ -89,6 +89,17 @@ class ForeignEnv(Layer):
         self._dismiss()
         self._pool.use_workers(workers, timeout)
 
+    @property
+    def asked_workers(self) -> int | None:
+        return self._pool.asked
+
+    def share(self, reader: Callable[..., Any]) -> int:
+        """Have workers take `reader` at the next reset. Returns its number, for `RemoteWorld.consult`."""
+        assert self.make is not None
+        if reader not in self.make.readers:
+            self.make.readers.append(reader)
+        return self.make.readers.index(reader)
+
     def begin(self, start: Start) -> Step:
         return self._played(self._pool.begin, start)
 

@@ -35,7 +35,7 @@ class Pool:
         self._own = self._local = [self.first]
         self._factors: Mapping[str, Any] = {}
         self._independent: bool | None = None if make else False
-        self._asked: int | None = None
+        self.asked: int | None = None
         self._timeout = TIMEOUT
         self._workers: Workers | None = None
         self._undecided = make is not None and self.first.nested is None and os.name == "posix"
@@ -50,35 +50,35 @@ class Pool:
         """The function and the modules, as the workers have them."""
 
     def use_workers(self, workers: int | None, timeout: float | None) -> None:
-        workers = self._asked if workers is None else workers
+        workers = self.asked if workers is None else workers
         # Workers would play copies of such an instance, while a label function read the idle one here.
         if workers and (self.make is None or self._sendable()[1] or is_global(self.env)):
             raise ValueError(
                 f"{self.env} is a single instance, or is kept by the code that made it, so workers cannot make their "
                 "own. Give a class, or a function that makes a new one each time and keeps none."
             )
-        self._asked, self._timeout, self._settings = workers, timeout or self._timeout, {}
+        self.asked, self._timeout, self._settings = workers, timeout or self._timeout, {}
         self._undecided &= workers is None
         self._workers = self._hire(workers) if workers else None
 
     def _sendable(self) -> tuple[bytes, bool]:
         assert self.make is not None
         try:
-            return sent_and_kept(self.make.function, self.env)
+            return sent_and_kept(vars(self.make), self.env)
         except Exception as error:
             raise TypeError(
-                f"The function that makes {self.env} cannot be sent to workers ({error}). Have it open files and "
-                "connections itself, or use workers=0."
+                f"The function that makes {self.env}, or its label_fn, cannot be sent to workers ({error}). Have it "
+                "open files and connections itself, or use workers=0."
             ) from error
 
     def _follow_changes(self) -> None:
         """Workers keep what they started with, so a setting that has changed since needs new ones, or none."""
         if self._workers is None:
             return
-        if self._asked:
+        if self.asked:
             if (sent := self._sendable()[0]) != self._sent:
                 self._workers.close()
-                self._sent = sent
+                self._workers, self._sent = self._hire(self.asked), sent
             return
         with contextlib.suppress(TypeError):
             if self._sendable()[0] == self._sent and settings_of(self._settings) == self._settings:
@@ -91,8 +91,8 @@ class Pool:
         return Workers(Maker(functools.partial(Host, self.make, self.layout)), processes, self._timeout)
 
     def width(self, wanted: int) -> int:
-        if self._asked:
-            return min(wanted, self._asked)  # alone in its process, an instance can disturb no other
+        if self.asked:
+            return min(wanted, self.asked)  # alone in its process, an instance can disturb no other
         if wanted > 1 and self._independent is None:
             assert self.make is not None
             # Two more, since in a copy of a stack even a function that hands out one object gives another than `env`.
@@ -111,7 +111,7 @@ class Pool:
         if self._undecided and self._seconds > max(_SECONDS_BEFORE_MOVING, _SLOW_STEP * self._steps):
             self._undecided = False
             self._workers = self._faithful_workers() if cores() > 1 else None
-        workers = self._workers if self._asked or count > 1 else None
+        workers = self._workers if self.asked or count > 1 else None
         chosen = range(count) if start.mask is None else np.flatnonzero(start.mask).tolist()
         calls = {w: (int(start.seeds[w]), start.options, self._factors) for w in chosen}
         for w, (seed, options, _) in calls.items():
@@ -120,7 +120,7 @@ class Pool:
                 self.worlds[w].begin(seed, options)
             else:
                 self.worlds[w], workers.seeds[w] = RemoteWorld(workers, w), seed
-        if workers is not None and self._asked and start.mask is None:
+        if workers is not None and self.asked and start.mask is None:
             self._begin_checked(workers, calls)
         elif workers is not None:
             self._call("begin", calls)
@@ -148,8 +148,8 @@ class Pool:
             self._sample.append((method, arguments, seen_of(vars(self.worlds[0]))))
 
     def _prepare(self, count: int, factors: Mapping[str, Any]) -> None:
-        if self._asked and count > self._asked:
-            raise ValueError(f"Each of the {self._asked} workers plays one world, so {count} cannot run at once.")
+        if self.asked and count > self.asked:
+            raise ValueError(f"Each of the {self.asked} workers plays one world, so {count} cannot run at once.")
         if self.width(count) < count or (factors and self.make is None):
             raise ValueError(
                 f"{self.env} is a single instance, so it is one world with fixed arguments. Give make_marl_env a "

@@ -2,7 +2,7 @@
 
 import functools
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
@@ -10,7 +10,7 @@ import numpy as np
 
 from masa.core.layout import Layout
 from masa.core.settings import modules_behind, settings_of, single_values
-from masa.core.workers import Workers
+from masa.core.workers import Maker, Workers
 from masa.core.world import ForeignWorld
 
 _SHOWN = ("step", "observations", "outcome", "infos", "absent")
@@ -21,7 +21,7 @@ class Host:
 
     world: ForeignWorld
 
-    def __init__(self, make: Callable[..., Any], layout: Layout) -> None:
+    def __init__(self, make: Maker, layout: Layout) -> None:
         self.make, self.layout = make, layout
         self.factors: Mapping[str, Any] | None = None
         self._imported: dict[str, str] = {}
@@ -48,6 +48,9 @@ class Host:
     def run(self, path: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         method: Any = functools.reduce(getattr, path, self.world)
         return method(*args, **kwargs)
+
+    def consult(self, reader: int, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self.make.readers[reader](*args, **kwargs)
 
     def settings(self) -> dict[str, Any]:
         return settings_of(modules_behind(self.world.env))
@@ -107,6 +110,10 @@ class RemoteWorld(ForeignWorld):
 
     def hides_steps(self) -> bool:
         return self._hides
+
+    def consult(self, reader: int, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """What one of `Maker.readers` returns in this world's process."""
+        return self._ask("consult", reader, args, kwargs)
 
     def picture(self) -> np.ndarray | None:
         return self._ask("run", ("picture",), (), {})

@@ -58,6 +58,8 @@ class Maker:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.readers: list[Callable[..., Any]] = []
+        """Functions that may read a world. Pickled with `function`, they share its globals wherever it goes."""
 
     def __call__(self, **arguments: Any) -> Any:
         return self.function(**arguments)
@@ -66,10 +68,10 @@ class Maker:
         return self
 
     def __getstate__(self) -> bytes:
-        return cloudpickle.dumps(self.function)
+        return cloudpickle.dumps(vars(self))
 
     def __setstate__(self, state: bytes) -> None:
-        self.function = pickle.loads(state)
+        vars(self).update(pickle.loads(state))
 
 
 class Worker:

@@ -1,5 +1,6 @@
 """The layer that says what happened to each agent."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -10,9 +11,12 @@ from masa.core.checks import per_agent
 from masa.core.foreign import ForeignEnv
 from masa.core.labels import ABSENT, LabelTable, label_set
 from masa.core.layer import ByAgent, Layer, chain
+from masa.core.remote import RemoteWorld
+from masa.core.settings import names_stack_of
 from masa.core.step import Start, Step, some
 from masa.core.world import wrapper_named
 from masa.core.wrapper import Wrapper
+from masa.policies.purity import remembers_nothing
 
 LabelFunction = Callable[..., Any]
 _SOURCES = {"obs": "obs", "observation": "obs", "info": "info", "state": "state", "agent": "agent"}
@@ -79,6 +83,18 @@ def _refuse_hidden_steps(wrapper: Any) -> NoReturn:
     )
 
 
+def _agreed(function: LabelFunction, world: RemoteWorld, number: int, /, *args: Any, **kwargs: Any) -> frozenset[str]:
+    """Labels from here and from the worker. Either process may lack what `function` reads, so neither is trusted."""
+    here = label_set(function(*args, **kwargs), "label_fn")
+    if here != (there := label_set(world.consult(number, args, kwargs), "label_fn")):
+        raise ValueError(
+            f"label_fn gives {sorted(here)} here and {sorted(there)} in the world's worker, so it reads something "
+            "that differs between them, such as the simulator. Make it the environment's label_fn method, which runs "
+            "in the worker, or use workers=0."
+        )
+    return here
+
+
 class LabelledParallelEnv(Wrapper):
     """Puts a set of labels in `infos[agent]["labels"]` at reset and at each step that the agent takes part in.
 
@@ -107,6 +123,24 @@ class LabelledParallelEnv(Wrapper):
         self._labellers = [_Labeller(each) for each in functions]
         self._needs = {source for labeller in self._labellers for source in labeller.needs} if functions else {"info"}
         self._table = LabelTable([()])
+        self._shared: list[int | None] = []
+        """For each agent, the number of its function in the workers, if it must be checked there."""
+
+    def _reads_stack(self) -> bool:
+        """A function that looks at the stack itself sees only its first world."""
+        functions = (labeller.function for labeller in self._labellers)
+        return self._foreign is not None and any(names_stack_of(each, self._foreign) for each in functions)
+
+    def width(self, wanted: int, *, asked: bool = True) -> int:
+        return super().width(1 if self._reads_stack() else wanted, asked=asked)
+
+    def begin(self, start: Start) -> Step:
+        if start.mask is None and self._foreign is not None and self._foreign.asked_workers and not self._is_own:
+            functions = [] if self._reads_stack() else [labeller.function for labeller in self._labellers]
+            self._shared = [None if remembers_nothing(each) else self._foreign.share(each) for each in functions]
+        elif start.mask is None:
+            self._shared = []
+        return super().begin(start)
 
     def _begun(self, step: Step, start: Start) -> Step:
         if not self._labellers and step.labels is not None:
@@ -143,7 +177,11 @@ class LabelledParallelEnv(Wrapper):
         if self._is_own and self._foreign is not None:
             # A method may read the attributes of its instance, so each world is labelled by its own.
             return per_agent("label_fn", self._foreign.worlds[world].env.label_fn, self.possible_agents)
-        return [labeller.function for labeller in self._labellers]
+        functions = [labeller.function for labeller in self._labellers]
+        if self._shared and self._foreign and isinstance(remote := self._foreign.worlds[world], RemoteWorld):
+            pairs = zip(functions, self._shared, strict=True)
+            return [each if n is None else functools.partial(_agreed, each, remote, n) for each, n in pairs]
+        return functions
 
     def _check_evidence(self, step: Step, wanted: np.ndarray, states: list[Any]) -> None:
         """Refuse to label where a violation could go unseen. Every comparison with NaN is false, so it looks safe."""

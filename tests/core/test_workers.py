@@ -259,3 +259,21 @@ def test_instances_that_share_one_simulator_play_one_at_a_time():
     env = make_marl_env(WalkOnOneSimulator, label_fn=beyond_edge_in_simulator)
     pd.testing.assert_frame_equal(table(env), table(make_marl_env(Walk(), label_fn=beyond_edge)))
     assert make_marl_env(Walk, label_fn=beyond_edge).width(8) == 8
+
+
+def test_a_label_function_that_reads_the_simulator_of_another_process_is_refused():
+    env = make_marl_env(WalkOnOneSimulator, label_fn=beyond_edge_in_simulator, workers=1)
+    with pytest.raises(ValueError, match=r"here and .* in the world's worker"):
+        table(env)
+
+
+def test_a_label_function_with_outside_values_labels_workers_worlds_rightly():
+    limits = {"edge": 2.0}
+    env = make_marl_env(Fragile, label_fn=lambda obs: {"unsafe"} if obs[0] > limits["edge"] else (), workers=1)
+    pd.testing.assert_frame_equal(table(env), table(own(0)))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_label_function_that_reads_its_stack_sees_the_world_that_it_labels(workers):
+    env = make_marl_env(Fragile, label_fn=lambda agent: beyond_edge([env.unwrapped.x[agent]]), workers=workers)
+    pd.testing.assert_frame_equal(table(env), table(own(0)))
