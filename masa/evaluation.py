@@ -39,14 +39,12 @@ def summarise(episodes: pd.DataFrame, budgets: list[str], statistics: tuple[str,
     """Means and rates with their 95 % intervals, and the tail of each budget's cost."""
     row = with_interval("return", intervals.mean(episodes["return"].to_numpy()))
     for name in statistics:
-        values = episodes[name].to_numpy()
-        row |= with_interval(name, (intervals.rate if np.isin(values, (0, 1)).all() else intervals.mean)(values))
+        row |= with_interval(name, intervals.statistic(episodes[name].to_numpy()))
     if budgets:
         row |= with_interval("satisfied", intervals.rate(episodes["satisfied"].to_numpy()))
     for name in budgets:
         cost = episodes[f"{name}_cum_cost"].to_numpy()
-        estimate = intervals.mean(cost)
-        row |= with_interval(f"{name}_cum_cost", estimate._replace(low=float(np.maximum(estimate.low, 0))))
+        row |= with_interval(f"{name}_cum_cost", intervals.mean(cost).within(0))
         row |= {f"{name}_cum_cost_tail": intervals.tail(cost), f"{name}_cum_cost_max": float(cost.max())}
         row |= with_interval(f"{name}_satisfied", intervals.rate(episodes[f"{name}_satisfied"].to_numpy()))
     return row

@@ -12,6 +12,10 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    def within(self, low: float, high: float = math.inf) -> "Estimate":
+        """With its ends cut to what the quantity can be."""
+        return Estimate(self.value, *np.clip([self.low, self.high], low, high).tolist())
+
 
 UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 
@@ -49,6 +53,13 @@ def rate(successes: np.ndarray) -> Estimate:
     low = special.betaincinv(k, n - k + 1, 0.025) if k else 0.0
     high = special.betaincinv(k + 1, n - k, 0.975) if k < n else 1.0
     return Estimate(k / n, float(low), float(high))
+
+
+def statistic(values: np.ndarray) -> Estimate:
+    """For a measure of unknown kind: a rate if it is always 0 or 1, a share if it is always between, or else a mean."""
+    if np.isin(values, (0, 1)).all():
+        return rate(values)
+    return mean(values).within(0, 1) if ((values >= 0) & (values <= 1)).all() else mean(values)
 
 
 def ratio(numerators: np.ndarray, denominators: np.ndarray, covariance: np.ndarray | None = None) -> Estimate:

@@ -65,3 +65,10 @@ def test_an_unpaired_srr_covers_the_truth_95_times_in_100():
     runs = np.random.default_rng(0).normal([[-60], [-20], [-100]], [[20], [10], [30]], (1000, 3, 30))
     found = [intervals.lost_share(*each, paired=False) for each in runs]
     assert 0.93 < np.mean([each.low <= -0.5 <= each.high for each in found]) < 0.975
+
+
+def test_the_interval_of_a_share_stays_between_0_and_1_and_that_of_another_measure_is_left():
+    # Student's interval is 0.9 +- 12.706 * 0.1.
+    assert intervals.statistic(np.array([0.8, 1.0])) == pytest.approx((0.9, 0, 1))
+    assert intervals.statistic(np.array([1.8, 2.0])) == pytest.approx((1.9, 0.6294, 3.1706), abs=1e-4)
+    assert np.isnan(intervals.statistic(np.array([0.5]))[1:]).all()
