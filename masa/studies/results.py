@@ -93,7 +93,8 @@ class StudyResults:
     @cached_property
     def means(self) -> pd.DataFrame:
         """The summary's means and intervals over seeds. They are NaN until every seed has finished."""
-        return tables.means(self.summary, self.required)
+        statistics = {name for record in self.records.values() if record for name in record.get("statistics", ())}
+        return tables.means(self.summary, self.required, statistics)
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:

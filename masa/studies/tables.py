@@ -1,7 +1,7 @@
 """A study's results as tidy tables: a row for each cell, and their means over seeds."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,7 +82,7 @@ def over_seeds(table: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.D
     return table
 
 
-def means(cells: pd.DataFrame, required: float) -> pd.DataFrame:
+def means(cells: pd.DataFrame, required: float, statistics: Collection[str]) -> pd.DataFrame:
     keys, described = [*MODEL, *CONDITION], list(cells.columns[: cells.columns.get_loc("status")].drop("seed"))
     measures = cells.columns[cells.columns.get_loc("return") : -1].drop("episodes")
     columns = [name for name in measures if not name.endswith(("_low", "_high", "_max"))]
@@ -98,6 +98,10 @@ def means(cells: pd.DataFrame, required: float) -> pd.DataFrame:
             table[f"{name}_high"] = np.maximum(table[f"{name}_high"].to_numpy(), high).clip(max=1)
         elif name.endswith(("_cost", "_cost_tail")):
             table[f"{name}_low"] = table[f"{name}_low"].to_numpy().clip(min=0)
+        elif name in statistics:
+            is_share = (groups[name].min().ge(0) & groups[name].max().le(1)).to_numpy()
+            ends = [f"{name}_low", f"{name}_high"]
+            table.loc[is_share, ends] = table.loc[is_share, ends].clip(0, 1)
     flags = cells[keys].assign(seeds_finished=cells["status"] == FINISHED, seeds_short=cells[LEAST] < required)
     counts = flags.groupby(keys, sort=False).sum()
     labels = cells[described].drop_duplicates(keys).set_index(keys)
