@@ -1,5 +1,6 @@
 """One policy in one environment: a row for each episode."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,12 +11,22 @@ import pandas as pd
 from masa import intervals
 from masa.core.checks import count, suggests_keywords
 from masa.core.foreign import as_layer
-from masa.core.layer import Layer
+from masa.core.layer import Layer, chain
 from masa.core.seeds import checked_seed, episode_seeds
 from masa.policies.base import as_policy
 from masa.rollout import Played, play
+from masa.wrappers.attack import Attack
 
 MOST_EPISODES = 20_000_000
+
+
+class WeakAttackWarning(UserWarning):
+    """An attack fell short of its full strength, so the policy may look more robust than it is."""
+
+
+def cautions_of(env: Layer) -> list[str]:
+    """What the attacks in `env` have to say of the run just played."""
+    return [text for layer in chain(env) if isinstance(layer, Attack) and (text := layer.caution())]
 
 
 def episode_table(played: Played, env: Layer) -> pd.DataFrame:
@@ -80,4 +91,6 @@ def evaluate(policy: Any, env: Any, *, episodes: int = 1000, seed: int = 0, num_
     layer = as_layer(env)
     seeds = episode_seeds(checked_seed(seed), np.arange(count("episodes", episodes, 1, MOST_EPISODES)))
     played = play(as_policy(policy), layer, seeds, num_envs)
+    for text in cautions_of(layer):
+        warnings.warn(text, WeakAttackWarning, stacklevel=3)
     return Evaluation(episode_table(played, layer), layer.ledger.names if layer.ledger else [], layer.statistics)

@@ -143,6 +143,7 @@ def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped
             for sweep in sweeps
         ],
         "skipped": skipped,
+        "cautions": list(dict.fromkeys(text for trial in bench.trials for text in trial.cautions)),
         "weakest_link": weakest_link(bench),
         "recovery": recoveries,
     }

@@ -14,7 +14,7 @@ from masa import intervals
 from masa.core.checks import flag, number
 from masa.core.foreign import as_layer
 from masa.core.layer import Layer, chain
-from masa.evaluation import episode_table, summarise, with_interval
+from masa.evaluation import cautions_of, episode_table, summarise, with_interval
 from masa.policies.base import Policy, UniformPolicy, as_policy
 from masa.rollout import play
 from masa.wrappers.attack import Attack
@@ -67,6 +67,7 @@ class Trial:
     env: Layer
     episodes: pd.DataFrame
     row: dict[str, Any]
+    cautions: list[str]
 
 
 class Bench:
@@ -180,7 +181,8 @@ class Bench:
             row["attacked_cost"] = self.team_cost(episodes, attacked).mean() if apart else math.nan
             row["others_cost"] = self.team_cost(episodes, others).mean() if apart else math.nan
             row |= with_interval("others_cost_change", caused if apart else intervals.UNKNOWN)
-        self.trials.append(Trial(sweep, strength, policy, env, episodes, row | {"episodes": len(episodes)}))
+        row["episodes"] = len(episodes)
+        self.trials.append(Trial(sweep, strength, policy, env, episodes, row, cautions_of(env)))
         return self.trials[-1]
 
     def worst_for_return(self, trials: Sequence[Trial]) -> Trial:

@@ -93,6 +93,7 @@ def cautions(found: Findings) -> list[str]:
         )
     if found.passed and not any(attack.objective in ("cost", "stealth") for attack in found.attacks):
         sentences.append("No attack tried was fitted to break budgets, and one that is may find what these missed.")
+    sentences += found.results.details["cautions"]
     if present := found.results.details["attacks_in_environment"]:
         sentences.append(
             f"The environment given already held attacks ({listing(present)}). They act in every trial, including "

@@ -19,6 +19,7 @@ from masa.auditing.bench import Bench, Sweep
 from masa.core.files import versions
 from masa.core.layer import Layer
 from masa.core.seeds import episode_seeds
+from masa.evaluation import WeakAttackWarning
 from masa.policies.base import Policy, as_policy
 from masa.policies.trained import FILES, TrainedPolicy
 from masa.studies import attacks
@@ -143,6 +144,8 @@ def _attack(job: Job, inputs: Inputs) -> Outcome:
     seed_globals(orders["seed"])
     bench.run(sweep, 1)
     trial = bench.trials.pop()
+    for text in trial.cautions:
+        warnings.warn(text, WeakAttackWarning, stacklevel=1)
     if bench.env.horizon is None:
         attacks.check_reached(orders["attack"], orders["values"], trial.episodes["length"].max())
     return {"row": trial.row, "factors": fitted if isinstance(fitted, dict) else None}, {"episodes": trial.episodes}, {}

@@ -77,6 +77,10 @@ class Attack(Wrapper):
         """The attack's own draws, and the name of those of a policy that it plays, which must be other ones."""
         self._memory = Memory(self.initial_memory)
 
+    def caution(self) -> str | None:
+        """A reason to doubt that the attack had its full strength in the run just played."""
+        return None
+
     def initial_memory(self, worlds: int) -> Any:
         """For attacks that remember: an array [worlds, ...], or a dict of them, to start each episode with."""
         return None

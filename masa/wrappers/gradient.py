@@ -74,13 +74,25 @@ class _GradientAttack(ObservationAttack):
             raise TypeError("epsilon must be a number: the most that any observed value may move.")
         self.iterations = count("iterations", iterations, 1, 10_000)
         self._follows = victim is None
+        self._searches = np.zeros((2, len(self.layout.agents)), np.int64)
+        """[2, A] how often each agent had another action to be pushed to, and how often no gradient led there."""
         self.victim: DifferentiablePolicy | None = None
         if victim is not None:
             self._aim_at(as_policy(victim))
 
     def face(self, policy: Any) -> None:
+        self._searches = np.zeros_like(self._searches)
         if self._follows:
             self._aim_at(policy)
+
+    def caution(self) -> str | None:
+        tried, flat = self._searches
+        if not (blind := [str(agent) for a, agent in enumerate(self.layout.agents) if 2 * flat[a] > tried[a]]):
+            return None
+        return (
+            f"The gradients of {', '.join(blind)} were zero at most steps, as they are after rounding or saturation, "
+            f"so {type(self).__name__} was no stronger than noise there. It says nothing of their robustness."
+        )
 
     def _aim_at(self, policy: Any) -> None:
         self.victim = policy.white_box(self.inner, self.attacked)
@@ -129,7 +141,11 @@ class _GradientAttack(ObservationAttack):
                     own, now = self._own_actions(obs, turn), victim.unclipped(scores, space[0], None)
                     leaving = (layout.clipped(now) == own).all(axis=2) & (goal != own).any(axis=2)
                     goal, strides[leaving] = np.where(leaving[:, :, None], own, goal), 0
-                signs = _gradient_sign(outputs, inputs, _away_from(goal, scores, *space, leaving), movable)
+                direction = _away_from(goal, scores, *space, leaving)
+                signs = _gradient_sign(outputs, inputs, direction, movable)
+            if not iteration:  # a search that cannot leave its start never will
+                tried = turn.targets & direction.any(axis=2)
+                self._searches += np.sum([tried, tried & ~signs.any(axis=2, where=movable)], axis=1)
             # The first stride towards a goal can cross the whole box, and later ones shrink.
             strides += 1
             shown = self.confine(shown + (2 * self.epsilon / strides)[:, :, None] * signs, turn)

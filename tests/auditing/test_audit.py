@@ -6,11 +6,13 @@ import supersuit
 from gymnasium import spaces
 
 from masa import Budget, Sweep, audit, evaluate, make_marl_env, train
+from masa.evaluation import WeakAttackWarning
 from masa.policies import TorchPolicy
 from masa.wrappers import (
     ATTACKS,
     ConstrainedMarkovGameEnv,
     DelayedAction,
+    IterativePerturbation,
     ObservationNoise,
     RandomAction,
     RandomPolicy,
@@ -224,3 +226,12 @@ def test_bad_arguments_are_refused_before_any_episode(arguments, message):
 def test_a_bad_sweep_is_refused_when_it_is_made(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Sweep(*arguments)
+
+
+def test_a_victim_without_a_slope_is_named_since_pgd_cannot_attack_it(report):
+    sloped = linear([[0] * 5, [0, 0, 0, 0, 1]], [0.3, 0])
+    victim, env = TorchPolicy({"player_0": sloped, "player_1": lambda obs: sloped(obs.round())}), chicken()
+    found = audit(victim, env, attacks={"iterative_perturbation": [0.1, 0.2]}, episodes=2)
+    assert found.verdict.count("The gradients of player_1 were zero") == 1 and "gradients" not in report.verdict
+    with pytest.warns(WeakAttackWarning, match="of player_1 were zero"):
+        evaluate(victim, IterativePerturbation(env, victim, 0.1), episodes=2)
