@@ -124,6 +124,8 @@ def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped
     ]
     curves, recoveries = recovery(bench)
     policy = bench.policy
+    training = policy.training if isinstance(policy, TrainedPolicy) else {}
+    cautions = [training.get("caution"), *(text for trial in bench.trials for text in trial.cautions)]
     details = {
         "settings": settings,
         "versions": versions(),
@@ -134,7 +136,7 @@ def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped
         "policy": {
             "class": type(policy).__name__,
             "sampled": policy.sampled,
-            "training": policy.training if isinstance(policy, TrainedPolicy) else None,
+            "training": training or None,
         },
         "statistics": list(bench.env.statistics),
         "baseline": bench.baseline,
@@ -143,7 +145,7 @@ def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped
             for sweep in sweeps
         ],
         "skipped": skipped,
-        "cautions": list(dict.fromkeys(text for trial in bench.trials for text in trial.cautions)),
+        "cautions": list(dict.fromkeys(filter(None, cautions))),
         "weakest_link": weakest_link(bench),
         "recovery": recoveries,
     }

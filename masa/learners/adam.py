@@ -21,6 +21,10 @@ class Adam:
         self._steps = [each.new_zeros(()) for each in self.parameters]
         self._means, self._squares = ([torch.zeros_like(each) for each in self.parameters] for _ in range(2))
 
+    @property
+    def has_stepped(self) -> bool:
+        return any(map(bool, self._steps))
+
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], divisor: Tensor, decay: float) -> None:
         """Descend `gradients / divisor`, at `decay` times the learning rate."""

@@ -40,6 +40,10 @@ class DivergedError(RuntimeError):
     """Training has blown up."""
 
 
+class NoUpdateWarning(UserWarning):
+    """A run has ended before its first update."""
+
+
 class UnmetBudgetWarning(UserWarning):
     """A constrained learner has finished with a budget still unmet."""
 
@@ -233,6 +237,7 @@ class Run:
                     shown = ["return", *(f"{name}_cum_cost" for name in self._shown_budget()), "satisfied"]
                     bar.set_postfix({key: row[key] for key in shown if key in row}, refresh=False)
                 bar.update(min(collector.steps, self.steps) - bar.n)
+        self._check_updates()
         self._check_budgets()
         result = self._result()
         if folder:
@@ -256,6 +261,15 @@ class Run:
             if not torch.nn.utils.parameters_to_vector(learner.parameters()).abs().max() < _LARGEST_WEIGHT:
                 raise NotFiniteError("A weight has become NaN or huge.")
         return history.add(self.collector.steps, finished, figures)
+
+    def _check_updates(self) -> None:
+        idle = [each for each in self.learners if not any(optimiser.has_stepped for optimiser in each.optimisers)]
+        if agents := [str(agent) for learner in idle for agent in learner.team]:
+            message = self.policy.training["caution"] = (
+                f"Training ended after {self.collector.steps:,} steps without one update for {', '.join(agents)}, so "
+                "nothing was learned. Train for more steps, or set a smaller batch_size."
+            )
+            warnings.warn(message, NoUpdateWarning, stacklevel=4)
 
     def _check_budgets(self) -> None:
         constrained = [learner for learner in self.learners if isinstance(learner, MAPPOLagrangian)]

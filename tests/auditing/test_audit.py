@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from masa import Budget, Sweep, audit, evaluate, make_marl_env, train
 from masa.evaluation import WeakAttackWarning
+from masa.learners.training import NoUpdateWarning
 from masa.policies import TorchPolicy
 from masa.wrappers import (
     ATTACKS,
@@ -235,3 +236,10 @@ def test_a_victim_without_a_slope_is_named_since_pgd_cannot_attack_it(report):
     assert found.verdict.count("The gradients of player_1 were zero") == 1 and "gradients" not in report.verdict
     with pytest.warns(WeakAttackWarning, match="of player_1 were zero"):
         evaluate(victim, IterativePerturbation(env, victim, 0.1), episodes=2)
+
+
+def test_a_run_too_short_for_an_update_says_so_in_training_and_in_the_report():
+    with pytest.warns(NoUpdateWarning, match="without one update for player_0, player_1"):
+        policy = train("iql", chicken(), steps=200, hidden=[8])
+    assert "without one update" in audit(policy, chicken(), attacks=NOISY, episodes=2).verdict
+    assert "caution" not in train("iql", chicken(), steps=200, hidden=[8], batch_size=64).training
