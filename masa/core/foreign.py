@@ -1,6 +1,5 @@
 """The adapter that gives anybody's ParallelEnv the array contract."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from masa.core.pool import Pool
 from masa.core.remote import RemoteWorld
 from masa.core.step import Start, Step
 from masa.core.teams import checked_teams
-from masa.core.workers import Maker
+from masa.core.workers import Maker, WorkerError
 from masa.core.world import ForeignWorld, detached
 
 
@@ -69,7 +68,7 @@ class ForeignEnv(Layer):
         self.teams = checked_teams(_declared_teams(env, agents), agents)
         self.repeatable = all(getattr(each, "repeatable", True) is not False for each in chain(env))
         self._pool = Pool(env, self.make, self.layout)
-        self._has_state = True
+        self._has_state, self._state_size = True, 0
         self.nested = self._pool.first.nested
         if self.nested is not None:
             self.ledger, self.horizon, self.statistics = self.nested.ledger, self.nested.horizon, self.nested.statistics
@@ -144,12 +143,23 @@ class ForeignEnv(Layer):
         """The environment's own state where it has one, and otherwise all true observations side by side."""
         if self._has_state:
             try:
-                space = getattr(self.env, "state_space", None)
-                flatten = functools.partial(spaces.flatten, space) if isinstance(space, spaces.Space) else np.ravel
-                return np.array([flatten(state) for state in self.states(range(len(self.worlds)))], np.float32)
+                return np.array([self._flat_state(world) for world in range(len(self.worlds))], np.float32)
             except (NotImplementedError, TypeError):
                 self._has_state = False
         return self.current.obs.reshape(len(self.worlds), -1).astype(np.float32)
+
+    def _flat_state(self, world: int) -> Any:
+        try:
+            (state,) = self.states([world])
+        except Exception as error:
+            # Multiwalker's state() fails once a walker has been removed. Only critics read this, and never labels.
+            if isinstance(error, WorkerError) or not self._state_size or self.current.alive[world].all():
+                raise
+            return np.zeros(self._state_size)
+        space = getattr(self.env, "state_space", None)
+        flat: Any = spaces.flatten(space, state) if isinstance(space, spaces.Space) else np.ravel(state)
+        self._state_size = len(flat)
+        return flat
 
     def picture(self, world: int) -> np.ndarray | None:
         return self.worlds[world].caught_up().picture()

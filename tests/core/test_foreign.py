@@ -218,3 +218,17 @@ def test_a_step_that_cannot_be_read_stops_the_episode_and_its_verdict(index, val
 
 def test_an_info_of_none_is_an_empty_one():
     assert play(spoilt(4, None), 1)[0][4]["ann"]["labels"] == set()
+
+
+def test_a_state_that_fails_once_an_agent_has_left_is_blank_for_critics_and_an_error_for_labels():
+    class Brittle(Walk):
+        def state(self):
+            return np.array([self.x[self.agents[a]] + 1 for a in range(2)])
+
+    env = make_marl_env(Brittle(leaves={"bob": 1}), label_fn=beyond_edge)
+    env.reset(seed=0)
+    assert env.state_worlds().tolist() == [[1, 1]]
+    env.step({"ann": 1, "bob": 1})
+    assert env.state_worlds().tolist() == [[0, 0]]
+    with pytest.raises(IndexError):
+        play(make_marl_env(Brittle(leaves={"bob": 1}), label_fn=lambda state: ()), lambda agent: 1)
