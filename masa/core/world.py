@@ -13,6 +13,8 @@ from masa.core.layer import Layer, chain
 from masa.core.layout import Layout
 from masa.core.step import Step
 
+_RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
+
 
 def wrapper_named(env: Any, *names: str) -> Any:
     """The outermost part of `env` whose class name, without case or separators, begins with one of `names`.
@@ -91,11 +93,12 @@ class ForeignWorld:
         self.absent, self._unread = absent and absent - set(self._mortal.agents), True
         if self._adapter is not None:
             self.absent |= self._adapter.worlds[0].absent
-        if len(result) != 5:
-            raise TypeError(
-                f"step() of {self.env} returned {len(result)} values. It must return observations, rewards, "
-                "terminations, truncations and infos."
-            )
+        if not (isinstance(result, tuple | list) and len(result) == 5):
+            found = f"{len(result)} values" if isinstance(result, tuple | list) else type(result).__name__
+            raise TypeError(f"step() of {self.env} returned {found}. It must return {', '.join(_RESULTS)}.")
+        for name, value in zip(_RESULTS, (*result[:4], result[4] or {}), strict=True):
+            if type(value) is not dict and not isinstance(value, Mapping):
+                raise TypeError(f"The {name} from step() of {self.env} must be a dict by agent, not {value!r}.")
         self.observations, self.outcome, self.infos = result[0], result[1:4], result[4] or {}
         if self._forgets:
             self._history.append(actions.copy())

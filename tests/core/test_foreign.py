@@ -232,3 +232,13 @@ def test_a_state_that_fails_once_an_agent_has_left_is_blank_for_critics_and_an_e
     assert env.state_worlds().tolist() == [[0, 0]]
     with pytest.raises(IndexError):
         play(make_marl_env(Brittle(leaves={"bob": 1}), label_fn=lambda state: ()), lambda agent: 1)
+
+
+@pytest.mark.parametrize("place", range(5))
+def test_a_part_of_a_step_that_is_not_a_dict_is_named(place):
+    class Listing(Walk):
+        def step(self, actions):
+            return [list(each.values()) if index == place else each for index, each in enumerate(super().step(actions))]
+
+    with pytest.raises(TypeError, match=r"from step\(\) of walk must be a dict"):
+        play(make_marl_env(Listing, label_fn=beyond_edge), lambda agent: 1)
