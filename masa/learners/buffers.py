@@ -62,6 +62,16 @@ def free_memory(device: torch.device) -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def check_room(example: Batch, rows: int) -> None:
+    """Refuse a batch of `rows` rows like `example` that the system would answer by killing the process."""
+    needed = 2 * (rows + 1) * sum(each.nbytes for each in example.values())  # as rows, and again when stacked
+    if needed > (room := free_memory(example["t"].device)):
+        raise ValueError(
+            f"A batch of {rows:,} steps in each of {example['t'].shape[1]:,} worlds needs {needed / 2**30:,.1f} GiB, "
+            f"and there is room for {room / 2**30:,.1f}. Lower num_envs or rollout, or shrink the observations."
+        )
+
+
 class Replay:
     """A ring of the latest rows of each world."""
 

@@ -18,6 +18,7 @@ from masa.core.progress import progress_bar
 from masa.core.seeds import checked_seed, episode_seeds, stream_id
 from masa.core.teams import members
 from masa.learners import registry
+from masa.learners.buffers import check_room
 from masa.learners.checkpoints import Checkpoints, saved_identity
 from masa.learners.collector import Collector
 from masa.learners.history import History, joined
@@ -187,6 +188,7 @@ class Run:
         )
         self.collector.start()
         example = self.collector.preview(device)
+        check_room(example, self.rollout)
         for learner in self.learners:
             learner.build(example)
         teams = [

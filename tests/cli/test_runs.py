@@ -55,6 +55,7 @@ def batches(monkeypatch):
         ("chicken_matrix --set learning_rat=1", "Did you mean 'learning_rate'"),
         ("chicken_matrix --set learning_rate=-1", "greater than 0"),
         ("chicken_matrix --set steps=5", "not a hyper-parameter"),
+        ("chicken_matrix --set rollout=1e7 --num-envs 10000", "there is room for"),
         ("chicken_matrix --set clip", "NAME=VALUE"),
         ("chicken_matrix --set clip=1 --set clip=2", "twice"),
         ("chicken_matrix --env-arg max_move=3", "Did you mean 'max_moves'"),
