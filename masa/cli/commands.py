@@ -75,7 +75,7 @@ def run(
 
     The same command again goes on with a run that was stopped.
     """
-    if env.lower().endswith(".toml") or (Path(env).suffix and Path(env).is_file()):
+    if env.lower().endswith(".toml") or (Path(env).suffix not in ("", ".py") and Path(env).is_file()):
         from masa.cli import studies
 
         typed = given(output, training, running, stack, auditing)
@@ -140,14 +140,18 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Of a repo
 @_command
 def serve(
     policy: PolicyName,
+    env: Annotated[
+        str | None, typer.Argument(metavar="ENV", help="Gives the spaces, for a policy that was not trained by masa.")
+    ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8000,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
 ) -> None:
-    """Serve a saved policy over HTTP."""
+    """Serve a policy over HTTP."""
+    from masa.cli.environment import spaces_of
     from masa.policies import server
     from masa.studies.sources import policy_from
 
-    server.serve(policy_from(policy), host=host, port=port)
+    server.serve(policy_from(policy), host=host, port=port, env=spaces_of(env) if env else None)
 
 
 @_command

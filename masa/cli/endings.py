@@ -1,8 +1,12 @@
 """How a command ends: its exit code, and one message in place of a traceback."""
 
+import _thread
 import contextlib
+import io
 import os
+import signal
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -35,17 +39,46 @@ def _warn(message: Warning | str, *_: Any, **__: Any) -> None:
     tell(f"Warning: {message}")
 
 
+def _is_interruption(error: BaseException | None) -> bool:
+    """Compiled code and half-finished imports turn Ctrl-C into errors of their own."""
+    seen = []
+    while error is not None and error not in seen:
+        seen.append(error)
+        error = error.__cause__ or error.__context__
+    return any(isinstance(each, KeyboardInterrupt) for each in seen)
+
+
+def _unraisable(report: Any) -> None:
+    """Python prints and drops a Ctrl-C that lands in a finaliser or a callback from C. Send it again."""
+    if _is_interruption(report.exc_value):
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(report)
+
+
+@contextlib.contextmanager
+def own_process() -> Iterator[None]:
+    """Settings that a command may change only when the whole process is its own."""
+    sys.unraisablehook = _unraisable
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal can show the table's lines
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # all is said and saved, and unloading torch takes a moment
+
+
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _warn
             yield
-    except KeyboardInterrupt as error:
-        tell(" ".join(["Interrupted.", *getattr(error, "__notes__", ())]))
-        sys.exit(INTERRUPTED)
-    # A sys.exit(0) in a user's module must not pass for an audit that passed.
-    except (Exception, SystemExit) as error:
+    # This takes in SystemExit: a sys.exit(0) in a user's module must not pass for an audit that passed.
+    except BaseException as error:
+        if _is_interruption(error):
+            tell(" ".join(["Interrupted.", *getattr(error, "__notes__", ())]))
+            sys.exit(INTERRUPTED)
         if os.environ.get("MASA_TRACEBACK"):
             traceback.print_exc()
         place, lines = _place(error), [f"Error: {error}"]

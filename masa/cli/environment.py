@@ -57,7 +57,17 @@ def _as_recorded(asked: Blueprint, recorded: dict[str, Any]) -> Blueprint:
     return dataclasses.replace(chosen, budgets=budgets)
 
 
+def spaces_of(source: str) -> Layer:
+    """The bare environment, which needs no labels."""
+    return Blueprint(source).base()[0]
+
+
 def build(source: str, options: Stack, running: Running, recorded: dict[str, Any] | None = None) -> Layer:
+    if ":" not in source and source.lower().endswith((".py", ".toml")):
+        raise ValueError(
+            f"ENV cannot be the file {source}. Name what makes the environment, as in my_env:make for make in "
+            "my_env.py. A study runs with: masa run STUDY.toml"
+        )
     budgets = {name: _budget(name, text) for name, text in parsing.pairs("--budget", options.budgets, _BUDGET).items()}
     if options.reward_only and (options.label_fn or options.cost_fn or budgets):
         raise ValueError("--reward-only does without labels and budgets. Leave out --label-fn, --cost-fn and --budget.")

@@ -18,6 +18,8 @@ def value(text: str) -> Any:
 
 
 def whole(option: str, text: str | None, most: float = 1e13) -> int | None:
+    if text is not None and not isinstance(value(text), int | float):
+        raise ValueError(f"{option} must be a number, such as 2000, 2_000 or 2e3; got {text!r}.")
     return None if text is None else count(option, value(text), 1, most)
 
 

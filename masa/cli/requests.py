@@ -30,7 +30,7 @@ def for_training(options: Training, running: Running) -> dict[str, Any]:
     }
 
 
-def _check_applies(name: str, env: Layer, factors: dict[str, Any] | None) -> None:
+def _check_applies(name: str, strengths: Any, env: Layer, factors: dict[str, Any] | None) -> None:
     """Build the attack, or one with the same needs that takes no policy."""
     if name == "environment_shift":
         ranges = ranges_of(env, factors)
@@ -40,8 +40,9 @@ def _check_applies(name: str, env: Layer, factors: dict[str, Any] | None) -> Non
         if len(env.teams) > 1:
             raise ValueError(f"reward_flip retrains a single team, and this environment has {list(env.teams)}.")
     elif name not in ("traitor", "random_policy"):
-        unit, strengths = STRENGTHS[name]
-        getattr(wrappers, wrappers.class_name("observation_noise" if unit == "epsilon" else name))(env, strengths[0])
+        unit, usual = STRENGTHS[name]
+        kind = getattr(wrappers, wrappers.class_name("observation_noise" if unit == "epsilon" else name))
+        kind(env, max(strengths or usual))
 
 
 def for_audit(options: Auditing, running: Running, env: Layer) -> dict[str, Any]:
@@ -56,9 +57,9 @@ def for_audit(options: Auditing, running: Running, env: Layer) -> dict[str, Any]
     wanted, _ = requested(attacks, options.quick)
     if factors and "environment_shift" not in wanted:
         raise ValueError("--factor is for environment_shift, which is not tried. Add --attack environment_shift.")
-    for name in wanted:
+    for name, strengths in wanted.items():
         if attacks or (factors and name == "environment_shift"):
-            _check_applies(name, env, factors)
+            _check_applies(name, strengths, env, factors)
     arguments: dict[str, Any] = {
         "attacks": attacks,
         "quick": options.quick,

@@ -63,8 +63,11 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     """`value` as a finite float within [low, high]."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")
-    # Going through text keeps a float32 0.1 from becoming 0.10000000149.
-    result = float(value if isinstance(value, numbers.Rational) else str(value))
+    try:
+        # Going through text keeps a float32 0.1 from becoming 0.10000000149.
+        result = float(value if isinstance(value, numbers.Rational) else str(value))
+    except OverflowError:
+        result = math.inf
     if not (math.isfinite(result) and low <= result <= high):
         limits = (f", at least {low:.12g}" if low > -math.inf else "") + (
             f", at most {high:.12g}" if high < math.inf else ""

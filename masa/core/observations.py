@@ -58,6 +58,8 @@ class ObservationCodec:
     """Flattens as `gymnasium.spaces.flatten` does. Text, graphs and sequences take no room in the vector."""
 
     def __init__(self, agent: Any, space: spaces.Space) -> None:
+        if not isinstance(space, spaces.Space):  # it would take no room, and leave a learner blind
+            raise TypeError(f"The observation space of {agent!r} must be one of gymnasium.spaces, not {space!r}.")
         self.agent, self.space = agent, space
         self.size = 0
         self._parts: list[tuple[Path, Any, slice]] = []

@@ -41,7 +41,10 @@ class HttpPolicy(Policy):
 
     @suggests_keywords
     def __init__(self, url: str, *, timeout: float = 30, retries: int = 2) -> None:
-        parts = urllib3.util.parse_url(url if isinstance(url, str) else "")
+        try:
+            parts = urllib3.util.parse_url(url if isinstance(url, str) else "")
+        except ValueError:
+            parts = urllib3.util.Url()
         if parts.auth:
             raise ValueError(f"The url of {parts.host} holds a login, which HttpPolicy does not send. Leave it out.")
         if parts.scheme not in ("http", "https") or not parts.host:

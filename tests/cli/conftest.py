@@ -27,6 +27,12 @@ def faulty(obs):
 
 def leave(observations):
     raise SystemExit(0)
+
+def cancelled(observations):
+    raise GeneratorExit
+
+def interrupted_in_c(observations):
+    raise SystemError from KeyboardInterrupt()
 """
 
 

@@ -126,7 +126,9 @@ def test_serve_listens_on_loopback_by_default(masa_command, monkeypatch):
     monkeypatch.setattr(server, "serve", lambda policy, **address: calls.append((type(policy).__name__, address)))
     masa_command(f"train {GAME} --out out")
     assert masa_command("serve out --port 8123").code == 0
-    assert calls == [("TrainedPolicy", {"host": "127.0.0.1", "port": 8123})]
+    assert calls == [("TrainedPolicy", {"host": "127.0.0.1", "port": 8123, "env": None})]
+    assert masa_command("serve mine:stay mine:Walk").code == 0
+    assert calls[1][1]["env"].possible_agents == ["ann", "bob"]
 
 
 def test_an_error_in_the_users_module_says_where(masa_command):
@@ -155,3 +157,9 @@ def test_a_module_that_exits_with_0_does_not_pass_the_gate(masa_command):
 )
 def test_values_are_literals_or_text(text, value):
     assert parsing.value(text) == value
+
+
+@pytest.mark.parametrize(("policy", "code"), [("mine:cancelled", 1), ("mine:interrupted_in_c", 130), ("http://[x", 2)])
+def test_unusual_errors_end_in_one_message(masa_command, policy, code):
+    ending = masa_command(f"audit {policy} mine:stack {SHORT} --out out")
+    assert ending.code == code and ending.err.splitlines()[-1].startswith(("Error", "  Set MASA", "Interrupted"))

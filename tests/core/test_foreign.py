@@ -242,3 +242,8 @@ def test_a_part_of_a_step_that_is_not_a_dict_is_named(place):
 
     with pytest.raises(TypeError, match=r"from step\(\) of walk must be a dict"):
         play(make_marl_env(Listing, label_fn=beyond_edge), lambda agent: 1)
+
+
+def test_an_observation_space_that_is_not_gymnasiums_is_refused():
+    with pytest.raises(TypeError, match="observation space of 'ann'"):
+        make_marl_env(Echo(observed=(3,)), label_fn=beyond_edge)
