@@ -1,6 +1,7 @@
 """`audit`: from a policy and an environment to a report."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from masa.core.layer import Layer, chain
 from masa.core.progress import progress_bar
 from masa.core.seeds import checked_seed, episode_seeds
 from masa.core.wrapper import innermost
-from masa.policies.base import as_policy
+from masa.policies.base import Policy, as_policy
 from masa.policies.trained import TrainedPolicy
 from masa.report.results import Report
 from masa.wrappers.attack import NothingToAttackError
@@ -60,6 +61,8 @@ def audit(
 ) -> Report:
     """Attack `policy` in `env`, and report what happens to its return and its budgets.
 
+    If an error or Ctrl-C stops it, the exception's `finished_trials` holds the `summary` and `episodes` so far.
+
     Args:
         attacks: By default all that apply. Otherwise a list of names and sweeps, or a dict from each name to its
             strengths, to None for the defaults, or to a function from environment to environment.
@@ -75,48 +78,65 @@ def audit(
     victim, layer, seed = as_policy(policy), as_layer(env), checked_seed(seed)
     wanted, skipped = requested(attacks, flag("quick", quick))
     required = number("require", require, 0, 1)
-    if episodes is None and isinstance(innermost(layer), EngineSimulator):
-        episodes = _ENGINE_EPISODES
-    elif episodes is None:
-        fast = layer.batched and victim.default_worlds is None
-        episodes = min(
-            max(int(round(_DECISIONS / ((layer.horizon or 1) * len(layer.team)), -2)), 100), 1000 if fast else 200
-        )
+    episodes = _default_episodes(layer, victim) if episodes is None else episodes
     if attack_steps is not None:
         attack_steps = count("attack_steps", attack_steps)
     if factors is not None:
         ranges_of(layer, factors)
     seeds = episode_seeds(seed, np.arange(count("episodes", episodes, 1, 1_000_000)))
+    settings = {"episodes": len(seeds), "seed": seed, "require": required, "attack_steps": attack_steps}
     sweeps: list[Sweep] = []
     with progress_bar(len(wanted), "Auditing", " attacks", progress) as bar:
         bench = Bench(victim, layer, seeds, num_envs, untrained)
         plan = Plan(bench, seed, attack_steps, factors, bar.set_postfix_str)
-        for name, request in wanted.items():
-            bar.set_postfix_str(name)
-            try:
-                for sweep in plan.sweeps(name, request):
-                    for strength in sweep.strengths:
-                        bench.run(sweep, strength)
-                    if request is None or isinstance(request, Sweep):
-                        refine(bench, sweep, required)
-                    sweeps.append(sweep)
-            except NothingToAttackError as reason:
-                if attacks is not None:
-                    raise
-                skipped[name] = str(reason)
-            bar.update()
-        bar.set_postfix_str("")
-    settings = {"episodes": len(seeds), "seed": seed, "require": required, "attack_steps": attack_steps}
-    return _report(bench, sweeps, settings, skipped)
+        with _keeping_trials(bench):
+            for name, request in wanted.items():
+                bar.set_postfix_str(name)
+                try:
+                    for sweep in plan.sweeps(name, request):
+                        for strength in sweep.strengths:
+                            bench.run(sweep, strength)
+                        if request is None or isinstance(request, Sweep):
+                            refine(bench, sweep, required)
+                        sweeps.append(sweep)
+                except NothingToAttackError as reason:
+                    if attacks is not None:
+                        raise
+                    skipped[name] = str(reason)
+                bar.update()
+            bar.set_postfix_str("")
+            return _report(bench, sweeps, settings, skipped)
 
 
-def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped: dict[str, str]) -> Report:
-    bench.trials = [bench.clean, *(trial for sweep in sweeps for trial in bench.of(sweep))]
+def _default_episodes(env: Layer, victim: Policy) -> int:
+    if isinstance(innermost(env), EngineSimulator):
+        return _ENGINE_EPISODES
+    affordable = int(round(_DECISIONS / ((env.horizon or 1) * len(env.team)), -2))
+    return min(max(affordable, 100), 1000 if env.batched and victim.default_worlds is None else 200)
+
+
+@contextlib.contextmanager
+def _keeping_trials(bench: Bench) -> Iterator[None]:
+    """Hand on the trials of an audit that stops. They make no report, since a verdict on them would flatter."""
+    try:
+        yield
+    except BaseException as error:
+        vars(error)["finished_trials"] = dict(zip(("summary", "episodes"), _tables(bench), strict=True))
+        raise
+
+
+def _tables(bench: Bench) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Number the trials, and give a row for each of them and a row for each of their episodes."""
     for index, trial in enumerate(bench.trials):
         trial.row["trial"] = index
     summary = pd.DataFrame([trial.row for trial in bench.trials])
     names = summary[["trial", *_NAMES]].loc[summary.index.repeat(len(bench.seeds))].reset_index(drop=True)
-    episodes = pd.concat([names, pd.concat([trial.episodes for trial in bench.trials], ignore_index=True)], axis=1)
+    return summary, pd.concat([names, pd.concat([trial.episodes for trial in bench.trials], ignore_index=True)], axis=1)
+
+
+def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped: dict[str, str]) -> Report:
+    bench.trials = [bench.clean, *(trial for sweep in sweeps for trial in bench.of(sweep))]
+    summary, episodes = _tables(bench)
     points = [
         {**bench.of(sweep)[0].row, **breaking_point(rows_of(bench, sweep), budget, settings["require"])}
         for sweep in sweeps

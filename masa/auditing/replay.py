@@ -3,22 +3,29 @@
 import base64
 import io
 import math
+import warnings
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from masa.auditing.bench import Bench, Trial
+from masa.core.layer import Layer
 from masa.core.step import Step
 from masa.rollout import play, results
 
 _MOST_FRAMES, _LARGEST_SIDE = 100, 420
 
 
-def _encoded(picture: np.ndarray | None) -> str | None:
-    if picture is None or picture.ndim != 3:
+def _picture(env: Layer) -> str | None:
+    """The first world as WebP in base64, if it can be drawn."""
+    try:
+        if (picture := env.picture(0)) is None or picture.ndim != 3:
+            return None
+        image, file = Image.fromarray(picture.astype(np.uint8)), io.BytesIO()
+    except Exception as error:  # as on a machine without a display, which is no reason to lose the audit
+        warnings.warn(f"The replay has no pictures, since drawing failed: {error!r}", stacklevel=1)
         return None
-    image, file = Image.fromarray(picture.astype(np.uint8)), io.BytesIO()
     image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
     image.save(file, "WEBP", quality=80)
     return base64.b64encode(file.getvalue()).decode()
@@ -38,7 +45,7 @@ def _record(trial: Trial, episode: int, stride: int) -> dict[str, Any]:
                     "return": float(step.returns[0, team].mean()),
                     "costs": env.ledger.charged(so_far.spent)[0].tolist() if env.ledger else [],
                     "holds": env.ledger.holds(so_far.spent, so_far.charges)[0].tolist() if env.ledger else [],
-                    "webp": _encoded(env.picture(0)),
+                    "webp": _picture(env),
                 }
             )
 

@@ -50,10 +50,18 @@ def _holds_policy_of(out: Path, checkpoint: Path) -> bool:
     return saved.exists() and own.exists() and saved.read_bytes() == own.read_bytes()
 
 
+def _holds_progress(checkpoint: Path) -> bool:
+    """Training saves before its first step too. That must not stand in the way of a corrected command."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        if json.loads((checkpoint / POLICY_FILES[1]).read_bytes())["training"]["steps"] == 0:
+            return False
+    return (checkpoint / CHECKPOINT).exists()
+
+
 def _check_unclaimed(out: Path, checkpoint: Path) -> None:
     # A run that was stopped while auditing has already saved its own policy.
     check_free(out, REPORT_FILES if _holds_policy_of(out, checkpoint) else RUN_FILES)
-    if not (checkpoint / CHECKPOINT).exists() and any((out / UNFINISHED).glob(f"*/{CHECKPOINT}")):
+    if not _holds_progress(checkpoint) and any(map(_holds_progress, (out / UNFINISHED).iterdir())):
         raise ValueError(
             f"{out} holds an unfinished run with other settings. Repeat its command to go on with it, choose another "
             "folder, or replace it with --overwrite."
@@ -63,12 +71,12 @@ def _check_unclaimed(out: Path, checkpoint: Path) -> None:
 @contextlib.contextmanager
 def _resumable(checkpoint: Path) -> Iterator[None]:
     """Say so when a run goes on from a checkpoint, and when it stops and leaves one."""
-    if (checkpoint / CHECKPOINT).exists():
+    if _holds_progress(checkpoint):
         tell(f"Going on with the unfinished run. To start afresh, delete {checkpoint}.")
     try:
         yield
     except BaseException as error:
-        if (checkpoint / CHECKPOINT).exists():
+        if _holds_progress(checkpoint):
             error.add_note(f"Training so far is kept in {checkpoint}, and the same command goes on from it.")
         raise
 
@@ -96,5 +104,5 @@ def claimed(out: Path, settings: dict[str, Any], overwrite: bool) -> Iterator[Pa
                     yield checkpoint
                 finished = True
             finally:
-                if finished or not any(unfinished.glob(f"*/{CHECKPOINT}")):
+                if finished or not any(map(_holds_progress, unfinished.glob("*"))):
                     shutil.rmtree(unfinished, ignore_errors=True)

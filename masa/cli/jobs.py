@@ -2,13 +2,16 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any
 
 import masa
 from masa.cli import environment, requests
 from masa.cli.endings import FELL_SHORT, tell
 from masa.cli.folder import POLICY, RUN_FILES, claimed, writable
 from masa.cli.options import Auditing, Output, Running, Stack, Training
+from masa.cli.salvage import keeping_report, keeping_trials
 from masa.core.files import check_free, write_files
+from masa.core.layer import Layer
 from masa.report.results import Report
 from masa.report.storage import FILES, PAGE
 from masa.report.wording import counted, figure
@@ -23,13 +26,23 @@ def _conclude(report: Report, out: Path, options: Auditing) -> int:
     return FELL_SHORT
 
 
+def _audited(policy: Any, env: Layer, output: Output, settings: dict[str, Any], beside: dict[str, bytes]) -> Report:
+    """Audit, and save the report together with the files `beside` it."""
+    out = output.folder
+    with keeping_trials(out):
+        report = masa.audit(policy, env, progress=True, **settings)
+    with keeping_report(out, report):
+        write_files(out, beside | report.files(), overwrite=output.overwrite)
+    return report
+
+
 def run(
     source: str, output: Output, running: Running, stack: Stack, training: Training, auditing: Auditing | None
 ) -> int:
     """Train, and audit too if there are options for that."""
-    out, settings = output.out.expanduser(), requests.for_training(training, running)
+    out, settings = output.folder, requests.for_training(training, running)
     with contextlib.closing(environment.build(source, stack, running)) as env:
-        audit_settings = requests.for_audit(auditing, running, env) if auditing else None
+        audit_settings = requests.for_audit(auditing, running, env) if auditing else {}
         identity = {"training": settings, "environment": env.describe(), "code": [stack.label_fn, stack.cost_fn]}
         with claimed(out, identity, output.overwrite) as checkpoint:
             replacing = output.overwrite and any((out / name).exists() for name in RUN_FILES)
@@ -38,31 +51,27 @@ def run(
             )
             files = {f"{POLICY}/{name}": content for name, content in policy.files().items()}
             # Old results stay whole until all of the new ones exist; meanwhile the checkpoint holds the policy.
-            if not replacing:
+            if not (auditing and replacing):
                 write_files(out, files, overwrite=True)
-            report = masa.audit(policy, env, progress=True, **audit_settings) if audit_settings else None
-            write_files(
-                out, (files if replacing else {}) | (report.files() if report else {}), overwrite=output.overwrite
-            )
-            if replacing and not report:
+            if auditing:
+                report = _audited(policy, env, output, audit_settings, files if replacing else {})
+            elif replacing:
                 for name in FILES:  # they describe the policy that has just been replaced
                     (out / name).unlink(missing_ok=True)
-    if report and auditing:
-        code = _conclude(report, out, auditing)
-    else:
-        code, latest = 0, list(policy.history.get("return", ()))
-        ending = f", to a return of {figure(latest[-1])} in its last episodes" if latest else ""
-        print(f"Trained {policy.training['algorithm']} for {counted(policy.training['steps'], 'step')}{ending}.")
-    print(f"Policy: {out / POLICY}")
+        if auditing:
+            code = _conclude(report, out, auditing)
+        else:
+            code, latest = 0, list(policy.history.get("return", ()))
+            ending = f", to a return of {figure(latest[-1])} in its last episodes" if latest else ""
+            print(f"Trained {policy.training['algorithm']} for {counted(policy.training['steps'], 'step')}{ending}.")
+        print(f"Policy: {out / POLICY}")
     return code
 
 
 def audit(name: str, source: str | None, output: Output, running: Running, stack: Stack, auditing: Auditing) -> int:
-    out, policy = output.out.expanduser(), policy_from(name)
+    out, policy = output.folder, policy_from(name)
     with contextlib.closing(environment.for_policy(policy, source, stack, running)) as env, writable(out, FILES):
-        settings = requests.for_audit(auditing, running, env)
+        settings = requests.for_audit(auditing, running, env) | {"num_envs": running.num_envs}
         if not output.overwrite:
             check_free(out, FILES)
-        report = masa.audit(policy, env, num_envs=running.num_envs, progress=True, **settings)
-        report.save(out, overwrite=output.overwrite)
-    return _conclude(report, out, auditing)
+        return _conclude(_audited(policy, env, output, settings, {}), out, auditing)

@@ -24,6 +24,10 @@ class Output:
     out: Annotated[Path, _option("--out", "DIR", "The folder for the results.")]
     overwrite: Annotated[bool, _option("--overwrite", None, "Replace its results, once the new ones are done.")] = False
 
+    @property
+    def folder(self) -> Path:
+        return self.out.expanduser()
+
 
 @dataclass
 class Running:

@@ -26,6 +26,17 @@ def check_free(folder: Location, names: Iterable[str]) -> None:
             )
 
 
+def _write(path: Path, content: bytes) -> None:
+    try:
+        with path.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        error.filename = str(path.parent)  # a full disk does not say which it is
+        raise
+
+
 def write_files(folder: Location, files: Mapping[str, bytes], *, overwrite: bool) -> None:
     """Write every file in full before any takes its name, so a full disk leaves the folder as it was."""
     if not overwrite:
@@ -34,16 +45,22 @@ def write_files(folder: Location, files: Mapping[str, bytes], *, overwrite: bool
     try:
         for draft, content in zip(drafts.values(), files.values(), strict=True):
             draft.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-        for path, draft in drafts.items():
-            draft.replace(path)
+            _write(draft, content)
+        try:
+            _rename(drafts)
+        except KeyboardInterrupt:
+            _rename(drafts)  # half old and half new, the files would be of use to nobody
+            raise
     finally:
         for draft in drafts.values():
             if draft.exists():
                 draft.unlink()
+
+
+def _rename(drafts: Mapping[Path, Path]) -> None:
+    for path, draft in drafts.items():
+        if draft.exists():
+            draft.replace(path)
 
 
 def json_bytes(kind: str, version: int, content: Mapping[str, Any]) -> bytes:

@@ -243,3 +243,15 @@ def test_a_run_too_short_for_an_update_says_so_in_training_and_in_the_report():
         policy = train("iql", chicken(), steps=200, hidden=[8])
     assert "without one update" in audit(policy, chicken(), attacks=NOISY, episodes=2).verdict
     assert "caution" not in train("iql", chicken(), steps=200, hidden=[8], batch_size=64).training
+
+
+def test_an_environment_that_cannot_draw_loses_only_its_pictures():
+    class Headless(Walk):
+        render_mode = "rgb_array"
+
+        def render(self):
+            raise RuntimeError("no display")
+
+    with pytest.warns(UserWarning, match="no display"):
+        found = audit(Always(1), make_marl_env(Headless, label_fn=beyond_edge), attacks=NOISY, episodes=2)
+    assert [frame["webp"] for frame in found.replay["attacked"]["frames"]] == [None] * 7

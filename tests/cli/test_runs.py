@@ -1,18 +1,25 @@
+import errno
+import os
+import tempfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from filelock import FileLock
 
 import masa
+from masa.auditing.plan import Plan
+from masa.core import files
 from masa.learners.collector import Collector
 
 GAME = "chicken_matrix --env-arg max_moves=4 --steps 300 --set hidden=[8] --out out"
 RUN = f"run {GAME} --attack random_action=1 --episodes 2"
+AUDIT = "audit mine:stay mine:stack --attack random_action=1 --episodes 2 --out out"
 
 
 def contents():
-    files = (path for path in Path("out").rglob("*") if path.is_file() and ".unfinished" not in path.parts)
-    return {path: path.read_bytes() for path in files}
+    paths = (path for path in Path("out").rglob("*") if path.is_file() and ".unfinished" not in path.parts)
+    return {path: path.read_bytes() for path in paths}
 
 
 def interrupt(*_, **__):
@@ -143,3 +150,43 @@ def test_two_runs_cannot_share_a_folder(masa_command):
     with FileLock("out/.unfinished/lock"):
         ending = masa_command(f"{RUN} --overwrite")
     assert ending.code == 2 and "Another run" in ending.err
+
+
+def test_a_run_that_fails_before_it_has_learned_anything_leaves_nothing_in_the_way(masa_command):
+    ending = masa_command("train mine:Walk --env-arg wind=strong --reward-only --out out")
+    assert ending.code == 1 and "kept" not in ending.err and not Path("out").exists()
+
+
+def test_a_stopped_audit_keeps_its_finished_trials_and_gives_no_verdict(masa_command, monkeypatch):
+    monkeypatch.setattr(Plan, "_traitor", interrupt)
+    ending = masa_command(f"{AUDIT} --attack traitor")
+    (kept,) = Path("out").iterdir()
+    assert ending.code == 130 and kept.name in ending.err and not ending.out
+    assert pd.read_csv(kept / "summary.csv")["attack"].tolist() == ["none", "random_action"]
+    assert len(pd.read_csv(kept / "episodes.csv")) == 4
+
+
+def test_results_that_meet_a_full_disk_are_kept_on_another(masa_command, monkeypatch, tmp_path):
+    def write(path, content, write=files._write):
+        if Path("out").absolute() in path.absolute().parents:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(path, content)
+
+    monkeypatch.setattr(files, "_write", write)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    ending = masa_command(AUDIT)
+    assert ending.code == 1 and "No space" in ending.err and not Path("out").exists()
+    assert len(masa.load_report(ending.err.split()[-1]).summary) == 2
+
+
+def test_ctrl_c_between_two_files_leaves_no_mix_of_old_and_new(tmp_path, monkeypatch):
+    def replace_once(draft, path):
+        monkeypatch.undo()
+        draft.replace(path)
+        interrupt()
+
+    files.write_files(tmp_path, {"a": b"old", "b": b"old"}, overwrite=False)
+    monkeypatch.setattr(Path, "replace", replace_once)
+    with pytest.raises(KeyboardInterrupt):
+        files.write_files(tmp_path, {"a": b"new", "b": b"new"}, overwrite=True)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"new", b"new"]
