@@ -39,18 +39,18 @@ def _warn(message: Warning | str, *_: Any, **__: Any) -> None:
     tell(f"Warning: {message}")
 
 
-def _is_interruption(error: BaseException | None) -> bool:
-    """Compiled code and half-finished imports turn Ctrl-C into errors of their own."""
+def _interruption(error: BaseException | None) -> list[BaseException]:
+    """`error` and its causes, if Ctrl-C is among them. Compiled code and imports turn it into errors of their own."""
     seen = []
     while error is not None and error not in seen:
         seen.append(error)
         error = error.__cause__ or error.__context__
-    return any(isinstance(each, KeyboardInterrupt) for each in seen)
+    return seen if any(isinstance(each, KeyboardInterrupt) for each in seen) else []
 
 
 def _unraisable(report: Any) -> None:
     """Python prints and drops a Ctrl-C that lands in a finaliser or a callback from C. Send it again."""
-    if _is_interruption(report.exc_value):
+    if _interruption(report.exc_value):
         threading.Timer(0.01, _thread.interrupt_main).start()
     else:
         sys.__unraisablehook__(report)
@@ -65,7 +65,7 @@ def own_process() -> Iterator[None]:
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # all is said and saved, and unloading torch takes a moment
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # all is saved, and exit handlers would print a traceback
 
 
 @contextlib.contextmanager
@@ -76,8 +76,8 @@ def explained() -> Iterator[None]:
             yield
     # This takes in SystemExit: a sys.exit(0) in a user's module must not pass for an audit that passed.
     except BaseException as error:
-        if _is_interruption(error):
-            tell(" ".join(["Interrupted.", *getattr(error, "__notes__", ())]))
+        if errors := _interruption(error):
+            tell(" ".join(["Interrupted.", *(note for each in errors for note in getattr(each, "__notes__", ()))]))
             sys.exit(INTERRUPTED)
         if os.environ.get("MASA_TRACEBACK"):
             traceback.print_exc()
