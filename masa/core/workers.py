@@ -19,7 +19,7 @@ from masa.core.checks import count, number
 from masa.core.files import Location
 
 TIMEOUT = 120.0
-_MOST_WORKERS = 256
+MOST_WORKERS = 256
 _SECONDS_TO_START, _SECONDS_TO_CLOSE = 60, 5
 
 
@@ -48,7 +48,7 @@ def cores() -> int:
 def checked_workers(workers: Any, timeout: Any, prefix: str = "") -> tuple[int | None, float | None]:
     """The arguments for `Layer.use_workers`. Errors put `prefix` before their names."""
     return (
-        None if workers is None else count(f"{prefix}workers", workers, 0, _MOST_WORKERS),
+        None if workers is None else count(f"{prefix}workers", workers, 0, MOST_WORKERS),
         None if timeout is None else number(f"{prefix}timeout", timeout, 0.001, 1e6),
     )
 
