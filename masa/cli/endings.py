@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 FAILED, MISTAKE, FELL_SHORT, INTERRUPTED = 1, 2, 3, 130
+_SECONDS_TO_SAVE = 3
 
 
 def tell(message: str) -> None:
@@ -48,24 +50,41 @@ def _interruption(error: BaseException | None) -> list[BaseException]:
     return seen if any(isinstance(each, KeyboardInterrupt) for each in seen) else []
 
 
-def _unraisable(report: Any) -> None:
-    """Python prints and drops a Ctrl-C that lands in a finaliser or a callback from C. Send it again."""
-    if _interruption(report.exc_value):
-        threading.Timer(0.01, _thread.interrupt_main).start()
-    else:
-        sys.__unraisablehook__(report)
+class _CtrlC:
+    """Makes each Ctrl-C count once."""
+
+    def __init__(self) -> None:
+        self._deaf_until = 0.0
+
+    def pressed(self, *_: Any) -> None:
+        """People press it twice, and the second would break into the saving that the first began."""
+        if time.monotonic() >= self._deaf_until:
+            self._deaf_until = time.monotonic() + _SECONDS_TO_SAVE
+            raise KeyboardInterrupt
+
+    def dropped(self, report: Any) -> None:
+        """Python prints and forgets one that lands in a finaliser or a callback from C, so it is sent again."""
+        if _interruption(report.exc_value):
+            self._deaf_until = 0.0
+            threading.Timer(0.01, _thread.interrupt_main).start()
+        else:
+            sys.__unraisablehook__(report)
 
 
 @contextlib.contextmanager
 def own_process() -> Iterator[None]:
     """Settings that a command may change only when the whole process is its own."""
-    sys.unraisablehook = _unraisable
+    if listening := signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job is not
+        ctrl_c = _CtrlC()
+        signal.signal(signal.SIGINT, ctrl_c.pressed)
+        sys.unraisablehook = ctrl_c.dropped
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal can show the table's lines
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # all is saved, and exit handlers would print a traceback
+        if listening:  # all is saved, and exit handlers would answer with a traceback
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @contextlib.contextmanager

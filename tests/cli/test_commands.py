@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -163,3 +164,25 @@ def test_values_are_literals_or_text(text, value):
 def test_unusual_errors_end_in_one_message(masa_command, policy, code):
     ending = masa_command(f"audit {policy} mine:stack {SHORT} --out out")
     assert ending.code == code and ending.err.splitlines()[-1].startswith(("Error", "  Set MASA", "Interrupted"))
+
+
+def test_ctrl_c_is_not_lost_in_a_finaliser_and_a_second_one_does_not_stop_the_saving():
+    script = """
+import signal, time
+from masa.cli.endings import explained, own_process
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with own_process(), explained():
+    try:
+        Finalised()
+        for _ in range(3000):
+            time.sleep(0.01)
+    finally:
+        signal.raise_signal(signal.SIGINT)
+        print("\\u2500 saved")
+"""
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=ascii_only)
+    assert (done.returncode, done.stdout, done.stderr) == (130, "? saved\n", "Interrupted.\n")
