@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 FILES = ("policy.safetensors", "policy.json")
+# Weights would load under another activation or other bounds and act differently, and audits take recorded budgets.
+_SEALS = {"design_sha256": ("squads", "spaces"), "record_sha256": ("training", "history")}
 
 
 def columns(indices: Sequence[int]) -> slice | list[int]:
@@ -186,7 +188,8 @@ class TrainedPolicy(DifferentiablePolicy):
             "training": self.training,
             "history": self.log,
         }
-        description["design_sha256"] = _design_digest(description)
+        description = json.loads(json_bytes("policy", FORMAT_VERSION, description))  # as it will be read
+        description |= {seal: _digest(description, fields) for seal, fields in _SEALS.items()}
         return dict(zip(FILES, (weights, json_bytes("policy", FORMAT_VERSION, description)), strict=True))
 
     def save(self, folder: Location, *, overwrite: bool = False) -> None:
@@ -198,10 +201,8 @@ class TrainedPolicy(DifferentiablePolicy):
         return f"<TrainedPolicy {json.dumps(self.training.get('algorithm'))} for {', '.join(agents)}>"
 
 
-def _design_digest(description: Mapping[str, Any]) -> str:
-    """Weights of the right shapes would load under another activation or other bounds, and act differently."""
-    design = json.dumps([description["squads"], description["spaces"]], sort_keys=True)
-    return hashlib.sha256(design.encode()).hexdigest()
+def _digest(description: Mapping[str, Any], fields: Sequence[str]) -> str:
+    return hashlib.sha256(json.dumps([description[name] for name in fields], sort_keys=True).encode()).hexdigest()
 
 
 def _fewest_weights(squad: Squad) -> int:
@@ -234,8 +235,9 @@ def load_policy(folder: Location) -> TrainedPolicy:
     if hashlib.sha256(weights).hexdigest() != description.get("weights_sha256"):
         raise ValueError(f"{path / FILES[0]} is missing, truncated or from another policy. Copy it again.")
     try:
-        if description.get("design_sha256") not in (None, _design_digest(description)):
-            raise ValueError("its squads or spaces have been edited. If that was meant, remove design_sha256")
+        for seal, fields in _SEALS.items():
+            if description.get(seal) not in (None, _digest(description, fields)):
+                raise ValueError(f"its {' or '.join(fields)} have been edited. If that was meant, remove {seal}")
         tensors = safetensors.torch.load(weights)
         sampled = [flag("sampled", on) for on, _ in zip(description["sampled"], description["squads"], strict=True)]
         policy = _restored(description, tensors, "trained.", sampled)

@@ -92,6 +92,8 @@ def test_a_saved_policy_never_names_code_to_run(masa_command):
     saved = json.loads(path.read_text())
     saved["training"]["environment"]["name"] = "planted:make"
     path.write_text(json.dumps(saved))
+    assert "training or history have been edited" in masa_command("audit out --out other").err
+    path.write_text(json.dumps(saved | {"record_sha256": None}))
     ending = masa_command("audit out --out other")
     assert ending.code == 2 and "not a built-in" in ending.err
     assert not Path("ran").exists()
