@@ -122,19 +122,13 @@ def audit(
 @_command
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Of a report or a study.")]) -> None:
     """Rebuild the page of a report or a study, and print its table."""
-    from masa.core.files import write_files
-    from masa.report.storage import PAGE, folder_of
+    from masa.cli import jobs, studies
     from masa.studies.store import Store
 
     if (store := Store(folder)).holds_study:
-        from masa.cli import studies
-
-        studies.report(store.folder)
-        return
-    folder = folder_of(folder)
-    saved = masa.load_report(folder)
-    write_files(folder, {PAGE: saved.html().encode()}, overwrite=True)
-    print(f"{saved}\n\nReport: {folder / PAGE}")
+        studies.report(store)
+    else:
+        jobs.report(folder)
 
 
 @_command

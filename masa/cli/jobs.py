@@ -1,4 +1,4 @@
-"""What `masa run`, `masa train` and `masa audit` do."""
+"""What `masa run`, `masa train`, `masa audit` and `masa report` do outside a study."""
 
 import contextlib
 from pathlib import Path
@@ -13,7 +13,7 @@ from masa.cli.salvage import keeping_report, keeping_trials
 from masa.core.files import check_free, write_files
 from masa.core.layer import Layer
 from masa.report.results import Report
-from masa.report.storage import FILES, PAGE
+from masa.report.storage import FILES, PAGE, folder_of
 from masa.report.wording import counted, figure
 from masa.studies.sources import policy_from
 
@@ -75,3 +75,11 @@ def audit(name: str, source: str | None, output: Output, running: Running, stack
         if not output.overwrite:
             check_free(out, FILES)
         return _conclude(_audited(policy, env, output, settings, {}), out, auditing)
+
+
+def report(location: Path) -> None:
+    folder = folder_of(location)
+    saved = masa.load_report(folder)
+    print(saved)  # first, since the folder may be one that cannot be written to
+    write_files(folder, {PAGE: saved.html().encode()}, overwrite=True)
+    print(f"\nReport: {folder / PAGE}")

@@ -11,6 +11,7 @@ from masa.studies.running import FailedJobsWarning, run_study
 
 if TYPE_CHECKING:
     from masa.studies.results import StudyResults
+    from masa.studies.store import Store
 
 _MOST_FAILURES = 10
 
@@ -50,8 +51,7 @@ def run(study: str, out: Path, options: Studying, workers: int | None, require: 
     return FELL_SHORT
 
 
-def report(folder: Path) -> None:
+def report(store: "Store") -> None:
     from masa.studies.results import StudyResults
-    from masa.studies.store import Store
 
-    _show(StudyResults.reported(Store(folder)))
+    _show(StudyResults.reported(store))

@@ -76,7 +76,7 @@ def _as_json(value: Any) -> Any:
 def parse_json(text: str | bytes, source: Location, kind: str, newest: int) -> dict[str, Any]:
     try:
         document = json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{source} is damaged: {error}.") from error
     if not isinstance(document, dict) or document.get("format") != f"masa-{kind}":
         raise ValueError(f"{source} is not a masa {kind}.")
