@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from masa.adversaries.factor_search import ranges_of
 from masa.auditing.bench import Bench, Sweep
 from masa.auditing.breaking import breaking_point, refine, rows_of
-from masa.auditing.plan import Plan, requested
+from masa.auditing.plan import MOST_EPISODES, Plan, check_applies, requested
 from masa.auditing.recovery import recovery
 from masa.auditing.replay import worst_replay
 from masa.auditing.weakest import weakest_link
@@ -81,9 +80,8 @@ def audit(
     episodes = _default_episodes(layer, victim) if episodes is None else episodes
     if attack_steps is not None:
         attack_steps = count("attack_steps", attack_steps)
-    if factors is not None:
-        ranges_of(layer, factors)
-    seeds = episode_seeds(seed, np.arange(count("episodes", episodes, 1, 1_000_000)))
+    check_applies({} if attacks is None else wanted, layer, factors)
+    seeds = episode_seeds(seed, np.arange(count("episodes", episodes, 1, MOST_EPISODES)))
     settings = {"episodes": len(seeds), "seed": seed, "require": required, "attack_steps": attack_steps}
     sweeps: list[Sweep] = []
     with progress_bar(len(wanted), "Auditing", " attacks", progress) as bar:

@@ -12,14 +12,14 @@ from masa.adversaries.factor_search import Range, ranges_of
 from masa.adversaries.objectives import OBJECTIVES
 from masa.adversaries.training import LEARNED, train_attack
 from masa.auditing.bench import Bench, Sweep
+from masa.auditing.retraining import retrainer
 from masa.core.checks import count, number, one_of
+from masa.core.layer import Layer
 from masa.core.step import Step
-from masa.learners.training import train
-from masa.policies.base import Policy
-from masa.policies.trained import TrainedPolicy
 from masa.rollout import play
 from masa.wrappers.attack import NothingToAttackError
 
+MOST_EPISODES = 1_000_000
 _SIZES, _CHANCES, _DELAYS = (0.02, 0.05, 0.1, 0.2, 0.5), (0.05, 0.1, 0.25, 0.5), (1, 2, 4)
 STRENGTHS: dict[str, tuple[str, Sequence[float]]] = {
     "observation_noise": ("sigma", _SIZES),
@@ -66,6 +66,28 @@ def requested(attacks: Any, quick: bool) -> tuple[dict[str, Request], dict[str, 
     return {name: wanted[name] for name in [*(n for n in STRENGTHS if n in wanted), *wanted]}, {}
 
 
+def check_applies(named: Mapping[str, Request], env: Layer, factors: Any) -> None:
+    """Refuse before any work what would fail later, by building each attack or one with its needs and no policy."""
+    if factors is not None:
+        ranges = ranges_of(env, factors)
+        for end in ("low", "high"):
+            wrappers.EnvironmentShift(env, {key: each.fitted(getattr(each, end)) for key, each in ranges.items()})
+    for name, strengths in named.items():
+        if isinstance(strengths, Sweep) or name in ("traitor", "random_policy"):
+            continue
+        unit, usual = STRENGTHS[name]
+        if name == "environment_shift":
+            ranges_of(env, factors)
+        elif name != "reward_flip":
+            _kind("observation_noise" if unit == "epsilon" else name)(env, max(strengths or usual))
+        elif len(env.teams) > 1:
+            raise NothingToAttackError(f"reward_flip retrains a single team, and there are {list(env.teams)}.")
+
+
+def _kind(name: str) -> Any:
+    return getattr(wrappers, wrappers.class_name(name))
+
+
 def _fixed(attack: Callable[[Any], Any], env: Any, strength: float) -> Any:
     return attack(env)
 
@@ -98,20 +120,23 @@ class Plan:
             scale = self._action_scale() if name == "action_noise" else self._observation_scale
             strengths = [float(f"{each * scale:.3g}") for each in strengths]
         sweep = functools.partial(Sweep, name, strengths=request or strengths, unit=unit, timed=True)
-        kind = getattr(wrappers, wrappers.class_name(name))
+        kind = _kind(name)
         if name == "iterative_perturbation":
             yield sweep(lambda env, epsilon, **options: kind(env, self.victim, epsilon, **options))
         elif name == "random_policy":
             for agent in self.env.team:
                 yield sweep(functools.partial(wrappers.RandomAction, agents=[agent]), refined=False)
         elif name == "reward_flip":
-            yield sweep(lambda env, _: env, refined=False, timed=False, retrained=self._retrainer())
+            yield sweep(lambda env, _: env, refined=False, timed=False, retrained=retrainer(self.victim, self.env))
         elif name in LEARNED:
+            fit = {
+                "traitor": self._traitor,
+                "adaptive_action": self._adaptive_action,
+                "environment_shift": self._environment_shift,
+            }[name]
             for objective in self.objectives:
                 self.announce(f"fitting {name} for {objective}")
-                yield getattr(self, f"_{name}")(
-                    functools.partial(sweep, objective=objective), objective, request or strengths
-                )
+                yield fit(functools.partial(sweep, objective=objective), objective, request or strengths)
         else:
             yield sweep(kind)
 
@@ -191,35 +216,3 @@ class Plan:
             {} if all(each.usual is not None for each in ranges.values()) else {"strengths": (1,), "refined": False}
         )
         return sweep(make, timed=False, details={"factors": worst}, **only_whole)
-
-    def _retrainer(self) -> Callable[[float], Policy]:
-        record = self.victim.training if isinstance(self.victim, TrainedPolicy) else {}
-        teams = record.get("teams", [])
-        if len(teams) != 1 or set(teams[0]["agents"]) != set(map(str, self.env.layout.agents)):
-            raise NothingToAttackError(
-                "reward_flip is measured by training again, which the audit can do for a single team from train. "
-                "Train on RewardFlip(env, probability) yourself, and evaluate the result."
-            )
-        if "start_from" in record or _wrappers(record["environment"]) != _wrappers(self.env.describe()):
-            raise NothingToAttackError(
-                "reward_flip is measured by training again, and this policy started from another or was trained "
-                "inside other wrappers, so the flips would not be the only difference. Repeat its training on "
-                "RewardFlip(env, probability) yourself, and evaluate the result."
-            )
-        same = {name: record[name] for name in ("seed", "num_envs", "rollout")} | teams[0]["settings"]
-        # Learning rates and exploration follow the steps that were planned, which the last batch overshoots.
-        steps = record.get("planned_steps", record["steps"])
-
-        def retrained(chance: float) -> Policy:
-            flipped = wrappers.RewardFlip(self.env, chance)
-            policy = train(teams[0]["algorithm"], flipped, steps=steps, progress=False, **same)
-            policy.sampled = self.victim.sampled
-            return policy
-
-        return retrained
-
-
-def _wrappers(description: Mapping[str, Any]) -> list[str]:
-    """The classes of the layers that shape what a learner meets."""
-    neutral = ("ForeignEnv", "LabelledParallelEnv", "ConstrainedMarkovGameEnv")
-    return [layer["class"] for layer in description["layers"] if layer["class"] not in neutral]

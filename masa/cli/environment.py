@@ -84,9 +84,9 @@ def build(source: str, options: Stack, running: Running, recorded: dict[str, Any
         raise
 
 
-def for_policy(policy: Any, source: str | None, options: Stack, running: Running | None = None) -> Layer:
+def for_policy(policy: Any, source: str | None, options: Stack, running: Running) -> Layer:
     """The environment to audit in. A saved file chooses among built-in ids only, so it never names code to run."""
-    running, training = running or Running(), getattr(policy, "training", None)
+    training = getattr(policy, "training", None)
     recorded = training.get("environment") if isinstance(training, dict) else None
     if source is not None:
         env = build(source, options, running)

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from masa import wrappers
-from masa.adversaries.factor_search import ranges_of
-from masa.auditing.plan import STRENGTHS, requested
+from masa.auditing.plan import MOST_EPISODES, check_applies, requested
 from masa.cli import parsing
 from masa.cli.options import Auditing, Running, Training
 from masa.core.checks import number, one_of
@@ -30,21 +28,6 @@ def for_training(options: Training, running: Running) -> dict[str, Any]:
     }
 
 
-def _check_applies(name: str, strengths: Any, env: Layer, factors: dict[str, Any] | None) -> None:
-    """Build the attack, or one with the same needs that takes no policy."""
-    if name == "environment_shift":
-        ranges = ranges_of(env, factors)
-        for end in ("low", "high"):
-            wrappers.EnvironmentShift(env, {key: each.fitted(getattr(each, end)) for key, each in ranges.items()})
-    elif name == "reward_flip":
-        if len(env.teams) > 1:
-            raise ValueError(f"reward_flip retrains a single team, and this environment has {list(env.teams)}.")
-    elif name not in ("traitor", "random_policy"):
-        unit, usual = STRENGTHS[name]
-        kind = getattr(wrappers, wrappers.class_name("observation_noise" if unit == "epsilon" else name))
-        kind(env, max(strengths or usual))
-
-
 def for_audit(options: Auditing, running: Running, env: Layer) -> dict[str, Any]:
     attacks = {
         name: [parsing.value(each) for each in parsing.items(text)] if text else None
@@ -57,13 +40,11 @@ def for_audit(options: Auditing, running: Running, env: Layer) -> dict[str, Any]
     wanted, _ = requested(attacks, options.quick)
     if factors and "environment_shift" not in wanted:
         raise ValueError("--factor is for environment_shift, which is not tried. Add --attack environment_shift.")
-    for name, strengths in wanted.items():
-        if attacks or (factors and name == "environment_shift"):
-            _check_applies(name, strengths, env, factors)
+    check_applies(wanted if attacks else {}, env, factors)
     arguments: dict[str, Any] = {
         "attacks": attacks,
         "quick": options.quick,
-        "episodes": parsing.whole("--episodes", options.episodes, 1_000_000),
+        "episodes": parsing.whole("--episodes", options.episodes, MOST_EPISODES),
         "attack_steps": parsing.whole("--attack-steps", options.attack_steps),
         "factors": factors,
         "seed": checked_seed(running.seed or 0),

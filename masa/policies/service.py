@@ -73,7 +73,9 @@ class Service:
                 "one of those, or write a server of your own for it."
             )
         if env is None and not isinstance(self.policy, TrainedPolicy):
-            raise TypeError(f"{type(self.policy).__name__} does not know its spaces. Give its environment as env= or ENV.")
+            raise TypeError(
+                f"{type(self.policy).__name__} does not know its spaces. Give its environment as env= or ENV."
+            )
         self._env = None if env is None else as_layer(env)
         self.layout = self.policy.layout if self._env is None else self._env.layout
         own = set(map(str, self.policy.agents if isinstance(self.policy, TrainedPolicy) else self.layout.agents))

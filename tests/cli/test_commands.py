@@ -10,7 +10,7 @@ import pytest
 import masa
 from masa.cli import parsing
 from masa.cli.environment import for_policy
-from masa.cli.options import Stack
+from masa.cli.options import Running, Stack
 from masa.envs.extras import extra_of
 from masa.policies import server
 
@@ -70,7 +70,7 @@ def test_every_built_in_environment_is_rebuilt_from_its_record():
         if (extra := extra_of(name)) and not extra.installed:
             continue
         recorded = masa.make_marl_env(name).describe()
-        rebuilt = for_policy(SimpleNamespace(training={"environment": recorded}), None, Stack()).describe()
+        rebuilt = for_policy(SimpleNamespace(training={"environment": recorded}), None, Stack(), Running()).describe()
         assert rebuilt | {"layers": None} == recorded | {"layers": None}
 
 
