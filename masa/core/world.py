@@ -99,7 +99,7 @@ class ForeignWorld:
         for name, value in zip(_RESULTS, (*result[:4], result[4] or {}), strict=True):
             if type(value) is not dict and not isinstance(value, Mapping):
                 raise TypeError(f"The {name} from step() of {self.env} must be a dict by agent, not {value!r}.")
-        self.observations, self.outcome, self.infos = result[0], result[1:4], result[4] or {}
+        self.observations, self.outcome, self.infos = result[0], tuple(result[1:4]), result[4] or {}
         if self._forgets:
             self._history.append(actions.copy())
         self.step, self._unread = self._read(last, last.seeds), False

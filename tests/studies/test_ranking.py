@@ -5,9 +5,11 @@ import math
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import masa
+from masa.studies import tables
 from masa.studies.results import StudyResults
 from tests.studies.kit import by_hand
 
@@ -150,3 +152,13 @@ def test_a_thousand_cells_make_a_short_page_whose_links_all_lead_somewhere(tmp_p
     assert sum(link.startswith("runs/") for link in links) == 4
     assert all((tmp_path / link).stat().st_size for link in links)
     assert all((tmp_path / link).read_bytes().startswith(b"%PDF") for link in links if link.endswith(".pdf"))
+
+
+def test_a_share_over_few_seeds_has_an_interval_between_0_and_1_and_other_means_keep_theirs():
+    cells = pd.DataFrame(
+        dict.fromkeys([*tables.MODEL, *tables.CONDITION], "a") | {"seed": [0, 1], "status": "finished"}
+    )
+    measures = {"return": [0.8, 1], "won": [0.8, 1], "distance": [1.8, 2], tables.LEAST: 1.0, "episodes": 5, "job": ""}
+    row = tables.means(cells.assign(**measures), 0.9, ["won", "distance"]).iloc[0]
+    assert row[["won_low", "won_high"]].tolist() == [0, 1]
+    assert row[["return_high", "distance_high"]].tolist() == pytest.approx([2.1706, 3.1706], abs=1e-4)
