@@ -100,10 +100,14 @@ def test_a_policy_learns_here_and_attacks_keep_to_the_masks():
     assert clean["return"] > 6 > attacked["return_high"] and clean["satisfied"] == 1 > attacked["satisfied"]
 
 
-def test_worlds_that_share_one_environment_are_refused():
+def test_worlds_that_share_one_environment_play_one_at_a_time_or_are_refused():
     only = Corridor()
+    first, second = (make_marl_env(lambda: PyMARLEnv(only), label_fn=too_far) for _ in range(2))
+    assert first.width(4) == 1
+    first.reset(seed=0)
+    second.reset(seed=0)
     with pytest.raises(RuntimeError, match="share one Corridor"):
-        evaluate(UniformPolicy(), make_marl_env(lambda: PyMARLEnv(only), label_fn=too_far), episodes=4)
+        first.step(dict.fromkeys(first.agents, 1))
 
 
 @pytest.mark.parametrize(
