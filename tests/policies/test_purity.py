@@ -47,7 +47,7 @@ def test_arithmetic_on_constants_remembers_nothing(source):
             f"f = lambda x: {expression}"
             for expression in """SEEN.append(x); TABLE[0]; next(COUNTER); note(x); NESTED[1]; NUMBER; HOLDER; Holder;
             COUNTING(x); [SEEN for _ in x]; later; random.random(); np.random.rand(); np.random.seed(x); np.load(x);
-            np.empty(1); np.setbufsize(x); [np][0].random; (np if x else math).sqrt; np.__dict__; double.__dict__;
+            np.empty(1); np.setbufsize(x); [np][0].random; (np if x else math).random; np.__dict__; double.__dict__;
             globals(); vars(double); setattr(double, 'x', x); getattr(np, 'random'); eval(x); exec(x); open(x);
             __import__('random'); input(); (i for i in x).gi_frame; type(x); x.tofile('a')""".replace("\n", "").split(
                 ";"
