@@ -11,7 +11,7 @@ from mpe2 import simple_spread_v4
 
 from masa import evaluate, make_marl_env, train, wrappers
 from masa.learners.registry import ALGORITHMS
-from masa.learners.training import UnmetBudgetWarning
+from masa.learners.run import UnmetBudgetWarning
 from masa.policies import HttpPolicy, TorchPolicy
 from masa.policies.server import serving
 

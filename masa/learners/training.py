@@ -1,52 +1,21 @@
 """`train`: from an algorithm's name and an environment to a policy."""
 
 import contextlib
-import copy
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
-from masa.core.checks import count, number, unknown
-from masa.core.description import described
-from masa.core.files import Location, versions
+from masa.core.checks import number
+from masa.core.files import Location
 from masa.core.foreign import as_layer
-from masa.core.layer import Layer
-from masa.core.progress import progress_bar
-from masa.core.seeds import checked_seed, episode_seeds, stream_id
-from masa.core.teams import members
-from masa.learners import registry
-from masa.learners.buffers import check_room
+from masa.core.seeds import checked_seed
 from masa.learners.checkpoints import Checkpoints, saved_identity
-from masa.learners.collector import Collector
-from masa.learners.history import History, joined
-from masa.learners.lagrangian import MAPPOLagrangian
-from masa.learners.learner import Learner
-from masa.learners.settings import checked_settings
-from masa.policies.base import Lineup, Player, Policy
-from masa.policies.differentiable import NotFiniteError
+from masa.learners.history import History
+from masa.learners.run import Run
 from masa.policies.networks import Network
 from masa.policies.perceptron import torch_on_one_thread
 from masa.policies.trained import TrainedPolicy
-from masa.rollout import choose_width, introduce, play
-
-_LARGEST_WEIGHT = 1e5
-_STEPS_OF_THE_CHECK = 200_000
-_FOREIGN_STEPS, _FOREIGN_WORLDS = 100_000, 16
-
-
-class DivergedError(RuntimeError):
-    """Training has blown up."""
-
-
-class NoUpdateWarning(UserWarning):
-    """A run has ended before its first update."""
-
-
-class UnmetBudgetWarning(UserWarning):
-    """A constrained learner has finished with a budget still unmet."""
 
 
 def train(
@@ -85,9 +54,8 @@ def train(
     saved = saved_identity(checkpoint)
     num_envs = saved.get("num_envs") if num_envs is None else num_envs
     rollout = saved.get("rollout") if rollout is None else rollout
-    run = Run(
-        algorithm, as_layer(env), steps, checked_seed(seed), num_envs, checked_device(device), rollout, hyperparameters
-    )
+    sizes = (steps, checked_seed(seed), num_envs, checked_device(device), rollout)
+    run = Run(algorithm, as_layer(env), *sizes, hyperparameters, train.__kwdefaults__ or ())
     if start_from is not None:
         run.adopt(start_from)
     with contextlib.ExitStack() as stack:
@@ -106,200 +74,3 @@ def checked_device(name: Any) -> torch.device:
         return torch.zeros(1, device=name).cpu().to(name).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ValueError(f"device={name!r} is not available here ({error}). Use device='cpu'.") from error
-
-
-def _cast(algorithm: Any, env: Layer) -> tuple[dict[Any, str], dict[Any, Any]]:
-    """The algorithm of each team that learns, and the policy of each that does not."""
-    if not isinstance(algorithm, Mapping):
-        name, kind = registry.find(algorithm)
-        limited = {agent for budget in env.budgets for agent in budget.agents}
-        # Opponents with no budget of their own train with the same algorithm, unconstrained.
-        free = name.removesuffix("_lagrangian") if issubclass(kind, MAPPOLagrangian) else name
-        return {team: name if team == env.team or limited & set(team) else free for team in env.teams.values()}, {}
-    parts = {members(env.teams, name): part for name, part in algorithm.items()}
-    for agent in env.layout.agents:
-        if (found := sum(agent in team for team in parts)) != 1:
-            raise ValueError(
-                f"{agent!r} is in {found} entries of algorithm. Give one for each team: {list(env.teams)}."
-            )
-    learning = {team: registry.find(part)[0] for team, part in parts.items() if isinstance(part, str)}
-    if not learning:
-        raise ValueError("Every team is frozen. Give at least one an algorithm's name.")
-    return learning, {team: part for team, part in parts.items() if team not in learning}
-
-
-class Run:
-    """Everything is checked and built here, before the first step is taken."""
-
-    def __init__(
-        self,
-        algorithm: Any,
-        env: Layer,
-        steps: Any,
-        seed: int,
-        num_envs: Any,
-        device: torch.device,
-        rollout: Any,
-        hyperparameters: Mapping[str, Any],
-    ) -> None:
-        self.env, self.seed, self.device = env, seed, device
-        self.generator = torch.Generator().manual_seed(seed)
-        names, self.frozen = _cast(algorithm, env)
-        kinds = {team: registry.find(name)[1] for team, name in names.items()}
-        known = [name for kind in kinds.values() for name in kind.kind.model_fields]
-        self.title = " and ".join(dict.fromkeys(names.values()))
-        for name in hyperparameters:
-            if name not in known:
-                raise TypeError(
-                    unknown(f"setting of {self.title}", name, dict.fromkeys([*known, *(train.__kwdefaults__ or ())]))
-                )
-        self.learners: list[Learner] = []
-        for team, kind in kinds.items():
-            chosen = {**env.learner_defaults(names[team]), **kind.defaults, **hyperparameters}
-            given = {name: value for name, value in chosen.items() if name in kind.kind.model_fields}
-            settings = checked_settings(kind.kind, names[team], given)
-            self.learners.append(kind(env, team, settings, self.generator))
-        actors = [actor for learner in self.learners for actor, _, _ in learner.squads]
-        sampling = [learner.deploys_sampled for learner in self.learners for _ in learner.squads]
-        self.policy = TrainedPolicy(actors, env.layout, sampled=sampling)
-        self.policy.untrained = TrainedPolicy(copy.deepcopy(actors), env.layout, sampled=True)
-        self.lineup: Policy = Lineup({self.policy.agents: self.policy, **self.frozen}) if self.frozen else self.policy
-
-        sizes = [
-            {"steps": kind.steps if env.batched else _FOREIGN_STEPS, "num_envs": kind.worlds, "rollout": 32}
-            | dict(env.learner_defaults(names[team]))
-            for team, kind in kinds.items()
-        ]
-        usual = {name: max(each[name] for each in sizes) for name in ("steps", "num_envs", "rollout")}
-        self.steps = usual["steps"] if steps is None else count("steps", steps, 1, 1e13)
-        # A short run gets smaller batches, so that it still makes enough updates to learn.
-        batch = min(usual["num_envs"] * usual["rollout"], max(self.steps // 100, 128))
-        worlds = choose_width(
-            self.lineup, env, num_envs, min(-(-batch // usual["rollout"]), batch if env.batched else _FOREIGN_WORLDS)
-        )
-        self.rollout = max(batch // worlds, 8) if rollout is None else count("rollout", rollout, 1, 10**7)
-        if rollout is None and env.horizon is not None and env.horizon < self.rollout:
-            self.rollout -= self.rollout % (env.horizon + 1)  # batches end where episodes do
-
-        introduce(self.lineup, env)
-        others = [agent for team in self.frozen for agent in team]
-        self.collector = Collector(
-            env, self.policy, Player(Lineup(self.frozen), env, others) if others else None, seed, worlds
-        )
-        self.collector.start()
-        example = self.collector.preview(device)
-        check_room(example, self.rollout)
-        for learner in self.learners:
-            learner.build(example)
-        teams = [
-            {"agents": list(map(str, each.team)), "algorithm": name, "settings": each.settings.model_dump(mode="json")}
-            for each, name in zip(self.learners, names.values(), strict=True)
-        ]
-        self.identity = {
-            "seed": seed,
-            "num_envs": worlds,
-            "rollout": self.rollout,
-            "teams": teams,
-            "environment": env.describe(),
-            **described({"frozen": self.frozen or None}),
-        }
-        progress = {"steps": 0, "planned_steps": self.steps}
-        self.policy.training = {"algorithm": self.title, **progress, **self.identity, "versions": versions()}
-
-    def adopt(self, policy: Any) -> None:
-        saved = {actor.squad.agents: actor for actor in policy.squads} if isinstance(policy, TrainedPolicy) else {}
-        for actor in self.policy.squads:
-            if actor.squad.agents not in saved or saved[actor.squad.agents].squad != actor.squad:
-                raise ValueError(
-                    f"start_from has no network for {actor.squad.agents} of the form {actor.squad}. Give a policy from "
-                    "train, with the same spaces, family of algorithm and architecture settings."
-                )
-            actor.load_state_dict(saved[actor.squad.agents].state_dict())
-        self.identity["start_from"] = self.policy.training["start_from"] = policy.described_as
-
-    def finish(self, history: History, folder: Checkpoints | None, progress: bool | None) -> TrainedPolicy:
-        policy, collector = self.policy, self.collector
-        policy.log = history.columns
-        batches = folder.restore(policy, self.learners, collector) if folder and folder.path.exists() else 0
-        policy.training["steps"] = collector.steps
-        with progress_bar(self.steps, f"Training {self.title}", " steps", progress) as bar:
-            while collector.steps < self.steps:
-                if folder and folder.due:
-                    folder.save(self._result(), self.learners, collector, batches)
-                try:
-                    row = self._learn_from_one_batch(batches, history)
-                except NotFiniteError as error:
-                    kept = f" The last good checkpoint is in {folder.folder}." if folder else ""
-                    raise DivergedError(
-                        f"Training diverged after {collector.steps:,} steps. {error} Try a smaller learning_rate.{kept}"
-                    ) from error
-                batches += 1
-                policy.training["steps"] = collector.steps
-                if row:
-                    shown = ["return", *(f"{name}_cum_cost" for name in self._shown_budget()), "satisfied"]
-                    bar.set_postfix({key: row[key] for key in shown if key in row}, refresh=False)
-                bar.update(min(collector.steps, self.steps) - bar.n)
-        self._check_updates()
-        self._check_budgets()
-        result = self._result()
-        if folder:
-            folder.save(result, self.learners, collector, batches)
-        return result
-
-    def _shown_budget(self) -> list[str]:
-        return [str(max(self.env.budgets, key=lambda budget: len(budget.agents)).name)] if self.env.budgets else []
-
-    def _learn_from_one_batch(self, index: int, history: History) -> dict[str, float]:
-        # Seeding each batch afresh leaves no generator state for a checkpoint to keep.
-        self.generator.manual_seed(stream_id(f"{self.seed} {index}"))
-        for learner in self.learners:
-            learner.progress = self.collector.steps / self.steps
-        batch, parts = self.collector.collect(self.rollout, self.learners, self.device)
-        finished = joined(parts, self.env)
-        figures: dict[str, float] = {}
-        for learner in self.learners:
-            with torch.enable_grad():
-                figures |= learner.update(batch, finished)
-            if not torch.nn.utils.parameters_to_vector(learner.parameters()).abs().max() < _LARGEST_WEIGHT:
-                raise NotFiniteError("A weight has become NaN or huge.")
-        return history.add(self.collector.steps, finished, figures)
-
-    def _check_updates(self) -> None:
-        idle = [each for each in self.learners if not any(optimiser.has_stepped for optimiser in each.optimisers)]
-        if agents := [str(agent) for learner in idle for agent in learner.team]:
-            message = self.policy.training["caution"] = (
-                f"Training ended after {self.collector.steps:,} steps without one update for {', '.join(agents)}, so "
-                "nothing was learned. Train for more steps, or set a smaller batch_size."
-            )
-            warnings.warn(message, NoUpdateWarning, stacklevel=4)
-
-    def _check_budgets(self) -> None:
-        constrained = [learner for learner in self.learners if isinstance(learner, MAPPOLagrangian)]
-        if not constrained:
-            return
-        episodes = min(max(_STEPS_OF_THE_CHECK // (self.env.horizon or 1), 100), 1000 if self.env.batched else 200)
-        fresh = self.collector.episodes.max() + 1 + np.arange(episodes)
-        played = play(self.lineup, self.env, episode_seeds(self.seed, fresh, training=True))
-        unmet = self.policy.training["unmet_budgets"] = {
-            k: v for each in constrained for k, v in each.unmet(played).items()
-        }
-        if unmet:
-            causes = "; ".join(f"{name}: {cause}" for name, cause in unmet.items())
-            message = f"Training ended with budgets unmet. {causes}. Train longer, or check that they can be kept."
-            warnings.warn(message, UnmetBudgetWarning, stacklevel=4)
-
-    def _result(self) -> TrainedPolicy:
-        """The learned networks on the CPU, with those of frozen teams beside them where they are ours."""
-        learned = self.policy
-        assert learned.untrained is not None
-        parts = list(zip(learned.squads, learned.untrained.squads, learned.sampling, strict=True))
-        for team, policy in self.frozen.items():
-            if isinstance(policy, TrainedPolicy) and policy.untrained is not None:
-                squads = zip(policy.squads, policy.untrained.squads, policy.sampling, strict=True)
-                parts += [part for part in squads if set(part[0].squad.agents) <= set(map(str, team))]
-        actors, untrained, sampling = zip(*copy.deepcopy(parts), strict=True)
-        result = TrainedPolicy(actors, self.env.layout, sampled=sampling)
-        result.untrained = TrainedPolicy(untrained, self.env.layout, sampled=True)
-        result.training, result.log = learned.training, learned.log
-        result.actors.cpu().zero_grad()
-        return result

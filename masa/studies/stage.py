@@ -16,7 +16,7 @@ from masa.core.layer import Layer
 from masa.envs.registry import BUILT_IN
 from masa.learners import registry
 from masa.learners.lagrangian import MAPPOLagrangian
-from masa.learners.training import Run
+from masa.learners.run import Run
 from masa.policies.base import Policy
 from masa.studies import attacks
 from masa.studies.attacks import Setting

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from masa import Budget, Sweep, audit, evaluate, make_marl_env, train
 from masa.evaluation import WeakAttackWarning
-from masa.learners.training import NoUpdateWarning
+from masa.learners.run import NoUpdateWarning
 from masa.policies import TorchPolicy
 from masa.wrappers import (
     ATTACKS,

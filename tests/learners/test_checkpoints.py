@@ -11,7 +11,7 @@ from masa import load_policy, make_marl_env, train, train_attack
 from masa.learners.checkpoints import Checkpoints
 from masa.learners.collector import Collector
 
-pytestmark = pytest.mark.filterwarnings("ignore::masa.learners.training.UnmetBudgetWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::masa.learners.run.UnmetBudgetWarning")
 BASE = {"steps": 800, "hidden": (8,), "checkpoint_seconds": 0}
 SMALL = BASE | {"epochs": 1, "minibatches": 2}
 REPLAY = BASE | {"batch_size": 128}

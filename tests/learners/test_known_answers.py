@@ -9,7 +9,7 @@ from masa.wrappers import IterativePerturbation, ObserveBudgets, RewardFlip
 from tests.learners.array_tasks import Aim, Quit, Recall
 from tests.tasks import QUICK_PPO, Cues, TwoStep, in_batches
 
-pytestmark = pytest.mark.filterwarnings("ignore::masa.learners.training.UnmetBudgetWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::masa.learners.run.UnmetBudgetWarning")
 QUICK_REPLAY = {"hidden": (32,), "learning_rate": 0.01, "target_rate": 0.3, "batch_size": 128, "buffer_size": 5000}
 ROUNDS = 10
 
