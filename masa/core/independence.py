@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from masa.core.choosing import random_actions
-from masa.core.draws import Draws
 from masa.core.layer import chain
 from masa.core.world import ForeignWorld, detached
 
@@ -34,6 +32,9 @@ def _global_generators() -> tuple[Any, ...]:
 
 def _opening(*worlds: ForeignWorld) -> list[Any]:
     """What the first of these worlds shows in a few random steps, while the others play other episodes."""
+    from masa.core.choosing import random_actions  # Numba is slow to load, and one world never needs it
+    from masa.core.draws import Draws
+
     for seed, world in enumerate(worlds):
         world.begin(seed, None)
     shown = []

@@ -92,8 +92,10 @@ class Replay:
                 f"{room / 2**30:,.1f}. Set buffer_size={int(self.steps * room / needed / 2):_} or less."
             )
         for name in names:
-            # A mask that first appears midway leaves every earlier action legal.
-            self.rows[name] = example[name].new_full((length, *example[name].shape[1:]), name == "legal")
+            # Rows take up memory only once they are written, and none is read before.
+            self.rows[name] = example[name].new_empty((length, *example[name].shape[1:]))
+        if "legal" in names:  # a mask that first appears midway leaves every earlier action legal
+            self.rows["legal"].fill_(True)
 
     def add(self, batch: Batch) -> None:
         """Keep all rows but the last, with which the next batch starts."""

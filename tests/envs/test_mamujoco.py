@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from masa import make_marl_env
-from masa.cli.environment import Stack, for_policy
+from masa.cli.environment import for_policy
+from masa.cli.options import Running, Stack
 from masa.envs.mamujoco.robots import ROBOTS
 from masa.wrappers import EnvironmentShift
 
@@ -278,7 +279,7 @@ def test_a_robot_without_mass_is_refused():
 def test_a_saved_description_rebuilds_the_robot(name):
     env = robot(name, split="whole", speed_limit=1.5)
     saved = types.SimpleNamespace(training={"environment": env.describe()})
-    assert for_policy(saved, None, Stack()).unwrapped.setup == env.unwrapped.setup
+    assert for_policy(saved, None, Stack(), Running()).unwrapped.setup == env.unwrapped.setup
 
 
 def test_a_worker_is_quiet_and_imports_nothing_heavy(tmp_path):

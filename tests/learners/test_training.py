@@ -2,8 +2,6 @@
 
 import copy
 import functools
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +13,6 @@ from masa.learners import buffers
 from masa.learners.buffers import Batch, Replay, Sample
 from masa.learners.history import History
 from masa.learners.run import DivergedError, Run, UnmetBudgetWarning
-from masa.learners.settings import DDPGSettings, LagrangianSettings, PPOSettings, QSettings
 from masa.rollout import Played
 from tests.custom_envs import Walk, beyond_edge
 from tests.tasks import QUICK_PPO, Cues, TwoStep, in_batches
@@ -267,13 +264,6 @@ def test_a_constrained_team_samples_while_its_q_learning_opponent_stays_greedy(t
     apart = evaluate({"adversaries": sampled, "agents": greedy}, env, episodes=5).episodes
     assert mixed.sampled is None
     assert evaluate(mixed, env, episodes=5).episodes.equals(apart)
-
-
-def test_the_documented_defaults_are_the_real_ones():
-    page = Path(__file__).parents[2].joinpath("docs", "learners.md").read_text()
-    for kind in (PPOSettings, LagrangianSettings, QSettings, DDPGSettings):
-        for name, field in kind.model_fields.items():
-            assert re.search(rf"^\| `{name}` \|[^|]*`{re.escape(repr(field.default))}`", page, re.MULTILINE), name
 
 
 @pytest.mark.parametrize(

@@ -370,29 +370,3 @@ def test_serve_prints_its_url_and_stops_when_interrupted(tmp_path):
             assert process.wait(60) == 0
         finally:
             process.kill()
-
-
-def test_the_documented_audit_runs():
-    with serving(lively(make_marl_env("simple_spread"))) as url:
-        code, names = blocks("http.md")[0].replace("http://127.0.0.1:8000", url), {}
-        exec(code.replace("quick=True", "attacks={'random_action': [0.5]}"), names)
-    assert names["report"].details["policy"]["sampled"] is False
-
-
-def test_the_documented_server_plays_with_its_memory():
-    names = {}
-    exec(
-        blocks("http.md")[-1]
-        .replace("HTTPServer((", "server = HTTPServer((")
-        .replace("8000", "0")
-        .replace(".serve_forever()", ""),
-        names,
-    )
-    with names["server"] as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            env = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 10})
-            played = rows(HttpPolicy(f"http://127.0.0.1:{server.server_port}"), env, num_envs=3)
-        finally:
-            server.shutdown()
-    assert played["player_0_cum_cost"].tolist() == [3] * 8

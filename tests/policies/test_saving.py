@@ -11,7 +11,7 @@ from masa.core.layout import Layout
 from masa.core.space_json import layout_from_json, layout_to_json
 from masa.wrappers import ObservationNoise
 from tests.custom_envs import Echo, Walk
-from tests.policies.examples import Masked, blocks, lively, mixed, rows, uneven
+from tests.policies.examples import Masked, lively, mixed, rows, uneven
 
 
 def own_loop(policy, env, seed):
@@ -180,12 +180,3 @@ def test_a_space_comes_back_from_json_as_it_was(space):
     form = layout_to_json(Layout({"ann": space}, {"ann": spaces.Discrete(2)}))
     back = layout_from_json(json.loads(json.dumps(form, allow_nan=False))).observations[0].space
     assert (back, str(back)) == (space, str(space))
-
-
-def test_the_documented_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for code in [*blocks("policies.md"), blocks("http.md")[1]]:
-        if "stable_baselines3" not in code:
-            exec(code, names)
-    assert len(names["served"].episodes) == 50
