@@ -38,6 +38,21 @@ class Batch(dict[str, Tensor]):
         return self["alive"] | self["truncated"]
 
 
+class _Drawn(Batch):
+    """Some rows of a ring. Each name is copied when it is first read, since a learner needs only about half."""
+
+    def __init__(self, ring: Batch, where: Tensor) -> None:
+        self._ring, self._where = ring, where
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._ring
+
+    def __missing__(self, name: str) -> Tensor:
+        where = self._where[:1] if name == "memory" else self._where
+        rows = self[name] = self._ring[name].flatten(0, 1).index_select(0, where.ravel()).unflatten(0, where.shape)
+        return rows
+
+
 class Sample(NamedTuple):
     """B sequences of L rows from the replay buffer, with what their n-step targets need."""
 
@@ -125,21 +140,9 @@ class Replay:
             oldest * worlds, (self.written - self.window + 1) * worlds, (sequences,), generator=generator
         )
         window = ((first + worlds * torch.arange(length + n_step)[:, None]) % (size * worlds)).to(device)
-        t = self._take("t", window)
-        linked = t[1:] == t[:-1] + 1
-        returns, steps = n_step_returns(self._take("reward", window[:-1]), linked, discount, n_step)
+        now, whole = _Drawn(self.rows, window[:length]), _Drawn(self.rows, window)
+        returns, steps = n_step_returns(whole["reward"][:-1], whole["t"].diff(dim=0) == 1, discount, n_step)
         index = steps + torch.arange(length, device=device)[:, None]
-        if "memory" not in self.rows:
-            return Sample(
-                self._gather(window[:length]), self._gather(window.gather(0, index)), index - steps, returns, steps
-            )
-        later = self._gather(window)
-        return Sample(Batch({name: values[:length] for name, values in later.items()}), later, index, returns, steps)
-
-    def _take(self, name: str, where: Tensor) -> Tensor:
-        return self.rows[name].flatten(0, 1).index_select(0, where.ravel()).unflatten(0, where.shape)
-
-    def _gather(self, where: Tensor) -> Batch:
-        return Batch(
-            {name: self._take(name, where[:1] if name == "memory" else where) for name in self.rows if name != "reward"}
-        )
+        if "memory" in self.rows:
+            return Sample(now, whole, index, returns, steps)
+        return Sample(now, _Drawn(self.rows, window.gather(0, index)), index - steps, returns, steps)
