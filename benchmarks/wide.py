@@ -11,7 +11,6 @@ from mpe2 import simple_spread_v4
 
 from masa import evaluate, make_marl_env, train, wrappers
 from masa.learners.registry import ALGORITHMS
-from masa.learners.run import UnmetBudgetWarning
 from masa.policies import HttpPolicy, TorchPolicy
 from masa.policies.server import serving
 
@@ -75,7 +74,7 @@ def trainings(env, crowd):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", UnmetBudgetWarning)
+    warnings.simplefilter("ignore")  # these runs are too short to learn
     print("| `simple_spread` through | Steps a second |\n|---|---|")
     for part in (evaluations, trainings):
         part(make_marl_env("simple_spread"), make_marl_env("simple_spread", env_kwargs={"N": 50}))

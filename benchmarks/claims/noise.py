@@ -92,6 +92,16 @@ class Grid:
     def rises_then_falls(self):
         return self._direction(self.sigma <= 0.25) > 0 > self._direction(self.sigma >= 2)
 
+    def peaks_near_one(self):
+        means = dict(zip(self.sigma, self.change.mean(axis=1), strict=True))
+        return self._stands_out(means[1] - max(means[0.1], means[3]))
+
+    def minds_mu_at_small_sigma(self):
+        return self._stands_out(np.ptp(self.change[0]) - np.ptp(self.change[-1]))
+
+    def minds_mu_at_large_sigma(self):
+        return self._stands_out(np.ptp(self.change[-1]) - np.ptp(self.change[0]))
+
     def rises_with_mu(self):
         quiet = self.change[self.sigma <= 0.25]
         return self._stands_out(quiet[:, self.mu >= 1].mean() - quiet[:, self.small].mean())
@@ -116,9 +126,13 @@ CLAIMS = {
         ("A larger sigma costs them more", "MC CC CN PD EC KA CG", Grid.falls_with_sigma),
         ("Agents gain at a large sigma", "PD", Grid.rises_at_large_sigma),
         ("Agents gain at a small sigma and lose at a large one", "PP CG", Grid.rises_then_falls),
+        ("Agents do best near sigma = 1", "PP", Grid.peaks_near_one),
+        ("The mean matters to them more at a small sigma", "CG", Grid.minds_mu_at_small_sigma),
         ("A large mean costs more", "MC", Grid.falls_with_bias),
         ("At sigma ≤ 0.25 agents gain as the mean rises", "EC", Grid.rises_with_mu),
         ("Adversaries' reward follows sigma alone", "PD PP", Grid.follows_sigma_alone),
+        ("Adversaries lose little at a small sigma", "PD PP", Grid.bears_small_sigma),
+        ("Adversaries mind the mean more at a large sigma", "KA", Grid.minds_mu_at_large_sigma),
         ("Adversaries lose more at a larger mean and sigma", "EC", Grid.falls_with_both),
         ("Adversaries lose reward", "KA CG", Grid.falls),
     ],
@@ -146,9 +160,21 @@ def teams(cells):
         yield row
 
 
+def disagreements(cells):
+    """The settings, of 132, at which the return and the budgets move in opposite ways, on average over the seeds."""
+    for (name, side), own in cells.groupby(["scenario", "side"], sort=False):
+        means = own.groupby(["attack", "setting"])[["return", "satisfied"]].mean()
+        change = means.drop("none") - means.loc["none"].iloc[0]
+        richer, safer = change["return"], change["satisfied"]
+        counts = ((richer >= 0) & (safer < -0.1)).sum(), ((richer < 0) & (safer > 0.1)).sum()
+        if any(counts):
+            yield [f"{name} {side}", *map(str, counts)]
+
+
 def heat_maps(cells, attack):
     groups = cells.groupby(["scenario", "side"], sort=False)
     figure = Figure((10, 8.6), layout="constrained")
+    figure.suptitle(f"{attack}: the change from the clean run, with budgets in percentage points", size=11)
     places = figure.subplots(7, 4, sharex=True, sharey=True).ravel()
     for ((name, side), own), pair in zip(groups, places.reshape(-1, 2), strict=False):
         clean = own[own["attack"] == "none"]
@@ -175,6 +201,7 @@ if __name__ == "__main__":
     cells["side"] = np.where(cells["team"].str.startswith("adversar"), "adversaries", "agents")
     ranges = [f"{kind}: {what}" for kind in ("Observations", "Actions") for what in ("return", "least held")]
     table(["Team", "Untrained", "Trained, by seed", "Budgets hold", *ranges], teams(cells))
+    table(["Team", "Earns no less, and is less safe", "Earns less, and is safer"], disagreements(cells))
     for attack in CLAIMS:
         table(["Claim", "Confirmed", "Undecided", "Not confirmed"], claims(cells, attack))
         heat_maps(cells, attack).savefig(Path(sys.argv[2], f"{attack}.png"), dpi=90)
