@@ -1,7 +1,6 @@
 """What a program has set on modules and classes, which a worker that imports them afresh would not see."""
 
 import argparse
-import contextlib
 import io
 import sys
 import sysconfig
@@ -13,7 +12,6 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-from pettingzoo import ParallelEnv
 
 from masa.core.layer import chain
 
@@ -22,8 +20,12 @@ _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "
 _DEPTH = 5
 
 
+def is_library(file: str) -> bool:
+    return any(map(Path(file).is_relative_to, [OURS, *_LIBRARIES]))
+
+
 def is_users(file: str) -> bool:
-    return Path(file).is_file() and not any(map(Path(file).is_relative_to, [OURS, *_LIBRARIES]))
+    return Path(file).is_file() and not is_library(file)
 
 
 def modules_behind(env: Any) -> set[str]:
@@ -93,18 +95,3 @@ def is_global(env: Any) -> bool:
     """Whether a module of the user's holds a part of `env` under a name."""
     parts = {id(part) for part in chain(env)}
     return any(id(value) in parts for name in modules_behind(env) for value in vars(sys.modules[name]).values())
-
-
-def _names(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(each) for each in code.co_consts if isinstance(each, types.CodeType)))
-
-
-def names_stack_of(function: Any, env: Any) -> bool:
-    """Whether a function's code names `env`, or an environment around it, as a global or through its closure."""
-    if not isinstance(function, types.FunctionType):
-        return False
-    values = [function.__globals__.get(name) for name in _names(function.__code__)]
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # a variable that has not been assigned yet
-            values.append(cell.cell_contents)
-    return any(part is env for value in values if isinstance(value, ParallelEnv) for part in chain(value))

@@ -11,8 +11,8 @@ from masa.core.checks import per_agent
 from masa.core.foreign import ForeignEnv
 from masa.core.labels import ABSENT, LabelTable, label_set
 from masa.core.layer import ByAgent, Layer, chain
+from masa.core.reach import environments_read
 from masa.core.remote import RemoteWorld
-from masa.core.settings import names_stack_of
 from masa.core.step import Start, Step, some
 from masa.core.world import wrapper_named
 from masa.core.wrapper import Wrapper
@@ -127,19 +127,30 @@ class LabelledParallelEnv(Wrapper):
         """For each agent, the number of its function in the workers, if it must be checked there."""
 
     def _reads_stack(self) -> bool:
-        """A function that looks at the stack itself sees only its first world."""
-        functions = (labeller.function for labeller in self._labellers)
-        return self._foreign is not None and any(names_stack_of(each, self._foreign) for each in functions)
+        """A function that looks at the stack, or at the instance beneath it, sees only its first world."""
+        if self._foreign is None or self._is_own:
+            return False
+        functions = {id(labeller.function): labeller.function for labeller in self._labellers}
+        read = [set(map(id, parts)) for each in functions.values() for parts in environments_read(each)]
+        read = [parts for parts in read if not parts.isdisjoint(map(id, chain(self._foreign)))]
+        if self._foreign.asked_workers and any(id(self._foreign) not in parts for parts in read):
+            raise ValueError(
+                "label_fn reads the instance in this process, which stands idle while workers play. Make it the "
+                "environment's label_fn method, which runs in the worker, or use workers=0."
+            )
+        return bool(read)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
         return super().width(1 if self._reads_stack() else wanted, asked=asked)
 
     def begin(self, start: Start) -> Step:
-        if start.mask is None and self._foreign is not None and self._foreign.asked_workers and not self._is_own:
-            functions = [] if self._reads_stack() else [labeller.function for labeller in self._labellers]
-            self._shared = [None if remembers_nothing(each) else self._foreign.share(each) for each in functions]
-        elif start.mask is None:
-            self._shared = []
+        if start.mask is not None or self._foreign is None:
+            return super().begin(start)
+        if len(start.seeds) > 1 and self._reads_stack():
+            raise ValueError("label_fn reads the environment itself, so it can label only one world at a time.")
+        checked = self._foreign.asked_workers and not self._is_own and not self._reads_stack()
+        functions = [labeller.function for labeller in self._labellers] if checked else []
+        self._shared = [None if remembers_nothing(each) else self._foreign.share(each) for each in functions]
         return super().begin(start)
 
     def _begun(self, step: Step, start: Start) -> Step:

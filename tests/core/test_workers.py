@@ -1,4 +1,5 @@
 import copy
+import functools
 import os
 import pickle
 import signal
@@ -277,3 +278,43 @@ def test_a_label_function_with_outside_values_labels_workers_worlds_rightly():
 def test_a_label_function_that_reads_its_stack_sees_the_world_that_it_labels(workers):
     env = make_marl_env(Fragile, label_fn=lambda agent: beyond_edge([env.unwrapped.x[agent]]), workers=workers)
     pd.testing.assert_frame_equal(table(env), table(own(0)))
+
+
+@pytest.mark.parametrize("way", ["instance", "another function", "partial", "method"])
+def test_a_label_function_that_reaches_its_environment_indirectly_sees_the_world_that_it_labels(way):
+    def position(agent):
+        return [env.unwrapped.x[agent]]
+
+    class Judge:
+        def labels(self, agent):
+            return beyond_edge([self.stack.unwrapped.x[agent]])
+
+    judge = Judge()
+    label_fn = {
+        "instance": lambda agent: beyond_edge([instance.x[agent]]),
+        "another function": lambda agent: beyond_edge(position(agent)),
+        "partial": functools.partial(lambda read, agent: beyond_edge(read(agent)), position),
+        "method": judge.labels,
+    }[way]
+    judge.stack = env = make_marl_env(Fragile, label_fn=label_fn)
+    instance = env.unwrapped
+    pd.testing.assert_frame_equal(table(env), table(own(0)))
+    with pytest.raises(ValueError, match="one world at a time"):
+        env.reset_worlds(range(2))
+
+
+def test_a_label_function_that_reads_the_idle_instance_is_refused():
+    env = make_marl_env(Fragile, label_fn=lambda agent: beyond_edge([instance.x[agent]]), workers=1)
+    instance = env.unwrapped
+    with pytest.raises(ValueError, match="stands idle"):
+        table(env)
+
+
+def test_a_label_method_that_never_reads_its_owners_environment_keeps_many_worlds():
+    class Experiment:
+        def labels(self, obs):
+            return beyond_edge(np.abs(obs))
+
+    experiment = Experiment()
+    experiment.stack = make_marl_env(Fragile, label_fn=experiment.labels)
+    assert experiment.stack.width(8) == 8
