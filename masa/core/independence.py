@@ -49,18 +49,15 @@ def _opening(*worlds: ForeignWorld) -> list[Any]:
 
 
 def _disturb(first: ForeignWorld, second: ForeignWorld) -> bool:
-    """Whether company changes an episode that repeats when played alone."""
+    """Whether an episode differs in company. One that ignores its seed always does, and could hide any sharing."""
     try:
-        alone = _opening(first)
-        if data_equivalence(alone, _opening(first, second), exact=True):
-            return False
-        return data_equivalence(alone, _opening(first), exact=True)
+        return not data_equivalence(_opening(first), _opening(first, second), exact=True)
     except Exception:
         return True  # many simulators refuse a second instance, and any other fault will show when one plays alone
 
 
 def are_independent(first: ForeignWorld, second: ForeignWorld) -> bool:
-    """False if they share the global random generators, or a simulator of which a process has only one."""
+    """False if they share the global random generators, or may share a simulator of which a process has only one."""
     saved = _global_generators()
     # Without these draws, seeding a generator as it was last seeded would go unnoticed.
     random.random(), np.random.random()

@@ -262,6 +262,14 @@ def test_instances_that_share_one_simulator_play_one_at_a_time():
     assert make_marl_env(Walk, label_fn=beyond_edge).width(8) == 8
 
 
+def test_a_shared_simulator_that_ignores_its_seed_plays_one_at_a_time():
+    class Unseeded(WalkOnOneSimulator):
+        def reset(self, seed=None, options=None):
+            return super().reset(None, options)
+
+    assert make_marl_env(Unseeded, label_fn=beyond_edge).width(8) == 1
+
+
 def test_a_label_function_that_reads_the_simulator_of_another_process_is_refused():
     env = make_marl_env(WalkOnOneSimulator, label_fn=beyond_edge_in_simulator, workers=1)
     with pytest.raises(ValueError, match=r"here and .* in the world's worker"):
