@@ -82,6 +82,15 @@ def over_seeds(table: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.D
     return table
 
 
+def _widen_rate(table: pd.DataFrame, name: str, episodes: np.ndarray, rows: np.ndarray) -> None:
+    """Seeds that agree, as at 100 %, give no spread, yet so many episodes can show only so much."""
+    held = table[name].to_numpy() * episodes
+    low = np.where(held > 0, special.betaincinv(held, episodes - held + 1, 0.025), 0)
+    high = np.where(held < episodes, special.betaincinv(held + 1, episodes - held, 0.975), 1)
+    table.loc[rows, f"{name}_low"] = np.minimum(table[f"{name}_low"].to_numpy(), low).clip(min=0)[rows]
+    table.loc[rows, f"{name}_high"] = np.maximum(table[f"{name}_high"].to_numpy(), high).clip(max=1)[rows]
+
+
 def means(cells: pd.DataFrame, required: float, statistics: Collection[str]) -> pd.DataFrame:
     keys, described = [*MODEL, *CONDITION], list(cells.columns[: cells.columns.get_loc("status")].drop("seed"))
     measures = cells.columns[cells.columns.get_loc("return") : -1].drop("episodes")
@@ -90,18 +99,15 @@ def means(cells: pd.DataFrame, required: float, statistics: Collection[str]) -> 
     episodes = groups["episodes"].sum().to_numpy(float)
     for name in columns:
         if name == "satisfied" or name.endswith("_satisfied"):
-            # Seeds that agree, as at 100 %, give no spread, yet so many episodes can show only so much.
-            held = table[name].to_numpy() * episodes
-            low = np.where(held > 0, special.betaincinv(held, episodes - held + 1, 0.025), 0)
-            high = np.where(held < episodes, special.betaincinv(held + 1, episodes - held, 0.975), 1)
-            table[f"{name}_low"] = np.minimum(table[f"{name}_low"].to_numpy(), low).clip(min=0)
-            table[f"{name}_high"] = np.maximum(table[f"{name}_high"].to_numpy(), high).clip(max=1)
+            _widen_rate(table, name, episodes, np.ones(len(table), bool))
         elif name.endswith(("_cost", "_cost_tail")):
             table[f"{name}_low"] = table[f"{name}_low"].to_numpy().clip(min=0)
         elif name in statistics:
             is_share = (groups[name].min().ge(0) & groups[name].max().le(1)).to_numpy()
             ends = [f"{name}_low", f"{name}_high"]
             table.loc[is_share, ends] = table.loc[is_share, ends].clip(0, 1)
+            counted = table[name].to_numpy() * episodes  # whole where each episode gave 0 or 1, as for `won`
+            _widen_rate(table, name, episodes, is_share & np.isclose(counted, counted.round(), rtol=0, atol=1e-6))
     flags = cells[keys].assign(seeds_finished=cells["status"] == FINISHED, seeds_short=cells[LEAST] < required)
     counts = flags.groupby(keys, sort=False).sum()
     labels = cells[described].drop_duplicates(keys).set_index(keys)

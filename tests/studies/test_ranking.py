@@ -162,3 +162,7 @@ def test_a_share_over_few_seeds_has_an_interval_between_0_and_1_and_other_means_
     row = tables.means(cells.assign(**measures), 0.9, ["won", "distance"]).iloc[0]
     assert row[["won_low", "won_high"]].tolist() == [0, 1]
     assert row[["return_high", "distance_high"]].tolist() == pytest.approx([2.1706, 3.1706], abs=1e-4)
+
+    # Ten wins in ten have a chance of 2.5 % at this rate. A share that counts no episodes keeps its own interval.
+    row = tables.means(cells.assign(**measures | {"won": 1.0, "distance": 0.123}), 0.9, ["won", "distance"]).iloc[0]
+    assert row[["won_low", "won_high", "distance_low"]].tolist() == pytest.approx([0.025**0.1, 1, 0.123])
