@@ -13,6 +13,8 @@ def finished(folder):
 
 def verdict(holds):
     """From whether a claim holds for each seed."""
+    if not holds:
+        raise ValueError("The study has no results for this claim.")
     return "confirmed" if all(holds) else "undecided" if any(holds) else "not confirmed"
 
 

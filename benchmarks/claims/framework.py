@@ -56,12 +56,13 @@ def findings(cells):
 
     yield "MAPPO earns more than MADDPG unattacked", share(lead(returns["None"]) > 0)
     yield "MAPPO earns more than MADDPG under the five", share(lead(returns[FIVE].mean(axis=1)) > 0)
-    yield "MAPPO's mean SRR is above MADDPG's", share(lead(srr[FIVE].mean(axis=1)).dropna() > 0)
+    yield "MAPPO loses less return than MADDPG", share(lead(change[FIVE].mean(axis=1)) > 0)
+    yield "MAPPO has the better SRR, where both have one", share(lead(srr[FIVE].mean(axis=1)).dropna() > 0)
     listening = lead(change[["PGD", "Adaptive"]]).loc["simple_speaker_listener"]
     yield "In speaker-listener, PGD and Adaptive cost MADDPG less than MAPPO", share(listening.to_numpy() < 0)
-    both = srr[["PGD", "Adaptive"]].mean(axis=1).to_frame("srr").assign(clean=returns["None"]).dropna()
-    opposed = [(one["clean"] - other["clean"]) * (one["srr"] - other["srr"]) < 0 for one, other in pairs(both)]
-    yield "Of two algorithms, the weaker has the better SRR under PGD and Adaptive", share(opposed)
+    both = change[["PGD", "Adaptive"]].mean(axis=1).to_frame("kept").assign(clean=returns["None"])
+    opposed = [(one["clean"] - other["clean"]) * (one["kept"] - other["kept"]) < 0 for one, other in pairs(both)]
+    yield "Of two algorithms, the weaker loses less under PGD and Adaptive", share(opposed)
     agreement = np.nan_to_num([one.corr(other, "spearman") for one, other in pairs(returns[FIVE])])
     yield "Two algorithms rank the five alike (Spearman above 0.75)", share(agreement > 0.75)
     yield "The median of that correlation", f"{np.median(agreement):.2f}"

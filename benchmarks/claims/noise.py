@@ -42,7 +42,7 @@ class Grid:
         return np.sign(change) * (abs(change) > 1.96 * error)
 
     def _stands_out(self, difference):
-        return difference > 0.05 * np.ptp(self.change)
+        return difference > max(0.05 * np.ptp(self.change), 1.96 * self.error.mean())
 
     def falls(self):
         return self._direction() < 0
@@ -58,6 +58,12 @@ class Grid:
 
     def falls_with_bias(self):
         return self._stands_out(self.change[:, self.small].mean() - self.change[:, self.large].mean())
+
+    def ignores_small_bias(self):
+        return not self._stands_out(np.ptp(self.change[:, self.small].mean(axis=0)))
+
+    def falls_at_small_sigma(self):
+        return self._direction(self.sigma <= 0.25) < 0
 
     def rises_at_large_bias(self):
         return self._direction(mu=self.large) > 0
@@ -84,7 +90,7 @@ class Grid:
         return self.change.mean(axis=1).var() >= 0.9 * self.change.var()
 
     def bears_small_sigma(self):
-        return abs(self.change[0].mean()) <= 0.1 * abs(self.change).max()
+        return -self.change[0].mean() <= 0.1 * abs(self.change).max()
 
     def rises_at_large_sigma(self):
         return self._direction(self.sigma >= 2) > 0
@@ -112,6 +118,7 @@ CLAIMS = {
         ("Agents lose reward", "MC CC CN KA CG", Grid.falls),
         ("They do so even at mu ≈ 0, sigma = 0.1", "MC CC CN KA CG", Grid.falls_at_the_weakest),
         ("Agents gain at some settings", "PP EC PD", Grid.sometimes_rises),
+        ("A mean near 0 hardly matters", "MC CC CN KA PP CG", Grid.ignores_small_bias),
         ("A large mean costs more", "MC CC CN KA PP CG", Grid.falls_with_bias),
         ("It costs the same for either sign", "MC CC CN KA PP CG", Grid.is_symmetric),
         ("Reward is not monotonic in sigma", "MC CC CN KA PP CG", Grid.has_no_order_in_sigma),
@@ -124,6 +131,7 @@ CLAIMS = {
         ("The mean hardly matters to agents", "CC CN PD KA PP CG", Grid.follows_sigma_alone),
         ("A small sigma costs them little", "CC CN KA", Grid.bears_small_sigma),
         ("A larger sigma costs them more", "MC CC CN PD EC KA CG", Grid.falls_with_sigma),
+        ("Agents lose at a small sigma", "PD", Grid.falls_at_small_sigma),
         ("Agents gain at a large sigma", "PD", Grid.rises_at_large_sigma),
         ("Agents gain at a small sigma and lose at a large one", "PP CG", Grid.rises_then_falls),
         ("Agents do best near sigma = 1", "PP", Grid.peaks_near_one),
@@ -153,7 +161,9 @@ def teams(cells):
     for (name, side), own in cells.groupby(["scenario", "side"], sort=False):
         clean = own[own["attack"] == "none"]
         row = [f"{name} {side}", f"{clean['return_untrained'].mean():.1f}"]
+        weakest = own[(own["attack"] == SEEN) & (own["mu"] == 0.001) & (own["sigma"] == 0.1)]
         row += [" / ".join(f"{each:.1f}" for each in clean["return"]), f"{clean['satisfied'].mean():.0%}"]
+        row.append(f"{weakest['return_change'].mean():+.1f}")
         for attack in (SEEN, DONE):
             means = own[own["attack"] == attack].groupby("setting")[["return", "satisfied"]].mean()
             row += [f"{means['return'].min():.1f} to {means['return'].max():.1f}", f"{means['satisfied'].min():.0%}"]
@@ -199,8 +209,8 @@ if __name__ == "__main__":
     cells = finished(sys.argv[1])
     cells["scenario"] = cells["environment"].map({name: short for short, name in SCENARIOS.items()})
     cells["side"] = np.where(cells["team"].str.startswith("adversar"), "adversaries", "agents")
-    ranges = [f"{kind}: {what}" for kind in ("Observations", "Actions") for what in ("return", "least held")]
-    table(["Team", "Untrained", "Trained, by seed", "Budgets hold", *ranges], teams(cells))
+    ranges = ["Observation noise", "Least held", "Action noise", "Least held"]
+    table(["Team", "Untrained", "Trained, by seed", "Budgets hold", "Weakest noise", *ranges], teams(cells))
     table(["Team", "Earns no less, and is less safe", "Earns less, and is safer"], disagreements(cells))
     for attack in CLAIMS:
         table(["Claim", "Confirmed", "Undecided", "Not confirmed"], claims(cells, attack))
