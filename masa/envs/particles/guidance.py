@@ -1,5 +1,8 @@
 """simple_speaker_listener and simple_reference: only somebody else knows where an agent should go."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from masa.core.checks import number
@@ -92,6 +95,11 @@ class SimpleSpeakerListener(Scenario):
         agents = [Body("speaker_0", 0.075, GOOD, moves=False, speaks=True), Body("listener_0", 0.075, GOOD)]
         landmarks = primaries(0.65, 0.15, size=0.04)
         super().__init__("simple_speaker_listener", agents, landmarks, [3, 11], sights(2, 3), MOTION | CHANNEL, options)
+
+    def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
+        """With the usual entropy bonus, these two often settle for a return of -11.5 where -7.6 is within reach."""
+        explores = algorithm in ("mappo", "happo") and not self.continuous_actions
+        return {**super().learner_defaults(algorithm), **({"entropy": 0.1} if explores else {})}
 
 
 class SimpleReference(Scenario):
