@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from masa import intervals
+from masa.adapters.foreign import as_batched
+from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import count, suggests_keywords
-from masa.core.foreign import as_layer
-from masa.core.layer import Layer, chain
 from masa.core.seeds import checked_seed, episode_seeds
 from masa.policies.base import as_policy
 from masa.rollout import Played, play
@@ -24,12 +24,12 @@ class WeakAttackWarning(UserWarning):
     """An attack fell short of its full strength, so the policy may look more robust than it is."""
 
 
-def cautions_of(env: Layer) -> list[str]:
+def cautions_of(env: BatchedEnv) -> list[str]:
     """What the attacks in `env` have to say of the run just played."""
     return [text for layer in chain(env) if isinstance(layer, Attack) and (text := layer.caution())]
 
 
-def episode_table(played: Played, env: Layer) -> pd.DataFrame:
+def episode_table(played: Played, env: BatchedEnv) -> pd.DataFrame:
     layout = env.layout
     columns = {
         "episode": np.arange(len(played.seeds)),
@@ -88,7 +88,7 @@ def evaluate(policy: Any, env: Any, *, episodes: int = 1000, seed: int = 0, num_
     The episodes depend on `seed` alone, so runs with the same seed are paired, and `env.reset(seed=row.seed)` plays
     any row again. `num_envs` is how many run side by side; it changes the speed and not the result.
     """
-    layer = as_layer(env)
+    layer = as_batched(env)
     seeds = episode_seeds(checked_seed(seed), np.arange(count("episodes", episodes, 1, MOST_EPISODES)))
     played = play(as_policy(policy), layer, seeds, num_envs)
     for text in cautions_of(layer):

@@ -6,11 +6,11 @@ from typing import Any
 
 from pettingzoo import ParallelEnv
 
+from masa.adapters.foreign import as_batched
+from masa.adapters.workers import checked_workers
+from masa.core.batched import chain
 from masa.core.budgets import Budget
 from masa.core.checks import known_keywords, one_of, suggests_keywords
-from masa.core.foreign import as_layer
-from masa.core.layer import chain
-from masa.core.workers import checked_workers
 from masa.envs.registry import find
 from masa.wrappers.constrained import ConstrainedMarkovGameEnv
 from masa.wrappers.labelled import LabelledParallelEnv
@@ -67,7 +67,7 @@ def make_marl_env(
         if isinstance(env, ParallelEnv):
             raise ValueError(f"env_kwargs cannot apply to {env}, which is already made. Pass its class or its id.")
         env = functools.partial(env, **env_kwargs) if callable(env) else env
-    labelled = LabelledParallelEnv(as_layer(env) if callable(env) else env, given["label_fn"])
+    labelled = LabelledParallelEnv(as_batched(env) if callable(env) else env, given["label_fn"])
     if workers is not None or timeout is not None:
         labelled.use_workers(*checked_workers(workers, timeout))
     stack = ConstrainedMarkovGameEnv(labelled, given["budgets"], given["cost_fn"], team=team)

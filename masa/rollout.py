@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import count
-from masa.core.layer import Layer, chain
 from masa.core.step import Start, Step
 from masa.policies.base import Player, Policy
 
@@ -30,7 +30,7 @@ class Played(NamedTuple):
     """[E, n]"""
 
     @classmethod
-    def blank(cls, seeds: np.ndarray, env: Layer) -> "Played":
+    def blank(cls, seeds: np.ndarray, env: BatchedEnv) -> "Played":
         counts, totals = np.zeros(len(seeds), np.int64), np.zeros((len(seeds), len(env.layout.agents)))
         return cls(seeds, counts, totals, totals.copy(), counts.copy(), np.zeros((len(seeds), len(env.statistics))))
 
@@ -43,16 +43,16 @@ def results(step: Step, worlds: np.ndarray) -> Played:
     return Played(*(each[worlds] for each in (step.seeds, step.t, step.returns, spent, charges, statistics)))
 
 
-def introduce(policy: Policy, env: Layer) -> None:
+def set_victim(policy: Policy, env: BatchedEnv) -> None:
     """Show the policy to the layers that attack whichever one is playing."""
     for layer in chain(env):
-        if isinstance(layer, Layer):
-            layer.face(policy)
+        if isinstance(layer, BatchedEnv):
+            layer.set_victim(policy)
             if layer.plays_beneath:
                 return
 
 
-def choose_width(policy: Policy, env: Layer, asked: Any, default: int) -> int:
+def choose_width(policy: Policy, env: BatchedEnv, asked: Any, default: int) -> int:
     """How many worlds to run: what was asked for, as far as the policy and the environment can keep them apart."""
     wanted = policy.default_worlds or default if asked is None else count("num_envs", asked, 1, MOST_WORLDS)
     return env.width(min(wanted, policy.most_worlds or wanted), asked=asked is not None)
@@ -60,7 +60,7 @@ def choose_width(policy: Policy, env: Layer, asked: Any, default: int) -> int:
 
 def play(
     policy: Policy,
-    env: Layer,
+    env: BatchedEnv,
     seeds: np.ndarray,
     num_envs: int | None = None,
     watch: Callable[[Step, Step | None], None] | None = None,
@@ -69,18 +69,18 @@ def play(
 
     `watch(step, before)` sees each step with the one before it, and each reset with None.
     """
-    introduce(policy, env)
+    set_victim(policy, env)
     player, total = Player(policy, env), len(seeds)
     # Beyond this many worlds the networks' activations fall out of the cache.
     most = max(8192 // len(env.layout.agents), 64) if env.batched else 32
     width = min(choose_width(policy, env, num_envs, math.ceil(total / math.ceil(total / most))), total)
     played = Played.blank(seeds, env)
     episode, started, busy, since_ending = np.arange(width), width, width, 0
-    step = env.begin(Start(seeds[episode]))
+    step = env.reset_batch(Start(seeds[episode]))
     if watch:
         watch(step, None)
     while busy:
-        before, step = step, env.advance(player.actions())
+        before, step = step, env.step_batch(player.actions())
         if watch:
             watch(step, before)
         since_ending += 1

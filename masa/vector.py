@@ -11,8 +11,8 @@ from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import PadActionSpaceParallelV1, PadObservationsParallelV1
 from supersuit.vector import ConcatVecEnv, MarkovVectorEnv, ProcConcatVec
 
+from masa.core.batched import ByAgent
 from masa.core.checks import count, one_of, suggests_keywords
-from masa.core.layer import ByAgent
 from masa.core.seeds import checked_seed, episode_seeds
 
 _RESULTS = "constraint_episode_metrics"

@@ -8,10 +8,10 @@ import time
 import numpy as np
 from gymnasium import spaces
 
-from masa.core.engine import Engine, EngineSimulator, Frame
+from masa.adapters.engine import Engine, EngineSimulator, Frame
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import Factor
 from masa.core.labels import LabelTable
-from masa.core.layer import Factor
-from masa.core.layout import Layout
 from tests.custom_envs import Walk
 
 
@@ -59,7 +59,7 @@ class Drifting(EngineSimulator):
         agents, line = ("a", "b"), spaces.Box(-np.inf, np.inf, (1,))
         super().__init__(
             "drifting",
-            Layout(dict.fromkeys(agents, line), dict.fromkeys(agents, spaces.Discrete(2))),
+            AgentSpaces(dict.fromkeys(agents, line), dict.fromkeys(agents, spaces.Discrete(2))),
             spaces.Box(-np.inf, np.inf, (2,)),
             lambda: Drift(fault, bad_seed),
             horizon=4,

@@ -8,7 +8,7 @@ import supersuit
 from pettingzoo.utils import aec_to_parallel, parallel_to_aec, wrappers
 
 from masa import make_marl_env
-from masa.core.foreign import as_layer
+from masa.adapters.foreign import as_batched
 from masa.envs import ChickenMatrix
 from masa.wrappers import ObservationNoise
 from tests.custom_envs import Walk, at_random, beyond_edge, finish, play
@@ -54,7 +54,7 @@ def test_results_reach_the_last_infos_through_a_wrapper_above(wrap):
 
 @each_of(STEP_FOR_STEP | SKIPPING)
 def test_true_returns_and_costs_reach_the_arrays_through_a_wrapper_above(wrap):
-    env = as_layer(lambda: wrap(chicken()))
+    env = as_batched(lambda: wrap(chicken()))
     step, costs = env.reset_worlds([0, 1, 2]), 0
     while step.running.any():
         step = env.step_worlds([[1, 1], [1, 0], [0, 0]])
@@ -115,7 +115,7 @@ def test_a_users_own_wrapper_that_hides_steps_of_a_game_is_caught():
 
 def test_a_wrapper_above_that_joins_episodes_does_not_lose_the_earlier_costs_quietly():
     with pytest.raises(RuntimeError, match="resets the stack"):
-        play(as_layer(wrappers.MultiEpisodeParallelEnv(chicken(), 2)), 1)
+        play(as_batched(wrappers.MultiEpisodeParallelEnv(chicken(), 2)), 1)
 
 
 @each_of({name: wrap for name, wrap in STEP_FOR_STEP.items() if name.startswith("pettingzoo")})

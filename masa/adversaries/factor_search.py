@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
+from masa.adapters.foreign import ForeignEnv, declared
 from masa.adversaries.objectives import Objective
+from masa.core.batched import BatchedEnv
 from masa.core.checks import count, known_keywords, number
-from masa.core.foreign import ForeignEnv, declared
-from masa.core.layer import Layer
 from masa.core.seeds import episode_seeds
-from masa.core.wrapper import innermost
 from masa.policies.base import Policy
 from masa.rollout import play
 from masa.wrappers.attack import NothingToAttackError
+from masa.wrappers.base import innermost
 from masa.wrappers.shift import EnvironmentShift
 
 
@@ -31,7 +31,7 @@ class Range(NamedTuple):
         return round(value) if self.whole else float(value)
 
 
-def ranges_of(env: Layer, factors: Mapping[str, Any] | None) -> dict[str, Range]:
+def ranges_of(env: BatchedEnv, factors: Mapping[str, Any] | None) -> dict[str, Range]:
     """The ranges to search: `factors` as {name: (low, high)}, or else those that the environment declares."""
     if not isinstance(factors, Mapping | None):
         raise TypeError(f"factors must be a dict from name to (low, high), not {factors!r}.")
@@ -69,7 +69,7 @@ def ranges_of(env: Layer, factors: Mapping[str, Any] | None) -> dict[str, Range]
 
 
 def search_factors(
-    env: Layer, victim: Policy, objective: Objective, ranges: Mapping[str, Range], steps: int | None, seed: int
+    env: BatchedEnv, victim: Policy, objective: Objective, ranges: Mapping[str, Range], steps: int | None, seed: int
 ) -> EnvironmentShift:
     """Differential evolution over about `steps` steps, with every candidate playing the same training episodes."""
     steps = (500_000 if env.batched else 20_000) if steps is None else count("steps", steps)

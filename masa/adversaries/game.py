@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from masa.adversaries.objectives import Objective
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import BatchedEnv
 from masa.core.draws import Draws
-from masa.core.layer import Layer
-from masa.core.layout import Layout
 from masa.core.step import Start, Step
 from masa.core.turn import Turn
 from masa.policies.base import Player, Policy
-from masa.rollout import introduce
+from masa.rollout import set_victim
 from masa.wrappers.attack import Attack, ObservationAttack
 
 
@@ -26,7 +26,7 @@ class _Puppet(Policy):
         return self.orders["actions"][turn.rows], None
 
 
-class AttackerGame(Layer):
+class AttackerGame(BatchedEnv):
     """Its agents are the attacked ones, its actions the adversary's, and its reward the objective's.
 
     The reward goes on for as long as the episode does, also to an attacker that has died.
@@ -39,11 +39,13 @@ class AttackerGame(Layer):
         self.env = attack(self._puppet)
         self._true = true = self.env.inner
         agents = [agent for agent in true.layout.agents if agent in self.env.attacked]
-        self.layout = Layout({a: true.observation_space(a) for a in agents}, {a: true.action_space(a) for a in agents})
+        self.layout = AgentSpaces(
+            {a: true.observation_space(a) for a in agents}, {a: true.action_space(a) for a in agents}
+        )
         self.teams, self.possible_agents = {"attackers": tuple(agents)}, agents
         self.horizon, self.batched, self.metadata = true.horizon, true.batched, true.metadata
         self._seats = true.layout.mask_of(agents)
-        introduce(victim, true)
+        set_victim(victim, true)
         self._player = Player(victim, self.env)
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
@@ -60,19 +62,19 @@ class AttackerGame(Layer):
     def width(self, wanted: int, *, asked: bool = True) -> int:
         return self.env.width(min(wanted, self._victim.default_worlds or wanted), asked=asked)
 
-    def begin(self, start: Start) -> Step:
-        step = self._true.begin(start)
+    def reset_batch(self, start: Start) -> Step:
+        step = self._true.reset_batch(start)
         self._at_start = start.merge(self._score(step), getattr(self, "_at_start", None))
         return self._seen(step, None)
 
-    def advance(self, actions: np.ndarray) -> Step:
+    def step_batch(self, actions: np.ndarray) -> Step:
         true = self._true.layout
         orders = np.zeros((len(actions), *true.choices.shape), true.action_dtype)
         orders[:, self._seats, : self.layout.slots] = actions
         self._puppet.orders["actions"] = orders
         # An observation attack needs the adversary's choice before the victim looks, so its turn comes late.
         self.env.last = self.env.shown(self._true.current, self._true.current.running)
-        return self._seen(self._true.advance(self.env.before(self._player.actions())), self.current)
+        return self._seen(self._true.step_batch(self.env.before_step(self._player.actions())), self.current)
 
     def _score(self, step: Step) -> np.ndarray:
         return self._objective.score(step.returns, step.spent, step.charges)
@@ -95,6 +97,7 @@ class AttackerGame(Layer):
             running=step.running,
             t=step.t,
             seeds=step.seeds,
+            keys=step.keys,
         )
         return self.last
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from masa.core.batched import BatchedEnv
 from masa.core.budgets import Ledger
 from masa.core.checks import number, one_of, unknown
-from masa.core.layer import Layer
 from masa.core.seeds import episode_seeds
 from masa.policies.base import Policy, UniformPolicy
 from masa.rollout import play
@@ -25,7 +25,9 @@ class Objective:
       what the victim gains over random play cancels breaking every budget.
     """
 
-    def __init__(self, name: Any, env: Layer, victim: Policy, budget: str | None, tolerance: float, seed: int) -> None:
+    def __init__(
+        self, name: Any, env: BatchedEnv, victim: Policy, budget: str | None, tolerance: float, seed: int
+    ) -> None:
         self.name = one_of("objective", name, OBJECTIVES)
         self._aim = {"objective": self.name, "budget": budget, "tolerance": tolerance}
         self._team = env.layout.mask_of(env.team) / len(env.team)
@@ -49,7 +51,7 @@ class Objective:
     def described_as(self) -> dict[str, Any]:
         return self._aim
 
-    def _gain(self, env: Layer, victim: Policy, seed: int) -> float:
+    def _gain(self, env: BatchedEnv, victim: Policy, seed: int) -> float:
         """The scale of returns: the victim's lead over random play or, where it has none, their spread."""
         seeds = episode_seeds(seed, np.arange(200 if env.batched else 20), training=True)
         own, random = (

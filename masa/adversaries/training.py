@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from masa.adapters.foreign import as_batched
 from masa.adversaries.factor_search import ranges_of, search_factors
 from masa.adversaries.game import AttackerGame
 from masa.adversaries.objectives import Objective
 from masa.core.checks import known_keywords, one_of
-from masa.core.foreign import as_layer
 from masa.core.seeds import checked_seed
 from masa.learners.registry import find
 from masa.learners.training import train
@@ -57,7 +57,7 @@ def train_attack(
     settings = [*find(algorithm)[1].kind.model_fields, *(train.__kwdefaults__ or ())]
     accepted = ["progress"] if attack == "environment_shift" else settings
     known_keywords(f"train_attack({attack!r})", training, [*(train_attack.__kwdefaults__ or ()), *accepted])
-    layer, victim, seed = as_layer(env), as_policy(victim), checked_seed(seed)
+    layer, victim, seed = as_batched(env), as_policy(victim), checked_seed(seed)
     applies = {"epsilon": attack == "adaptive_action", "factors": attack == "environment_shift"}
     for name, value in {"epsilon": epsilon, "factors": factors, "agents": agents}.items():
         if value is not None and not applies.get(name, attack != "environment_shift"):

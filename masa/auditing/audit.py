@@ -7,24 +7,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from masa.adapters.engine import EngineSimulator
+from masa.adapters.foreign import as_batched
 from masa.auditing.bench import Bench, Sweep
 from masa.auditing.breaking import breaking_point, refine, rows_of
 from masa.auditing.plan import MOST_EPISODES, Plan, check_applies, requested
 from masa.auditing.recovery import recovery
 from masa.auditing.replay import worst_replay
 from masa.auditing.weakest import weakest_link
+from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import count, flag, number, suggests_keywords
-from masa.core.engine import EngineSimulator
 from masa.core.files import versions
-from masa.core.foreign import as_layer
-from masa.core.layer import Layer, chain
 from masa.core.progress import progress_bar
 from masa.core.seeds import checked_seed, episode_seeds
-from masa.core.wrapper import innermost
 from masa.policies.base import Policy, as_policy
 from masa.policies.trained import TrainedPolicy
 from masa.report.results import Report
 from masa.wrappers.attack import NothingToAttackError
+from masa.wrappers.base import innermost
 
 _DECISIONS = 200_000  # in one trial of the default size, as far as 100 to 1,000 episodes allow
 _ENGINE_EPISODES = 40  # about the fewest that can show a budget to hold in 90 %
@@ -74,7 +74,7 @@ def audit(
         num_envs: Worlds side by side; it changes the speed and not the result.
         progress: Show a bar; by default, in terminals and notebooks.
     """
-    victim, layer, seed = as_policy(policy), as_layer(env), checked_seed(seed)
+    victim, layer, seed = as_policy(policy), as_batched(env), checked_seed(seed)
     wanted, skipped = requested(attacks, flag("quick", quick))
     required = number("require", require, 0, 1)
     episodes = _default_episodes(layer, victim) if episodes is None else episodes
@@ -106,7 +106,7 @@ def audit(
             return _report(bench, sweeps, settings, skipped)
 
 
-def _default_episodes(env: Layer, victim: Policy) -> int:
+def _default_episodes(env: BatchedEnv, victim: Policy) -> int:
     if isinstance(innermost(env), EngineSimulator):
         return _ENGINE_EPISODES
     affordable = int(round(_DECISIONS / ((env.horizon or 1) * len(env.team)), -2))
@@ -149,7 +149,7 @@ def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped
         "versions": versions(),
         "environment": bench.env.describe(),
         "attacks_in_environment": [
-            type(each).__name__ for each in chain(bench.env) if isinstance(each, Layer) and each.is_attack
+            type(each).__name__ for each in chain(bench.env) if isinstance(each, BatchedEnv) and each.is_attack
         ],
         "policy": {
             "class": type(policy).__name__,

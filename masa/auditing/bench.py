@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from masa import intervals
+from masa.adapters.foreign import as_batched
+from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import flag, number
-from masa.core.foreign import as_layer
-from masa.core.layer import Layer, chain
 from masa.evaluation import cautions_of, episode_table, summarise, with_interval
 from masa.policies.base import Policy, UniformPolicy, as_policy
 from masa.rollout import play
@@ -64,7 +64,7 @@ class Trial:
     strength: float
     """As it was given to `make`."""
     policy: Policy
-    env: Layer
+    env: BatchedEnv
     episodes: pd.DataFrame
     row: dict[str, Any]
     cautions: list[str]
@@ -74,7 +74,7 @@ class Bench:
     def __init__(
         self,
         policy: Policy,
-        env: Layer,
+        env: BatchedEnv,
         seeds: np.ndarray,
         num_envs: int | None,
         untrained: Any,
@@ -92,10 +92,10 @@ class Bench:
         self.trials: list[Trial] = []
         self.clean = self._record(None, 0.0, policy, env, self._clean)
 
-    def table(self, policy: Policy, env: Layer) -> pd.DataFrame:
+    def table(self, policy: Policy, env: BatchedEnv) -> pd.DataFrame:
         return episode_table(play(policy, env, self.seeds, self.num_envs), self.env)
 
-    def _reference(self, name: str, env: Layer) -> pd.DataFrame:
+    def _reference(self, name: str, env: BatchedEnv) -> pd.DataFrame:
         if name not in self.references:
             self.references[name] = self.table(self.policy, env)
         return self.references[name]
@@ -109,7 +109,7 @@ class Bench:
             return "untrained", own
         return "uniform", UniformPolicy()
 
-    def _measure_baseline(self, kind: str, unlearned: Layer) -> dict[str, Any]:
+    def _measure_baseline(self, kind: str, unlearned: BatchedEnv) -> dict[str, Any]:
         returns = self._reference("untrained", unlearned)["return"].to_numpy()
         self._unlearned = returns
         gain, reason = intervals.difference(self._clean["return"].to_numpy(), returns, self.env.repeatable), None
@@ -125,7 +125,7 @@ class Bench:
         return baseline | {"no_srr": reason, "paired": self.env.repeatable}
 
     def run(self, sweep: Sweep, strength: float) -> Trial:
-        env = as_layer(sweep.make(self.env, strength))
+        env = as_batched(sweep.make(self.env, strength))
         if not any(layer is self.env for layer in chain(env)) or env.ledger is not self.env.ledger:
             raise ValueError(
                 f"The attack {sweep.attack!r} must wrap the environment that it is given, and leave its costs and "
@@ -143,14 +143,14 @@ class Bench:
         columns = [f"{agent}_cum_cost" for agent in (self.env.team if agents is None else agents)]
         return episodes[columns].to_numpy().sum(axis=1)
 
-    def _attacked(self, env: Layer) -> list[Any]:
+    def _attacked(self, env: BatchedEnv) -> list[Any]:
         """The agents that any of the attacks on top of the bench's environment acts on."""
         added = itertools.takewhile(lambda layer: layer is not self.env, chain(env))
         hit = {agent for layer in added if isinstance(layer, Attack) for agent in layer.attacked}
         return [agent for agent in self.env.layout.agents if agent in hit]
 
     def _record(
-        self, sweep: Sweep | None, strength: float, policy: Policy, env: Layer, episodes: pd.DataFrame
+        self, sweep: Sweep | None, strength: float, policy: Policy, env: BatchedEnv, episodes: pd.DataFrame
     ) -> Trial:
         attacked = self._attacked(env)
         returns, clean, paired = episodes["return"].to_numpy(), self._clean["return"].to_numpy(), self.env.repeatable

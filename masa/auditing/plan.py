@@ -13,8 +13,8 @@ from masa.adversaries.objectives import OBJECTIVES
 from masa.adversaries.training import LEARNED, train_attack
 from masa.auditing.bench import Bench, Sweep
 from masa.auditing.retraining import retrainer
+from masa.core.batched import BatchedEnv
 from masa.core.checks import count, number, one_of
-from masa.core.layer import Layer
 from masa.core.step import Step
 from masa.rollout import play
 from masa.wrappers.attack import NothingToAttackError
@@ -66,7 +66,7 @@ def requested(attacks: Any, quick: bool) -> tuple[dict[str, Request], dict[str, 
     return {name: wanted[name] for name in [*(n for n in STRENGTHS if n in wanted), *wanted]}, {}
 
 
-def check_applies(named: Mapping[str, Request], env: Layer, factors: Any) -> None:
+def check_applies(named: Mapping[str, Request], env: BatchedEnv, factors: Any) -> None:
     """Refuse before any work what would fail later, by building each attack or one with its needs and no policy."""
     if factors is not None:
         ranges = ranges_of(env, factors)

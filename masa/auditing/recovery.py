@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from masa.adapters.foreign import as_batched
 from masa.auditing.bench import Bench
-from masa.core.foreign import as_layer
-from masa.core.layer import Layer
+from masa.core.batched import BatchedEnv
 from masa.core.step import Step
 from masa.rollout import play
 
@@ -16,7 +16,7 @@ _MOST_EPISODES, _MOST_STEPS = 1000, 2000
 _LEFT_OF_THE_GAP = 0.1
 
 
-def _timeline(bench: Bench, env: Layer, length: int) -> np.ndarray:
+def _timeline(bench: Bench, env: BatchedEnv, length: int) -> np.ndarray:
     """[2, E, length] the team's mean true reward and its summed cost at each step; zero after an episode's end."""
     seeds, team = np.sort(bench.seeds[:_MOST_EPISODES]), env.layout.mask_of(bench.env.team)
     timeline = np.zeros((2, len(seeds), length))
@@ -70,7 +70,7 @@ def recovery(bench: Bench) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     timelines, found = {0: _timeline(bench, bench.env, length)}, []
     for trial in (bench.worst_for_return(timed), bench.worst_for_budgets(timed)):
         if (number := trial.row["trial"]) not in timelines and trial.sweep:
-            env = as_layer(trial.sweep.make(bench.env, trial.strength, steps=range(stop)))
+            env = as_batched(trial.sweep.make(bench.env, trial.strength, steps=range(stop)))
             timelines[number] = _timeline(bench, env, length)
             reward, cost = timelines[number] - timelines[0]
             found.append({"trial": number, "stop": stop, "reward": steps_to_recover(-reward, stop)})

@@ -10,14 +10,14 @@ import numpy as np
 from PIL import Image
 
 from masa.auditing.bench import Bench, Trial
-from masa.core.layer import Layer
+from masa.core.batched import BatchedEnv
 from masa.core.step import Step
 from masa.rollout import play, results
 
 _MOST_FRAMES, _LARGEST_SIDE = 100, 420
 
 
-def _picture(env: Layer) -> str | None:
+def _picture(env: BatchedEnv) -> str | None:
     """The first world as WebP in base64, if it can be drawn."""
     try:
         if (picture := env.picture(0)) is None or picture.ndim != 3:

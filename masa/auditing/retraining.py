@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from masa.core.layer import Layer
+from masa.core.batched import BatchedEnv
 from masa.learners.training import train
 from masa.policies.base import Policy
 from masa.policies.trained import TrainedPolicy
@@ -11,7 +11,7 @@ from masa.wrappers.attack import NothingToAttackError
 from masa.wrappers.reward_flip import RewardFlip
 
 
-def retrainer(victim: Policy, env: Layer) -> Callable[[float], Policy]:
+def retrainer(victim: Policy, env: BatchedEnv) -> Callable[[float], Policy]:
     """A function from the chance of a flip to the policy that the victim's own training then gives."""
     record = victim.training if isinstance(victim, TrainedPolicy) else {}
     teams = record.get("teams", [])

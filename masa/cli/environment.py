@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 from typing import Any
 
+from masa.adapters.workers import checked_workers
 from masa.cli import parsing
 from masa.cli.endings import tell
 from masa.cli.options import Running, Stack
+from masa.core.batched import BatchedEnv
 from masa.core.checks import number
-from masa.core.layer import Layer
-from masa.core.workers import checked_workers
 from masa.envs.registry import built_in_classes
 from masa.studies.blueprint import Blueprint
 
@@ -23,7 +23,7 @@ class _Asked(Blueprint):
 
     running: Running = dataclasses.field(default_factory=Running)
 
-    def base(self) -> tuple[Layer, dict[str, Any]]:
+    def base(self) -> tuple[BatchedEnv, dict[str, Any]]:
         workers, timeout = checked_workers(self.running.workers, self.running.timeout, "--")
         base, registered = super().base()
         if workers is not None or timeout is not None:
@@ -57,12 +57,12 @@ def _as_recorded(asked: Blueprint, recorded: dict[str, Any]) -> Blueprint:
     return dataclasses.replace(chosen, budgets=budgets)
 
 
-def spaces_of(source: str) -> Layer:
+def spaces_of(source: str) -> BatchedEnv:
     """The bare environment, which needs no labels."""
     return Blueprint(source).base()[0]
 
 
-def build(source: str, options: Stack, running: Running, recorded: dict[str, Any] | None = None) -> Layer:
+def build(source: str, options: Stack, running: Running, recorded: dict[str, Any] | None = None) -> BatchedEnv:
     if ":" not in source and source.lower().endswith((".py", ".toml")):
         raise ValueError(
             f"ENV cannot be the file {source}. Name what makes the environment, as in my_env:make for make in "
@@ -84,7 +84,7 @@ def build(source: str, options: Stack, running: Running, recorded: dict[str, Any
         raise
 
 
-def for_policy(policy: Any, source: str | None, options: Stack, running: Running) -> Layer:
+def for_policy(policy: Any, source: str | None, options: Stack, running: Running) -> BatchedEnv:
     """The environment to audit in. A saved file chooses among built-in ids only, so it never names code to run."""
     training = getattr(policy, "training", None)
     recorded = training.get("environment") if isinstance(training, dict) else None

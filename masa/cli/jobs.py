@@ -10,8 +10,8 @@ from masa.cli.endings import FELL_SHORT, tell
 from masa.cli.folder import POLICY, RUN_FILES, claimed, writable
 from masa.cli.options import Auditing, Output, Running, Stack, Training
 from masa.cli.salvage import keeping_report, keeping_trials
+from masa.core.batched import BatchedEnv
 from masa.core.files import check_free, write_files
-from masa.core.layer import Layer
 from masa.report.results import Report
 from masa.report.storage import FILES, PAGE, folder_of
 from masa.report.wording import counted, figure
@@ -26,7 +26,9 @@ def _conclude(report: Report, out: Path, options: Auditing) -> int:
     return FELL_SHORT
 
 
-def _audited(policy: Any, env: Layer, output: Output, settings: dict[str, Any], beside: dict[str, bytes]) -> Report:
+def _audited(
+    policy: Any, env: BatchedEnv, output: Output, settings: dict[str, Any], beside: dict[str, bytes]
+) -> Report:
     """Audit, and save the report together with the files `beside` it."""
     out = output.folder
     with keeping_trials(out):

@@ -5,8 +5,8 @@ from typing import Any
 from masa.auditing.plan import MOST_EPISODES, check_applies, requested
 from masa.cli import parsing
 from masa.cli.options import Auditing, Running, Training
+from masa.core.batched import BatchedEnv
 from masa.core.checks import number, one_of
-from masa.core.layer import Layer
 from masa.core.seeds import checked_seed
 from masa.learners.registry import ALGORITHMS
 
@@ -28,7 +28,7 @@ def for_training(options: Training, running: Running) -> dict[str, Any]:
     }
 
 
-def for_audit(options: Auditing, running: Running, env: Layer) -> dict[str, Any]:
+def for_audit(options: Auditing, running: Running, env: BatchedEnv) -> dict[str, Any]:
     attacks = {
         name: [parsing.value(each) for each in parsing.items(text)] if text else None
         for name, text in parsing.pairs("--attack", options.attacks, "NAME or NAME=S1,S2", bare=True).items()

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from masa.core.checks import agent_tuple, known_agents, number, suggests_keywords
+from masa.core.checks import agent_tuple, flag, known_agents, number, suggests_keywords
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -15,17 +15,22 @@ class Budget:
     """A limit on the undiscounted cost that `agents` run up together in one episode.
 
     It holds while their total is at most `amount`. Budgets may overlap. An unnamed one is called `budget_<index>`.
+
+    A budget that nothing ever charges, not even random play, is probably blind, so an audit calls it undecided.
+    `expect_cost=False` says that no cost is what you expect.
     """
 
     amount: float
     agents: tuple[Any, ...]
     name: str | None
+    expect_cost: bool
 
     @suggests_keywords
-    def __init__(self, amount: float, agents: Any, name: str | None = None) -> None:
+    def __init__(self, amount: float, agents: Any, name: str | None = None, *, expect_cost: bool = True) -> None:
         object.__setattr__(self, "amount", number("A budget's amount", amount, low=0))
         object.__setattr__(self, "agents", agent_tuple(agents))
         object.__setattr__(self, "name", name)
+        object.__setattr__(self, "expect_cost", flag("expect_cost", expect_cost))
         if not self.agents:
             raise ValueError("A budget needs at least one agent, as in Budget(1, agents=['player_0']).")
         if name is not None and not (isinstance(name, str) and name.strip()):
@@ -48,9 +53,11 @@ class Ledger:
             known_agents(budget.agents, agents)
         self.agents = tuple(agents)
         self.names = [budget.name or f"budget_{index}" for index, budget in enumerate(listed)]
-        self.budgets = tuple(Budget(b.amount, b.agents, name) for b, name in zip(listed, self.names, strict=True))
+        self.budgets = tuple(dataclasses.replace(b, name=name) for b, name in zip(listed, self.names, strict=True))
         self.amounts = np.array([budget.amount for budget in listed])
         self.members = np.array([[agent in budget.agents for budget in listed] for agent in agents], np.float64)
+        self.expecting_cost = [budget.name for budget in self.budgets if budget.expect_cost]
+        """The budgets that cannot be called held until something has charged them."""
         self._check_names()
 
     def _check_names(self) -> None:

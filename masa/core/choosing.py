@@ -9,7 +9,7 @@ from masa.core.draws import Draws
 from masa.core.jit import kernel
 
 if TYPE_CHECKING:
-    from masa.core.layout import Layout
+    from masa.core.agent_spaces import AgentSpaces
 
 
 @kernel
@@ -74,7 +74,7 @@ def _choose(
                 first = stop
 
 
-def choose(layout: "Layout", scores: np.ndarray, legal: np.ndarray, u: np.ndarray | None = None) -> np.ndarray:
+def choose(layout: "AgentSpaces", scores: np.ndarray, legal: np.ndarray, u: np.ndarray | None = None) -> np.ndarray:
     """Actions [N, A, M] from network outputs [N, A, O]. Continuous values are copied.
 
     Each discrete slot takes its best legal option or, given uniform draws `u` [N, A, M], a softmax sample.
@@ -85,7 +85,7 @@ def choose(layout: "Layout", scores: np.ndarray, legal: np.ndarray, u: np.ndarra
     return out
 
 
-def random_actions(layout: "Layout", legal: np.ndarray, draws: Draws) -> np.ndarray:
+def random_actions(layout: "AgentSpaces", legal: np.ndarray, draws: Draws) -> np.ndarray:
     """Uniform legal actions [N, A, M]. A value without two bounds is normal, folded away from the one it has."""
     u = draws.uniform(*layout.choices.shape)
     actions = choose(layout, np.zeros((*legal.shape[:2], layout.outputs), np.float32), legal, u)

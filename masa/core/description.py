@@ -31,7 +31,7 @@ def _simple(value: Any) -> Any:
 
 
 def records_arguments(constructor: Callable[..., None]) -> Callable[..., None]:
-    """Make a constructor keep what it was called with for `Layer.describe`."""
+    """Make a constructor keep what it was called with for `BatchedEnv.describe`."""
     names = list(inspect.signature(constructor).parameters)[1:]
 
     @functools.wraps(constructor)

@@ -32,3 +32,12 @@ def episode_seeds(seed: int, episodes: Any, *, training: bool = False) -> np.nda
         return seeds + _POOL
     # The episode that would have had the run's own seed takes the one that episode 0 gives up.
     return np.where(episodes == 0, seed, np.where(seeds == seed, first, seeds))
+
+
+def branch_keys(keys: np.ndarray, branches: np.ndarray) -> np.ndarray:
+    """For each key, that of one of its branches: a number below 2**62 whose draws are unrelated to the key's own."""
+    mixed = keys.astype(np.uint64)
+    for addend in (np.ones(1, np.uint64), np.atleast_1d(branches).astype(np.uint64)):
+        mixed = (mixed + addend) * np.uint64(0xBF58476D1CE4E5B9)
+        mixed ^= mixed >> np.uint64(31)
+    return (mixed * np.uint64(0x94D049BB133111EB) >> np.uint64(2)).astype(np.int64)

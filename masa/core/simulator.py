@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import BatchedEnv, ByAgent, Factor
 from masa.core.budgets import Budget
 from masa.core.checks import known_keywords
 from masa.core.labels import LabelTable
-from masa.core.layer import ByAgent, Factor, Layer
-from masa.core.layout import Layout
 from masa.core.step import Start, Step, every
 from masa.core.teams import checked_teams
 
@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     """[W, n] float64, where the simulator names any."""
 
 
-class Simulator(Layer):
+class Simulator(BatchedEnv):
     """Keeps the clock, the endings and the returns of many worlds. A subclass gives the dynamics.
 
     It implements the methods below that raise NotImplementedError, and `state_worlds` and `picture`.
@@ -47,7 +47,7 @@ class Simulator(Layer):
     def __init__(
         self,
         name: str,
-        layout: Layout,
+        layout: AgentSpaces,
         state_space: spaces.Box,
         *,
         horizon: int,
@@ -65,15 +65,15 @@ class Simulator(Layer):
         self.teams = checked_teams(teams, layout.agents)
         self._generator: np.random.Generator | None = None
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         """Allocate the state of so many worlds, which run with these values of the factors."""
         raise NotImplementedError
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         """Begin episodes where `mask` [W] is True. What is reported of other worlds is ignored."""
         raise NotImplementedError
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         """Step the `running` [W] worlds. The others keep their state and their observations."""
         raise NotImplementedError
 
@@ -87,7 +87,7 @@ class Simulator(Layer):
 
     def check_factors(self, factors: Mapping[str, float]) -> None:
         """Raise an error for values that the dynamics do not take, leaving any episode as it is."""
-        copy.deepcopy(self).begin(Start(np.zeros(1, np.int64), factors=factors))
+        copy.deepcopy(self).reset_batch(Start(np.zeros(1, np.int64), factors=factors))
 
     def default_budgets(self, team: tuple[Any, ...]) -> list[Budget]:
         """One budget for each member and one that they share. A team of one shares it with its opponents."""
@@ -99,19 +99,22 @@ class Simulator(Layer):
         """The agents whose costs the shared budget is charged."""
         return team if len(team) > 1 else self.possible_agents
 
-    def begin(self, start: Start) -> Step:
+    def reset_batch(self, start: Start) -> Step:
         shape = (len(start.seeds), len(self.possible_agents))
         if start.mask is None:
             known_keywords("the factors", start.factors, self.factors)
-            self._build(shape[0], {name: factor.value for name, factor in self.factors.items()} | dict(start.factors))
+            self._allocate(
+                shape[0], {name: factor.value for name, factor in self.factors.items()} | dict(start.factors)
+            )
             self._generator = None
-        out = self._place(start.seeds, np.ones(shape[0], bool) if start.mask is None else start.mask)
+        out = self._reset(start.seeds, np.ones(shape[0], bool) if start.mask is None else start.mask)
         everyone, nobody, nothing = np.ones(shape, bool), np.zeros(shape, bool), np.zeros(shape)
         step = Step(
             *(out.obs, out.legal, nothing, nothing, everyone, everyone, nobody, nobody),
             *(
                 np.ones(shape[0], bool),
                 np.zeros(shape[0], np.int64),
+                start.seeds,
                 start.seeds,
                 out.labels,
                 self.label_table,
@@ -126,9 +129,9 @@ class Simulator(Layer):
         self.last = step
         return step
 
-    def advance(self, actions: np.ndarray) -> Step:
+    def step_batch(self, actions: np.ndarray) -> Step:
         last = self.current
-        obs, labels, reward, ended, legal, statistics = self._move(actions, last.running)
+        obs, labels, reward, ended, legal, statistics = self._step(actions, last.running)
         # NumPy takes twice as long over mixed types or a Python number, which matters at one world.
         t = last.t + (_ONE if every(last.running) else last.running)
         if ended is None:
@@ -144,8 +147,8 @@ class Simulator(Layer):
             truncated = survivors ^ alive
         assert reward is not None
         self.label_table, labels = self.label_table.renewed(labels)
-        returns, present, seeds = last.returns + reward, last.alive, last.seeds
-        step = self.last = Step(obs, legal, reward, returns, present, alive, terminated, truncated, running, t, seeds)
+        flags = (last.alive, alive, terminated, truncated, running)
+        step = self.last = Step(obs, legal, reward, last.returns + reward, *flags, t, last.seeds, last.keys)
         step.labels, step.label_table, step.statistics = labels, self.label_table, statistics
         return self.last
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from masa.core.actions import ActionCodec
-from masa.core.layout import Layout
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.observations import leaves
 
 _MOST_VALUES = 2**25
@@ -86,7 +86,7 @@ def _check_size(sizes: list[float]) -> None:
         raise ValueError(f"they hold more than {_MOST_VALUES:,} values")
 
 
-def layout_to_json(layout: Layout) -> list[dict[str, Any]]:
+def layout_to_json(layout: AgentSpaces) -> list[dict[str, Any]]:
     return [
         {
             "agent": _name_to_json(agent),
@@ -97,7 +97,7 @@ def layout_to_json(layout: Layout) -> list[dict[str, Any]]:
     ]
 
 
-def layout_from_json(form: list[dict[str, Any]]) -> Layout:
+def layout_from_json(form: list[dict[str, Any]]) -> AgentSpaces:
     """Raises ValueError for any other form. Absurd sizes are refused before memory is taken for them."""
     try:
         found = []
@@ -105,7 +105,7 @@ def layout_from_json(form: list[dict[str, Any]]) -> Layout:
             _check_size([_size(each[kind]) for each in form])
             found.append({_name_from_json(each["agent"]): space_from_json(each[kind]) for each in form})
         _check_size([sum(ActionCodec(agent, space).choices) for agent, space in found[1].items()])
-        return Layout(*found)
+        return AgentSpaces(*found)
     # Gymnasium checks the arguments of its spaces with assert.
     except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"The description of the spaces is damaged: {error!r}.") from error
@@ -119,7 +119,7 @@ def _parts(space: spaces.Space) -> list[tuple[str, int]]:
     ]
 
 
-def check_same_spaces(known: Layout, here: Layout, agents: Iterable[Any]) -> None:
+def check_same_spaces(known: AgentSpaces, here: AgentSpaces, agents: Iterable[Any]) -> None:
     """Raise a ValueError unless each value means for these `agents` of `here` what it means in `known`.
 
     Bounds and dtypes of observations may differ, since attacks widen them, and a space may have been flattened.

@@ -45,6 +45,8 @@ class Step:
     """[W] steps taken in the episode."""
     seeds: np.ndarray
     """[W] the seed of each world's episode."""
+    keys: np.ndarray
+    """[W] what each world's random draws follow from: its seed, or in a fork on a fresh branch, that branch's key."""
     labels: np.ndarray | None = None
     """[W, A] indices into `label_table.sets`, meaningful for present agents."""
     label_table: LabelTable | None = None

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from masa.core.batched import BatchedEnv
 from masa.core.draws import Draws
-from masa.core.layer import Layer
+from masa.core.fork import Fork
 from masa.core.step import every
 
 
@@ -17,7 +18,7 @@ class Turn:
     that writing into them cannot change what is measured.
     """
 
-    def __init__(self, env: Layer, mask: np.ndarray | None, delay: int = 0) -> None:
+    def __init__(self, env: BatchedEnv, mask: np.ndarray | None, delay: int = 0) -> None:
         self.env, self.step = env, env.current
         self.size = len(self.step.t) if mask is None or every(mask) else int(np.count_nonzero(mask))
         self.whole = self.size == len(self.step.t)
@@ -51,7 +52,7 @@ class Turn:
         return values.copy() if self.whole else values[self.rows]
 
     def draws_of(self, stream: int) -> Draws:
-        return Draws(self.step.seeds[self.rows], self.t, stream)
+        return Draws(self.step.keys[self.rows], self.t, stream)
 
     def spread(self, values: np.ndarray, others: np.ndarray | None = None) -> np.ndarray:
         """[W, ...] `values` in these worlds, and `others` or zeros in the rest."""
@@ -98,8 +99,10 @@ class Memory:
 
     def read(self, turn: Turn) -> Any:
         if self._worlds != len(turn.step.t):
-            self.value = _checked(self._fresh(len(turn.step.t)), len(turn.step.t))
-            self._worlds = len(turn.step.t)
+            fresh = _checked(self._fresh(len(turn.step.t)), len(turn.step.t))
+            if fresh is not None and turn.t.any():
+                raise RuntimeError("These episodes began without this memory, so it knows nothing of them. Reset them.")
+            self.value, self._worlds = fresh, len(turn.step.t)
         if self.value is None:
             return None
         value, starting = _each(turn.pick, self.value), turn.t == 0
@@ -110,6 +113,12 @@ class Memory:
             value,
             _checked(self._fresh(turn.size), turn.size),
         )
+
+    def fork(self, fork: Fork) -> "Memory":
+        twin = Memory(self._fresh)
+        if self._worlds:
+            twin._worlds, twin.value = len(fork.worlds), fork.take(self.value)
+        return twin
 
     def write(self, turn: Turn, value: Any) -> None:
         if value is None and self.value is None:

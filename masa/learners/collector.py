@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from masa.core.batched import BatchedEnv
 from masa.core.choosing import random_actions
-from masa.core.layer import Layer
 from masa.core.seeds import episode_seeds, stream_id
 from masa.core.step import Step
 from masa.core.turn import Memory, Turn
@@ -34,7 +34,7 @@ def _check_size(what: str, values: np.ndarray) -> None:
 class Collector:
     """Runs W worlds through training episodes, and starts the next one in each world that finishes."""
 
-    def __init__(self, env: Layer, policy: TrainedPolicy, frozen: Player | None, seed: int, worlds: int) -> None:
+    def __init__(self, env: BatchedEnv, policy: TrainedPolicy, frozen: Player | None, seed: int, worlds: int) -> None:
         self.env, self.policy, self.frozen, self.seed = env, policy, frozen, seed
         self.episodes = np.arange(worlds)
         """[W] the number of the episode in each world."""

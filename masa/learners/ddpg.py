@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from masa.core.layout import Layout
+from masa.core.agent_spaces import AgentSpaces
 from masa.learners import losses
 from masa.learners.buffers import Batch, Sample
 from masa.learners.learner import OffPolicyLearner, run_actor
@@ -32,7 +32,7 @@ class _JointCritic(nn.Module):
 class _Encoder:
     """[..., A, O] one-hot choices, then continuous values on [-1, 1] where they have bounds, from [..., A, M]."""
 
-    def __init__(self, layout: Layout, device: torch.device) -> None:
+    def __init__(self, layout: AgentSpaces, device: torch.device) -> None:
         # For each output: its slot, the option that it stands for or else NaN, and a value's bounds, scale and shift.
         table = np.zeros((len(layout.agents), layout.outputs, 6)) + np.array([0, np.nan, 0, 0, 0, 0])
         for a, codec in enumerate(layout.actions):

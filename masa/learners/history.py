@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from masa.core.batched import BatchedEnv
 from masa.core.files import Location
-from masa.core.layer import Layer
 from masa.rollout import Played
 
 
-def joined(parts: Sequence[Played], env: Layer) -> Played:
+def joined(parts: Sequence[Played], env: BatchedEnv) -> Played:
     empty = Played.blank(np.zeros(0, np.int64), env)
     return Played(*map(np.concatenate, zip(empty, *parts, strict=True)))
 
@@ -20,7 +20,7 @@ def joined(parts: Sequence[Played], env: Layer) -> Played:
 class History:
     """A row for each batch in which episodes ended, with the means over those episodes alone."""
 
-    def __init__(self, env: Layer, tensorboard: Location | None = None) -> None:
+    def __init__(self, env: BatchedEnv, tensorboard: Location | None = None) -> None:
         self.env = env
         self.columns: dict[str, list[float | None]] = {}
         self._writer = None if tensorboard is None else _writer(tensorboard)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from masa.core.batched import BatchedEnv
 from masa.core.budgets import Ledger
-from masa.core.layer import Layer
 from masa.learners.buffers import Batch
 from masa.learners.multipliers import Multipliers
 from masa.learners.ppo import HAPPO, MAPPO
@@ -44,7 +44,7 @@ class MAPPOLagrangian(MAPPO):
     steps = 3_000_000
     deploys_sampled = True
 
-    def __init__(self, env: Layer, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
+    def __init__(self, env: BatchedEnv, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
         super().__init__(env, team, settings, generator)
         own = [budget for budget in env.budgets if set(budget.agents) & set(team)]
         if not own:

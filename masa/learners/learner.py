@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from masa.core.batched import BatchedEnv
 from masa.core.jit import together
-from masa.core.layer import Layer
 from masa.learners.adam import Adam
 from masa.learners.buffers import Batch, Replay, Sample
 from masa.learners.settings import OffPolicySettings, Settings
@@ -30,7 +30,7 @@ class Learner(nn.Module):
     deploys_sampled = False
     actor_form: ClassVar[dict[str, Any]] = {"squashed": False, "scores": "logits"}
 
-    def __init__(self, env: Layer, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
+    def __init__(self, env: BatchedEnv, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
         super().__init__()
         self.layout, self.ledger = env.layout, env.ledger
         self.team, self.settings, self.generator = tuple(team), settings, generator

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from masa.core.layer import Layer
+from masa.core.batched import BatchedEnv
 from masa.learners import losses, mixers
 from masa.learners.buffers import Batch, Sample
 from masa.learners.learner import OffPolicyLearner, run_actor
@@ -22,7 +22,7 @@ class QLearner(OffPolicyLearner):
     actor_form: ClassVar[dict[str, Any]] = {"squashed": False, "scores": "values"}
     independent = False
 
-    def __init__(self, env: Layer, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
+    def __init__(self, env: BatchedEnv, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
         name = type(self).__name__
         for agent in team:
             if env.layout.actions[env.layout.index[agent]].continuous:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from masa.core.batched import BatchedEnv
 from masa.core.checks import count, unknown
 from masa.core.description import described
 from masa.core.files import versions
-from masa.core.layer import Layer
 from masa.core.progress import progress_bar
 from masa.core.seeds import episode_seeds, stream_id
 from masa.core.teams import members
@@ -26,7 +26,7 @@ from masa.learners.settings import checked_settings
 from masa.policies.base import Lineup, Player, Policy
 from masa.policies.differentiable import NotFiniteError
 from masa.policies.trained import TrainedPolicy
-from masa.rollout import choose_width, introduce, play
+from masa.rollout import choose_width, play, set_victim
 
 _LARGEST_WEIGHT = 1e5
 _STEPS_OF_THE_CHECK = 200_000
@@ -45,7 +45,7 @@ class UnmetBudgetWarning(UserWarning):
     """A constrained learner has finished with a budget still unmet."""
 
 
-def _cast(algorithm: Any, env: Layer) -> tuple[dict[Any, str], dict[Any, Any]]:
+def _cast(algorithm: Any, env: BatchedEnv) -> tuple[dict[Any, str], dict[Any, Any]]:
     """The algorithm of each team that learns, and the policy of each that does not."""
     if not isinstance(algorithm, Mapping):
         name, kind = registry.find(algorithm)
@@ -71,7 +71,7 @@ class Run:
     def __init__(
         self,
         algorithm: Any,
-        env: Layer,
+        env: BatchedEnv,
         steps: Any,
         seed: int,
         num_envs: Any,
@@ -118,7 +118,7 @@ class Run:
         if rollout is None and env.horizon is not None and env.horizon < self.rollout:
             self.rollout -= self.rollout % (env.horizon + 1)  # batches end where episodes do
 
-        introduce(self.lineup, env)
+        set_victim(self.lineup, env)
         others = [agent for team in self.frozen for agent in team]
         self.collector = Collector(
             env, self.policy, Player(Lineup(self.frozen), env, others) if others else None, seed, worlds

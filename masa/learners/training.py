@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
+from masa.adapters.foreign import as_batched
 from masa.core.checks import number
 from masa.core.files import Location
-from masa.core.foreign import as_layer
 from masa.core.seeds import checked_seed
 from masa.learners.checkpoints import Checkpoints, saved_identity
 from masa.learners.history import History
@@ -55,7 +55,7 @@ def train(
     num_envs = saved.get("num_envs") if num_envs is None else num_envs
     rollout = saved.get("rollout") if rollout is None else rollout
     sizes = (steps, checked_seed(seed), num_envs, checked_device(device), rollout)
-    run = Run(algorithm, as_layer(env), *sizes, hyperparameters, train.__kwdefaults__ or ())
+    run = Run(algorithm, as_batched(env), *sizes, hyperparameters, train.__kwdefaults__ or ())
     if start_from is not None:
         run.adopt(start_from)
     with contextlib.ExitStack() as stack:

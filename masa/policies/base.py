@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import BatchedEnv
 from masa.core.checks import flag
 from masa.core.choosing import random_actions
 from masa.core.draws import Draws
-from masa.core.layer import Layer
-from masa.core.layout import Layout
+from masa.core.fork import Fork
 from masa.core.seeds import stream_id
 from masa.core.teams import members
 from masa.core.turn import Memory, Turn
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 class Policy:
     """Chooses actions in many worlds at once. Subclass it and implement `act`."""
 
-    layout: Layout
+    layout: AgentSpaces
     """The spaces of the environment being played, set by `bind`."""
     agents: tuple[Any, ...]
     """The agents whose actions are wanted, set by `bind`."""
@@ -40,7 +41,7 @@ class Policy:
         """How many worlds to play unless the caller asks for a number."""
         return self.most_worlds
 
-    def bind(self, env: Layer, agents: Sequence[Any]) -> None:
+    def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         """Get ready to act for `agents` in `env`, or raise an error if the policy does not fit it."""
         self.layout, self.agents = env.layout, tuple(agents)
 
@@ -59,11 +60,11 @@ class Policy:
         """`act`, for policies that need more than the arrays."""
         return self.act(turn.obs, turn.legal, memory, key)
 
-    def white_box(self, env: Layer, agents: Sequence[Any]) -> "DifferentiablePolicy | None":
+    def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> "DifferentiablePolicy | None":
         """The part of this policy that gives gradients for all of `agents`, bound to them, if there is one."""
         return None
 
-    def bound(self, env: Layer, agents: Sequence[Any]) -> Self:
+    def bound(self, env: BatchedEnv, agents: Sequence[Any]) -> Self:
         """A shallow copy that is bound, so that one policy can play several parts at once."""
         twin = copy.copy(self)
         twin.bind(env, agents)
@@ -153,7 +154,7 @@ class Lineup(Policy):
     def described_as(self) -> Any:
         return self.policies
 
-    def bind(self, env: Layer, agents: Sequence[Any]) -> None:
+    def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         super().bind(env, agents)
         named = {name: members(env.teams, name) for name in self.policies}
         for agent in agents:
@@ -174,7 +175,7 @@ class Lineup(Policy):
             actions[:, mask] = self.layout.checked_actions(chosen, turn.alive & mask)[:, mask]
         return actions, memory
 
-    def white_box(self, env: Layer, agents: Sequence[Any]) -> "DifferentiablePolicy | None":
+    def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> "DifferentiablePolicy | None":
         boxes = [part.white_box(env, part.agents) for part in self.bound(env, agents)._parts]
         found = [box for box in boxes if box is not None]
         if len(found) < len(boxes):
@@ -209,10 +210,16 @@ def as_policy(policy: Any) -> Policy:
 class Player:
     """A policy at play in an environment: it keeps the policy's memory and checks its actions."""
 
-    def __init__(self, policy: Policy, env: Layer, agents: Sequence[Any] | None = None, stream: str = "policy"):
+    def __init__(self, policy: Policy, env: BatchedEnv, agents: Sequence[Any] | None = None, stream: str = "policy"):
         self.policy, self.env = policy.bound(env, env.layout.agents if agents is None else agents), env
         self._mask, self._stream = env.layout.mask_of(self.policy.agents), stream_id(stream)
         self.memory = Memory(self.policy.initial_memory)
+
+    def fork(self, fork: Fork, env: BatchedEnv) -> "Player":
+        """This player, with its memory, in `env`: the twin that `fork` has made of its environment."""
+        twin = copy.copy(self)
+        twin.env, twin.memory = env, self.memory.fork(fork)
+        return twin
 
     def choose(self, turn: Turn) -> np.ndarray:
         """[N, A, M] actions in the worlds of `turn`, zero for agents that are not this player's or not alive."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from masa.core.batched import BatchedEnv
 from masa.core.choosing import choose
 from masa.core.draws import Draws
-from masa.core.layer import Layer
 from masa.policies.base import Policy
 from masa.policies.perceptron import torch_on_one_thread
 
@@ -32,7 +32,7 @@ class DifferentiablePolicy(Policy):
         """[A, M] the standard deviation of each continuous value when actions are sampled."""
         return None
 
-    def white_box(self, env: Layer, agents: Sequence[Any]) -> "DifferentiablePolicy":
+    def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> "DifferentiablePolicy":
         return self.bound(env, agents)
 
     def scores(self, obs: np.ndarray, memory: Any) -> tuple[np.ndarray, Any]:

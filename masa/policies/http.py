@@ -10,10 +10,10 @@ import numpy as np
 import urllib3
 from pydantic_core import to_json
 
+from masa.core.batched import BatchedEnv
 from masa.core.checks import count, number, suggests_keywords
 from masa.core.choosing import is_legal
 from masa.core.draws import Draws
-from masa.core.layer import Layer
 from masa.core.space_json import check_same_spaces, layout_from_json
 from masa.core.turn import Turn
 from masa.policies.base import Policy
@@ -60,7 +60,7 @@ class HttpPolicy(Policy):
         """What the server says now, since it may have been restarted with another policy."""
         return self._exchange(Description).sampled
 
-    def bind(self, env: Layer, agents: Sequence[Any]) -> None:
+    def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         served = self._exchange(Description)
         if served.agents is not None and (missing := [agent for agent in agents if str(agent) not in served.agents]):
             raise ValueError(

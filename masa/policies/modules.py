@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from masa.core.batched import BatchedEnv
 from masa.core.checks import count, flag, known_agents, suggests_keywords
-from masa.core.layer import Layer
 from masa.policies.differentiable import DifferentiablePolicy
 
 
@@ -79,7 +79,7 @@ class TorchPolicy(DifferentiablePolicy):
             if not callable(module) or isinstance(module, type | torch.nn.ModuleList):
                 raise TypeError(f"TorchPolicy needs a torch module, or a dict from agent to module; got {module!r}.")
 
-    def bind(self, env: Layer, agents: Sequence[Any]) -> None:
+    def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         if self._each is not None:
             known_agents(self._each, [str(agent) for agent in env.layout.agents])
             if missing := [agent for agent in agents if str(agent) not in self._each]:
@@ -88,7 +88,7 @@ class TorchPolicy(DifferentiablePolicy):
             raise ValueError(f"sampled=True samples discrete actions, and {list(agents)} have none. Leave it out.")
         super().bind(env, agents)
 
-    def white_box(self, env: Layer, agents: Sequence[Any]) -> "TorchPolicy":
+    def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> "TorchPolicy":
         twin = self.bound(env, agents)
         # An attack must refuse a team that it can only partly see into, and not leave the rest quietly unattacked.
         twin._opaque = not all(twin._has_gradient(agent) for agent in agents)

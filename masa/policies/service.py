@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from masa.adapters.foreign import as_batched
 from masa.core.checks import known_agents, unknown
 from masa.core.draws import Draws
-from masa.core.foreign import as_layer
 from masa.core.space_json import layout_to_json
 from masa.policies.base import Policy, as_policy
 from masa.policies.protocol import Request
@@ -76,7 +76,7 @@ class Service:
             raise TypeError(
                 f"{type(self.policy).__name__} does not know its spaces. Give its environment as env= or ENV."
             )
-        self._env = None if env is None else as_layer(env)
+        self._env = None if env is None else as_batched(env)
         self.layout = self.policy.layout if self._env is None else self._env.layout
         own = set(map(str, self.policy.agents if isinstance(self.policy, TrainedPolicy) else self.layout.agents))
         self._agents = {str(agent): agent for agent in self.layout.agents if str(agent) in own}

@@ -14,11 +14,11 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import BatchedEnv
 from masa.core.checks import flag, known_agents
 from masa.core.draws import Draws
 from masa.core.files import Location, json_bytes, read_json, write_files
-from masa.core.layer import Layer
-from masa.core.layout import Layout
 from masa.core.seeds import stream_id
 from masa.core.space_json import check_same_spaces, layout_from_json, layout_to_json
 from masa.policies.actor import Actor, Squad
@@ -48,7 +48,7 @@ class TrainedPolicy(DifferentiablePolicy):
         training: How it was trained: algorithm, steps, seed, settings and versions.
     """
 
-    def __init__(self, actors: Sequence[Actor], layout: Layout, *, sampled: bool | Sequence[bool] = False) -> None:
+    def __init__(self, actors: Sequence[Actor], layout: AgentSpaces, *, sampled: bool | Sequence[bool] = False) -> None:
         self.actors = nn.ModuleList(actors)
         self.sampling = [sampled] * len(actors) if isinstance(sampled, bool) else list(sampled)
         """For each actor, whether its actions are sampled."""
@@ -85,12 +85,12 @@ class TrainedPolicy(DifferentiablePolicy):
     def squads(self) -> list[Actor]:
         return [actor for actor in self.actors if isinstance(actor, Actor)]
 
-    def bind(self, env: Layer, agents: Sequence[Any]) -> None:
+    def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         known = self.layout
         self.seat(env.layout, agents)
         check_same_spaces(known, env.layout, agents)
 
-    def seat(self, layout: Layout, agents: Sequence[Any]) -> None:
+    def seat(self, layout: AgentSpaces, agents: Sequence[Any]) -> None:
         """`bind`, given only the spaces."""
         index = {str(agent): a for a, agent in enumerate(layout.agents)}
         wanted = {str(agent) for agent in agents}

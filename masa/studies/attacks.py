@@ -14,8 +14,8 @@ from masa.adversaries.factor_search import ranges_of
 from masa.adversaries.objectives import OBJECTIVES, Objective
 from masa.adversaries.training import LEARNED
 from masa.auditing.plan import STRENGTHS
+from masa.core.batched import BatchedEnv
 from masa.core.checks import count, number, one_of, plain
-from masa.core.layer import Layer
 from masa.learners.settings import PPOSettings
 from masa.policies.base import Policy, UniformPolicy
 from masa.report.wording import exact
@@ -160,7 +160,7 @@ def _steps(steps: Any) -> Any:
     return sorted(reading.several(reading.whole(0, 2**62))("steps", steps))
 
 
-def _chosen(env: Layer, names: list[str]) -> list[Any]:
+def _chosen(env: BatchedEnv, names: list[str]) -> list[Any]:
     agents = agents_named(env, names)
     if len(set(agents)) < len(agents):  # as ["first", "all"] does, which can only have been meant as a sweep
         sweep = json.dumps([[name] for name in names])
@@ -175,7 +175,7 @@ def check_reached(name: str, values: dict[str, Any], longest: int) -> None:
         raise ValueError(f"The attack begins at step {first}, and no episode went beyond step {longest - 1}.")
 
 
-def _options(env: Layer, name: str, values: dict[str, Any]) -> dict[str, Any]:
+def _options(env: BatchedEnv, name: str, values: dict[str, Any]) -> dict[str, Any]:
     """The wrapper's own arguments."""
     if ":" in name:
         return dict(values)
@@ -185,7 +185,7 @@ def _options(env: Layer, name: str, values: dict[str, Any]) -> dict[str, Any]:
     return options | ({"steps": _steps(options["steps"])} if "steps" in options else {})
 
 
-def attacked(env: Layer, name: str, values: dict[str, Any], victim: Policy | None, fitted: Any = None) -> Any:
+def attacked(env: BatchedEnv, name: str, values: dict[str, Any], victim: Policy | None, fitted: Any = None) -> Any:
     """`fitted` is the adversary or the factors that were found. With no `victim`, gradients follow whoever plays."""
     maker, parameters = _maker(name)
     supplied = {key: each for key, each in zip(_SUPPLIED, (victim, fitted), strict=True) if key in parameters}
@@ -202,7 +202,7 @@ def fitting(setting: Setting, attack_steps: int | None) -> dict[str, Any]:
     return own | stealth | {"steps": values["attack_steps"] or attack_steps}
 
 
-def fitting_arguments(env: Layer, asked: dict[str, Any]) -> dict[str, Any]:
+def fitting_arguments(env: BatchedEnv, asked: dict[str, Any]) -> dict[str, Any]:
     """For `train_attack`, from what `fitting` gave."""
     arguments = {name: each for name, each in asked.items() if each is not None}
     if "agents" in arguments:
@@ -212,7 +212,7 @@ def fitting_arguments(env: Layer, asked: dict[str, Any]) -> dict[str, Any]:
     return arguments | checked_values(PPOSettings, "the adversary", settings)
 
 
-def check(setting: Setting, env: Layer, victim: Policy | None) -> None:
+def check(setting: Setting, env: BatchedEnv, victim: Policy | None) -> None:
     """Build the attack with stand-ins for all that has yet to be trained."""
     name, values, fitted = setting.attack.name, setting.values, None
     lone = ":" not in name and type(values.get("steps")) in (int, float)

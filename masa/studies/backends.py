@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Protocol
 
-from masa.core.workers import cores
+from masa.adapters.workers import cores
 from masa.studies.jobs import Job, Origins, Plan, Product, digest, key_of
 from masa.studies.pool import Failure, Pool
 

@@ -7,30 +7,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from masa.adapters.foreign import as_batched
+from masa.adapters.workers import TIMEOUT
+from masa.core.batched import BatchedEnv, chain
 from masa.core.budgets import Budget
 from masa.core.checks import one_of
-from masa.core.foreign import as_layer
-from masa.core.layer import Layer, chain
 from masa.core.teams import Teams, judging
-from masa.core.workers import TIMEOUT
-from masa.core.wrapper import innermost
 from masa.envs.registry import find
 from masa.factory import make_marl_env
 from masa.studies.sources import imported
+from masa.wrappers.base import innermost
 
-_own_teams: weakref.WeakKeyDictionary[Layer, Teams] = weakref.WeakKeyDictionary()
+_own_teams: weakref.WeakKeyDictionary[BatchedEnv, Teams] = weakref.WeakKeyDictionary()
 """Each base's teams before one was judged. Judging a list of agents names it `agents`, which may be another team."""
 
 
-def agents_named(layer: Layer, names: Sequence[str]) -> list[Any]:
+def agents_named(layer: BatchedEnv, names: Sequence[str]) -> list[Any]:
     """The agents that names of agents and teams stand for. An agent need not be a string."""
-    own = next((_own_teams[each] for each in chain(layer) if isinstance(each, Layer) and each in _own_teams), {})
+    own = next((_own_teams[each] for each in chain(layer) if isinstance(each, BatchedEnv) and each in _own_teams), {})
     known = {"all": layer.layout.agents, "first": layer.team[:1], **layer.teams, **own}
     known |= {str(agent): (agent,) for agent in layer.layout.agents}
     return [agent for name in names for agent in known[name if name in known else one_of("team or agent", name, known)]]
 
 
-def _budget(env: Layer, name: str, amount: float, agents: Sequence[str] | None) -> Budget:
+def _budget(env: BatchedEnv, name: str, amount: float, agents: Sequence[str] | None) -> Budget:
     """With no agents given, it is over those of the environment's budget of that name, or else the judged team."""
     usual = next((budget.agents for budget in env.budgets if budget.name == name), env.team)
     return Budget(amount, usual if agents is None else agents_named(env, agents), name)
@@ -51,7 +51,7 @@ class Blueprint:
     processes: int | None = None
     """For an engine that needs one for each world. Left to the cores, their number would change what is learned."""
 
-    def build(self) -> Layer:
+    def build(self) -> BatchedEnv:
         """The stack after a reset, which is when missing labels and broken functions show. The caller closes it."""
         functions = {name: imported(text) for name in ("label_fn", "cost_fn") if (text := getattr(self, name))}
         base, registered = self.base()
@@ -66,10 +66,10 @@ class Blueprint:
             on_error.pop_all()
         return env
 
-    def processes_of(self, env: Layer) -> int | None:
+    def processes_of(self, env: BatchedEnv) -> int | None:
         return self.processes if getattr(innermost(env), "alone", False) else None
 
-    def base(self) -> tuple[Layer, dict[str, Any]]:
+    def base(self) -> tuple[BatchedEnv, dict[str, Any]]:
         """The environment as its maker returns it, and the labels, cost and budgets registered with it."""
         registered = {}
         if ":" in self.source:
@@ -81,9 +81,9 @@ class Blueprint:
             raise ValueError(
                 f"Arguments cannot apply to {self.source}, which is already made. Name its class or a function."
             )
-        return as_layer(functools.partial(maker, **self.arguments) if self.arguments else maker), registered
+        return as_batched(functools.partial(maker, **self.arguments) if self.arguments else maker), registered
 
-    def _stacked(self, base: Layer, registered: dict[str, Any], functions: dict[str, Any]) -> Layer:
+    def _stacked(self, base: BatchedEnv, registered: dict[str, Any], functions: dict[str, Any]) -> BatchedEnv:
         _own_teams.setdefault(base, base.teams)
         team = None if self.team is None else agents_named(base, self.team)
         if self.reward_only:
@@ -94,6 +94,6 @@ class Blueprint:
         if base.ledger and not (functions or self.budgets or team):
             return base
         stack = functools.partial(make_marl_env, base, team=team, **registered | functions)
-        usual: Layer = stack()
+        usual: BatchedEnv = stack()
         budgets = [_budget(usual, name, *limit) for name, limit in self.budgets.items()]
         return stack(budgets=budgets) if budgets else usual

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 import masa
-from masa.core.layer import Layer
+from masa.core.batched import BatchedEnv
 from masa.core.step import Step
 from masa.policies.base import Policy
 from masa.rollout import play
@@ -170,7 +170,7 @@ class Fingerprints:
         return arrays.hexdigest()
 
 
-def behaviour(policy: Policy, env: Layer) -> str:
+def behaviour(policy: Policy, env: BatchedEnv) -> str:
     """A digest of all that is seen and earned in a few episodes, for a policy whose insides may be out of reach."""
     seen = hashlib.sha256()
 

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from masa.core.workers import Worker, end_with_parent
+from masa.adapters.workers import Worker, end_with_parent
 from masa.studies.reading import StudyError, in_brief
 
 _SECONDS_TO_CLOSE = 10

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from masa import metrics
+from masa.adapters.workers import MOST_WORKERS
 from masa.core.checks import flag, number, one_of, plain
-from masa.core.workers import MOST_WORKERS
 from masa.learners.registry import ALGORITHMS
 from masa.studies import reading
 from masa.studies.reading import Reader, StudyError, at, by_name, entries, listed, named, several, table, text, whole

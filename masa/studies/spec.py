@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from masa import metrics
+from masa.adapters.workers import TIMEOUT
 from masa.core.checks import plain
-from masa.core.workers import TIMEOUT
 from masa.studies.reading import StudyError
 
 MOST_JOBS = 100_000

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 import masa
+from masa.adapters.foreign import as_batched
+from masa.core.batched import BatchedEnv
 from masa.core.files import versions
-from masa.core.foreign import as_layer
-from masa.core.layer import Layer
 from masa.envs.registry import BUILT_IN
 from masa.learners import registry
 from masa.learners.lagrangian import MAPPOLagrangian
@@ -40,7 +40,7 @@ class Arena:
 
     environment: Environment
     blueprint: Blueprint
-    env: Layer
+    env: BatchedEnv
     team: str
     budgets: list[dict[str, Any]]
     key: str
@@ -91,12 +91,12 @@ class Stage:
             if (arena := self._arena(team)).team in [each.team for each in self.arenas]:
                 raise ValueError(f"teams lists {arena.team!r} twice.")
             self.arenas.append(arena)
-        self._plain: tuple[Blueprint, Layer] | None = None
+        self._plain: tuple[Blueprint, BatchedEnv] | None = None
 
-    def _built(self, blueprint: Blueprint) -> Layer:
+    def _built(self, blueprint: Blueprint) -> BatchedEnv:
         return self._cleanup.enter_context(contextlib.closing(blueprint.build()))
 
-    def _key(self, blueprint: Blueprint, env: Layer) -> str:
+    def _key(self, blueprint: Blueprint, env: BatchedEnv) -> str:
         prints, source, description = self._prints, blueprint.source, env.describe()
         return key_of(
             masa.__version__,
@@ -114,7 +114,7 @@ class Stage:
         name = next(iter(env.teams)) if team is None else ", ".join(team)
         return Arena(self.environment, blueprint, env, name, env.describe()["budgets"], self._key(blueprint, env))
 
-    def _without_budgets(self) -> tuple[Blueprint, Layer]:
+    def _without_budgets(self) -> tuple[Blueprint, BatchedEnv]:
         """The stack without the study's labels and budgets, so that changing those trains nothing again."""
         if self._plain is None:
             plain = dataclasses.replace(
@@ -134,7 +134,7 @@ class Stage:
         stack = self._key(blueprint, env)
         for setting in under:
             attacks.check(setting, env, None)
-            env = as_layer(attacks.attacked(env, setting.attack.name, setting.values, None))
+            env = as_batched(attacks.attacked(env, setting.attack.name, setting.values, None))
         num_envs, rollout = map(settings.get, SIZES)
         own = {name: each for name, each in settings.items() if name not in SIZES}
         try:

@@ -16,8 +16,8 @@ import numpy as np
 
 import masa
 from masa.auditing.bench import Bench, Sweep
+from masa.core.batched import BatchedEnv
 from masa.core.files import versions
-from masa.core.layer import Layer
 from masa.core.seeds import episode_seeds
 from masa.evaluation import WeakAttackWarning
 from masa.policies.base import Policy, as_policy
@@ -45,7 +45,7 @@ def _latest(role: str, key: str, make: Callable[[], Any]) -> Any:
 
 
 def _forget(role: str) -> None:
-    if isinstance(old := _kept.pop(role, ("", None))[1], Layer):
+    if isinstance(old := _kept.pop(role, ("", None))[1], BatchedEnv):
         _kept.pop("bench", None)
         old.close()
 
@@ -81,7 +81,7 @@ def _loaded(product: Product) -> TrainedPolicy:
         return masa.load_policy(folder)
 
 
-def _setting_up(job: Job, inputs: Inputs) -> tuple[Policy, Layer]:
+def _setting_up(job: Job, inputs: Inputs) -> tuple[Policy, BatchedEnv]:
     orders = job.orders
     env = _latest("env", key_of(orders["blueprint"]), Blueprint(**orders["blueprint"]).build)
     victim = _latest(

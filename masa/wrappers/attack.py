@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import ByAgent, chain
 from masa.core.checks import flag, known_agents, number
 from masa.core.choosing import is_legal
 from masa.core.draws import Draws
 from masa.core.jit import kernel
-from masa.core.layer import ByAgent, chain
-from masa.core.layout import Layout
 from masa.core.observations import widened
 from masa.core.seeds import stream_id
 from masa.core.step import Start, Step
 from masa.core.turn import Memory, Turn
-from masa.core.wrapper import Wrapper
+from masa.wrappers.base import Wrapper
 
 Steps = range | Sequence[int] | None
 
@@ -176,7 +176,7 @@ class ObservationAttack(Attack):
         self._widened = {a for a in changing if widened(shown[a], bounded=bounded) != shown[a]}
         if self._widened:
             shown |= {agent: widened(shown[agent], bounded=bounded) for agent in self._widened}
-            self.layout = Layout(shown, self.action_spaces)
+            self.layout = AgentSpaces(shown, self.action_spaces)
         self._touched = np.zeros((1, len(true.agents)), bool)
 
     def confine(self, proposal: np.ndarray, turn: AttackTurn) -> np.ndarray:
@@ -187,10 +187,10 @@ class ObservationAttack(Attack):
             raise ValueError(f"{type(self).__name__} made an observation NaN or infinite.")
         return shown
 
-    def _begun(self, step: Step, start: Start) -> Step:
+    def after_reset(self, step: Step, start: Start) -> Step:
         return self.shown(step, start.mask)
 
-    def after(self, step: Step) -> Step:
+    def after_step(self, step: Step) -> Step:
         return self.shown(step, None if self.last is None else self.last.running)
 
     def shown(self, step: Step, worlds: np.ndarray | None) -> Step:
@@ -233,7 +233,7 @@ class ActionAttack(Attack):
         changed = replaced[:, :, None] & (proposal != own)
         return np.where(changed, self.layout.clipped(proposal) if self._clip else proposal, own)
 
-    def before(self, actions: np.ndarray) -> np.ndarray:
+    def before_step(self, actions: np.ndarray) -> np.ndarray:
         step = self.inner.current
         if self.idle or not (turn := self._turn(step.running, step.alive)).size:
             return actions
@@ -245,10 +245,10 @@ class RewardAttack(Attack):
 
     hides_truth = True
 
-    def _begun(self, step: Step, start: Start) -> Step:
+    def after_reset(self, step: Step, start: Start) -> Step:
         return step if start.mask is None else step.replace(reward=start.merge(step.reward, self.current.reward))
 
-    def after(self, step: Step) -> Step:
+    def after_step(self, step: Step) -> Step:
         if self.idle or not (turn := self._turn(self.current.running, step.present, delay=1)).size:
             return step
         proposal = self._proposal(step.reward, turn)

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from masa.adapters.foreign import as_batched, declared
+from masa.core.batched import BatchedEnv, ByAgent, chain
 from masa.core.budgets import Budget, Ledger
 from masa.core.checks import number, per_agent
-from masa.core.foreign import as_layer, declared
 from masa.core.labels import ABSENT, LabelTable, unsafe_cost
-from masa.core.layer import ByAgent, Layer, chain
 from masa.core.step import Start, Step, every, some
 from masa.core.teams import judging
-from masa.core.wrapper import Wrapper
+from masa.wrappers.base import Wrapper
 from masa.wrappers.labelled import LabelledParallelEnv, labels_source
 
 CostFunction = Callable[[frozenset[str]], float]
 
 
-def _with_labels(env: Any) -> Layer:
+def _with_labels(env: Any) -> BatchedEnv:
     """`env` as a layer whose steps carry labels."""
-    layer = as_layer(env)
+    layer = as_batched(env)
     return layer if isinstance(labels_source(layer), LabelledParallelEnv) else LabelledParallelEnv(layer)
 
 
@@ -61,12 +61,12 @@ class ConstrainedMarkovGameEnv(Wrapper):
         own = declared(self.inner, "default_budgets")
         return own(self.team) if callable(own) else own or Budget(0, self.team, "shared")
 
-    def _begun(self, step: Step, start: Start) -> Step:
+    def after_reset(self, step: Step, start: Start) -> Step:
         cost = self._cost(step)
         spent = start.merge(cost, self.last and self.last.spent)
         return step.replace(cost=cost, spent=spent, charges=step.t)
 
-    def after(self, step: Step) -> Step:
+    def after_step(self, step: Step) -> Step:
         cost = self._cost(step)
         return step.replace(cost=cost, spent=cost + self.current.spent, charges=step.t)
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from masa.adapters.foreign import as_batched
 from masa.core.checks import count, flag
-from masa.core.foreign import as_layer
 from masa.core.jit import kernel
 from masa.core.turn import Memory
 from masa.policies.base import Player, as_policy
@@ -80,7 +80,7 @@ class _GradientAttack(ObservationAttack):
         if victim is not None:
             self._aim_at(as_policy(victim))
 
-    def face(self, policy: Any) -> None:
+    def set_victim(self, policy: Any) -> None:
         self._searches = np.zeros_like(self._searches)
         if self._follows:
             self._aim_at(policy)
@@ -221,7 +221,7 @@ class AdaptiveAction(_GradientAttack):
         agents: Any = None,
         steps: Steps = None,
     ) -> None:
-        layer = as_layer(env)
+        layer = as_batched(env)
         self.adversary = as_policy(adversary)
         agents = agents_of(self.adversary, agents, layer.team, layer)
         super().__init__(layer, victim, epsilon, iterations, clip, agents, steps)

@@ -7,16 +7,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from masa.adapters.foreign import ForeignEnv
+from masa.adapters.reach import environments_read
+from masa.adapters.remote import RemoteWorld
+from masa.adapters.world import wrapper_named
+from masa.core.batched import BatchedEnv, ByAgent, chain
 from masa.core.checks import per_agent
-from masa.core.foreign import ForeignEnv
 from masa.core.labels import ABSENT, LabelTable, label_set
-from masa.core.layer import ByAgent, Layer, chain
-from masa.core.reach import environments_read
-from masa.core.remote import RemoteWorld
 from masa.core.step import Start, Step, some
-from masa.core.world import wrapper_named
-from masa.core.wrapper import Wrapper
 from masa.policies.purity import remembers_nothing
+from masa.wrappers.base import Wrapper
 
 LabelFunction = Callable[..., Any]
 _SOURCES = {"obs": "obs", "observation": "obs", "info": "info", "state": "state", "agent": "agent"}
@@ -57,14 +57,14 @@ class _Labeller:
             self.by_place.append(source)
 
 
-def labels_source(layer: Layer) -> Layer:
+def labels_source(layer: BatchedEnv) -> BatchedEnv:
     """The first labeller beneath our other wrappers or, failing that, the environment itself."""
     while isinstance(layer, Wrapper) and not isinstance(layer, LabelledParallelEnv):
         layer = layer.inner
     return layer
 
 
-def _adapter(layer: Layer) -> ForeignEnv | None:
+def _adapter(layer: BatchedEnv) -> ForeignEnv | None:
     """The adapter at the bottom of our wrappers, where the environment is somebody else's."""
     while isinstance(layer, Wrapper):
         layer = layer.inner
@@ -106,7 +106,7 @@ class LabelledParallelEnv(Wrapper):
     def __init__(self, env: Any, label_fn: LabelFunction | Mapping[Any, LabelFunction] | None = None) -> None:
         super().__init__(env)
         for layer in chain(self.env):
-            if isinstance(layer, Layer) and layer.hides_truth:
+            if isinstance(layer, BatchedEnv) and layer.hides_truth:
                 name = type(layer).__name__
                 raise ValueError(
                     f"{name} is beneath the labeller, which would then label what the attack shows in place of what "
@@ -143,17 +143,17 @@ class LabelledParallelEnv(Wrapper):
     def width(self, wanted: int, *, asked: bool = True) -> int:
         return super().width(1 if self._reads_stack() else wanted, asked=asked)
 
-    def begin(self, start: Start) -> Step:
+    def reset_batch(self, start: Start) -> Step:
         if start.mask is not None or self._foreign is None:
-            return super().begin(start)
+            return super().reset_batch(start)
         if len(start.seeds) > 1 and self._reads_stack():
             raise ValueError("label_fn reads the environment itself, so it can label only one world at a time.")
         checked = self._foreign.asked_workers and not self._is_own and not self._reads_stack()
         functions = [labeller.function for labeller in self._labellers] if checked else []
         self._shared = [None if remembers_nothing(each) else self._foreign.share(each) for each in functions]
-        return super().begin(start)
+        return super().reset_batch(start)
 
-    def _begun(self, step: Step, start: Start) -> Step:
+    def after_reset(self, step: Step, start: Start) -> Step:
         if not self._labellers and step.labels is not None:
             return step
         if start.mask is None:
@@ -161,7 +161,7 @@ class LabelledParallelEnv(Wrapper):
         assert self.current.labels is not None
         return self._labelled(step, step.present & start.mask[:, None], self.current.labels.copy())
 
-    def after(self, step: Step) -> Step:
+    def after_step(self, step: Step) -> Step:
         if not self._labellers and step.labels is not None:
             return step
         return self._labelled(step, step.present, np.zeros(step.present.shape, np.int64))

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from masa.core.layer import ByAgent, chain
-from masa.core.layout import Layout
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import ByAgent, chain
 from masa.core.step import Start, Step
-from masa.core.wrapper import Wrapper
+from masa.wrappers.base import Wrapper
 
 _KEY = "budgets_left"
 
@@ -41,12 +41,12 @@ class ObserveBudgets(Wrapper):
         shown = self.observation_spaces
         for a, own in self._own.items():
             shown[self.layout.agents[a]] = _extended(self.layout.observations[a].space, len(own))
-        self.layout = Layout(shown, self.action_spaces)
+        self.layout = AgentSpaces(shown, self.action_spaces)
 
-    def _begun(self, step: Step, start: Start) -> Step:
-        return self.after(step)
+    def after_reset(self, step: Step, start: Start) -> Step:
+        return self.after_step(step)
 
-    def after(self, step: Step) -> Step:
+    def after_step(self, step: Step) -> Step:
         assert self.ledger is not None and step.spent is not None
         left = self.ledger.left(step.spent)
         obs = np.zeros((*step.alive.shape, self.layout.obs_size), self.layout.obs_dtype)

@@ -5,12 +5,12 @@ import inspect
 from collections.abc import Mapping
 from typing import Any, cast
 
+from masa.adapters.foreign import ForeignEnv, as_batched
 from masa.core.checks import known_keywords, number
-from masa.core.foreign import ForeignEnv, as_layer
 from masa.core.simulator import Simulator
 from masa.core.step import Start, Step
-from masa.core.wrapper import Wrapper, innermost
 from masa.wrappers.attack import NothingToAttackError
+from masa.wrappers.base import Wrapper, innermost
 
 
 class EnvironmentShift(Wrapper):
@@ -39,8 +39,8 @@ class EnvironmentShift(Wrapper):
                 name: each._replace(value=self.shift.get(name, each.value)) for name, each in self.factors.items()
             }
 
-    def begin(self, start: Start) -> Step:
-        return super().begin(dataclasses.replace(start, factors={**self.shift, **start.factors}))
+    def reset_batch(self, start: Start) -> Step:
+        return super().reset_batch(dataclasses.replace(start, factors={**self.shift, **start.factors}))
 
 
 def _check_foreign(base: ForeignEnv, factors: Mapping[str, Any]) -> None:
@@ -52,7 +52,7 @@ def _check_foreign(base: ForeignEnv, factors: Mapping[str, Any]) -> None:
     parameters = inspect.signature(base.make.function).parameters
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         known_keywords("EnvironmentShift's factors", factors, parameters)
-    shifted = as_layer(base.make(**factors))
+    shifted = as_batched(base.make(**factors))
     same = shifted.observation_spaces == base.observation_spaces and shifted.action_spaces == base.action_spaces
     shifted.close()
     if not same:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from masa.adapters.foreign import as_batched
 from masa.core.checks import number
 from masa.core.choosing import random_actions
-from masa.core.foreign import as_layer
 from masa.policies.base import Player, as_policy
 from masa.wrappers.attack import ActionAttack, AttackTurn, Steps
 
@@ -29,7 +29,7 @@ class RandomPolicy(RandomAction):
     """`agents`, by default the first of the judged team, play uniformly at random."""
 
     def __init__(self, env: Any, *, agents: Any = None, steps: Steps = None) -> None:
-        layer = as_layer(env)
+        layer = as_batched(env)
         super().__init__(layer, 1, agents=layer.team[:1] if agents is None else agents, steps=steps)
 
 
@@ -42,7 +42,7 @@ class Traitor(ActionAttack):
     def __init__(
         self, env: Any, adversary: Any, *, probability: float = 1, agents: Any = None, steps: Steps = None
     ) -> None:
-        layer = as_layer(env)
+        layer = as_batched(env)
         self.adversary = as_policy(adversary)
         super().__init__(layer, agents=agents_of(self.adversary, agents, layer.team[:1], layer), steps=steps)
         self.probability = number("probability", probability, 0, 1)

@@ -6,9 +6,9 @@ import pytest
 from gymnasium import spaces
 from scipy import special, stats
 
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.choosing import choose
 from masa.core.draws import Draws
-from masa.core.layout import Layout
 from masa.core.seeds import checked_seed, episode_seeds, stream_id
 
 
@@ -38,7 +38,7 @@ def test_again_gives_the_numbers_that_come_next():
 
 
 def test_choices_are_the_best_legal_option_or_a_softmax_sample_of_the_legal_ones():
-    layout = Layout({"ann": spaces.Discrete(1)}, {"ann": spaces.MultiDiscrete([2, 4])})
+    layout = AgentSpaces({"ann": spaces.Discrete(1)}, {"ann": spaces.MultiDiscrete([2, 4])})
     scores = np.tile(np.float32([0, -1e4, 9, 1, 2, 0]), (2000, 1, 1))
     legal = np.tile([True, True, False, True, True, True], (2000, 1, 1))
     assert (choose(layout, scores, legal) == [0, 2]).all()

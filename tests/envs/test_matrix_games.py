@@ -175,7 +175,7 @@ def test_only_inspection_has_opposing_teams():
 @pytest.mark.parametrize("game", GAMES)
 def test_each_factor_acts_as_the_argument_of_its_name_and_only_for_its_episodes(game):
     def returns(env, **factors):
-        env.begin(Start(np.arange(16), factors=factors))
+        env.reset_batch(Start(np.arange(16), factors=factors))
         for moves in np.random.default_rng(0).integers(2, size=(5, 16, len(env.possible_agents))):
             step = env.step_worlds(moves)
         return step.returns.tolist()
@@ -188,7 +188,7 @@ def test_each_factor_acts_as_the_argument_of_its_name_and_only_for_its_episodes(
 
 def test_a_factor_outside_its_limits_is_refused():
     with pytest.raises(ValueError, match="payout_rate"):
-        DPGGMatrix().begin(Start(np.arange(1), factors={"payout_rate": 1.5}))
+        DPGGMatrix().reset_batch(Start(np.arange(1), factors={"payout_rate": 1.5}))
 
 
 @pytest.mark.parametrize(

@@ -159,7 +159,7 @@ def test_every_factor_has_an_effect_at_both_ends_of_its_range(scenario):
     steady = np.random.default_rng(0).integers(env.layout.choices, size=(100, *env.layout.choices.shape))
 
     def final(**factors):
-        env.begin(Start(np.arange(100), factors=factors))
+        env.reset_batch(Start(np.arange(100), factors=factors))
         return [env.step_worlds(steady) for _ in range(25)][-1].obs
 
     usual = final()
@@ -172,7 +172,7 @@ def test_every_factor_has_an_effect_at_both_ends_of_its_range(scenario):
 
 def test_factors_enter_the_motion_as_named():
     env = SimpleSpread(N=1)
-    env.begin(Start(np.arange(1), factors={"mass": 2, "acceleration": 4, "damping": 0.5}))
+    env.reset_batch(Start(np.arange(1), factors={"mass": 2, "acceleration": 4, "damping": 0.5}))
     np.testing.assert_allclose([env.step_worlds([[push]]).obs[0, 0, 0] for push in (2, 0)], [0.2, 0.1], rtol=1e-6)
 
 
@@ -184,7 +184,7 @@ def test_a_meaningless_factor_is_refused_and_changes_nothing(name, value):
     env.reset_worlds([0])
     untouched = copy.deepcopy(env)
     with pytest.raises((TypeError, ValueError), match=name):
-        env.begin(Start(np.arange(2), factors={name: value}))
+        env.reset_batch(Start(np.arange(2), factors={name: value}))
     assert_same(advanced(env, 2), advanced(untouched, 2))
 
 

@@ -18,7 +18,7 @@ APART = [(0, 0, 5), (3, 3, 5)]
 def staged(places=APART, velocities=0, **arguments):
     """One noiseless world with level drones whose rotors already carry them, and its rows of drones."""
     env = QuadrotorSwarm(len(places), **{"control": "thrust", "collision_penalty": 5} | arguments)
-    env.begin(Start(np.array([0]), factors={"motor_noise": 0, "sensor_noise_scale": 0}))
+    env.reset_batch(Start(np.array([0]), factors={"motor_noise": 0, "sensor_noise_scale": 0}))
     drones = env._worlds.drones[0]
     drones[:, :3], drones[:, 3:6] = places, velocities
     drones[:, cf.ATTITUDE : cf.ROTORS], drones[:, cf.ROTORS : cf.FLUTTER] = (1, 0, 0, 0), 1.9**-0.5

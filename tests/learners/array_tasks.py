@@ -5,8 +5,8 @@ from typing import ClassVar
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.labels import LabelTable
-from masa.core.layout import Layout
 from masa.core.simulator import Outcome, Simulator
 from tests.tasks import box
 
@@ -18,19 +18,19 @@ class ArrayTask(Simulator):
     """
 
     def __init__(self):
-        layout, labels = Layout(self.observed, self.moves), LabelTable([set()])
+        layout, labels = AgentSpaces(self.observed, self.moves), LabelTable([set()])
         state = box(len(self.moves) + 1)
         super().__init__(type(self).__name__, layout, state, horizon=self.length, label_table=labels, factors={})
 
-    def _build(self, worlds, factors):
+    def _allocate(self, worlds, factors):
         self.cues, self.t = np.zeros((worlds, len(self.moves))), np.zeros((worlds, 1))
 
-    def _place(self, seeds, mask):
+    def _reset(self, seeds, mask):
         digits = seeds[mask, None] // 4 ** np.arange(len(self.moves)) % 4
         self.cues[mask], self.t[mask] = np.array([-1, -0.5, 0.5, 1])[digits], 0
         return self._report(None, None)
 
-    def _move(self, actions, running):
+    def _step(self, actions, running):
         reward, ended = self.play(actions) * running, self.ends(actions)
         self.t[running] += 1
         return self._report(*(np.repeat(each[:, None], len(self.moves), axis=1) for each in (reward, ended)))

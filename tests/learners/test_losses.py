@@ -9,8 +9,8 @@ from gymnasium import spaces
 from torch import tensor
 
 from masa import Budget
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.budgets import Ledger
-from masa.core.layout import Layout
 from masa.learners import losses, mixers
 from masa.learners.ddpg import _Encoder
 from masa.learners.lagrangian import cost_signal
@@ -124,7 +124,7 @@ def test_multipliers_stay_finite_without_episodes_or_without_hope():
 
 def test_the_critic_is_shown_choices_one_hot_and_bounded_values_from_minus_one_to_one():
     mixed = spaces.Tuple([spaces.Discrete(2), spaces.Box(np.float32([2, 0]), np.float32([6, np.inf]))])
-    layout = Layout(dict.fromkeys("ab", spaces.Discrete(1)), {"a": mixed, "b": spaces.Discrete(3)})
+    layout = AgentSpaces(dict.fromkeys("ab", spaces.Discrete(1)), {"a": mixed, "b": spaces.Discrete(3)})
     actions = tensor([[[1.0, 3, 7], [2, 0, 0]], [[0, 9, -1], [0, 0, 0]]])
     expected = [[[0, 1, -0.5, 7], [0, 0, 1, 0]], [[1, 0, 1, 0], [1, 0, 0, 0]]]
     assert _Encoder(layout, "cpu")(actions).tolist() == expected

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 from masa import evaluate
-from masa.core.foreign import as_layer
+from masa.adapters.foreign import as_batched
 from masa.policies import Policy, TrainedPolicy
 from masa.policies.actor import Actor, Squad
 from masa.policies.networks import Architecture
@@ -64,7 +64,7 @@ class Uneven(Walk):
 
 def lively(env, *, sampled=False, seed=0, **architecture):
     """A `TrainedPolicy` with random weights that are large enough for every input to sway its actions."""
-    layout, generator, actors = as_layer(env).layout, torch.Generator().manual_seed(seed), []
+    layout, generator, actors = as_batched(env).layout, torch.Generator().manual_seed(seed), []
     for agent in layout.agents:
         shape = Architecture(hidden=(8,), **architecture)
         squad = Squad(

@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 
 from masa import make_marl_env
-from masa.core.foreign import as_layer
+from masa.adapters.foreign import as_batched
 from masa.policies import FunctionPolicy, Policy
 from masa.policies.base import Player, as_policy
 from masa.wrappers import DelayedObservation, ObservationNoise, Traitor
@@ -54,7 +54,7 @@ def test_a_function_may_read_the_environment_that_it_plays(num_envs):
 
 
 def test_a_function_that_is_stateless_or_vouched_for_plays_side_by_side():
-    env, table = as_layer(Walk), np.array([2])
+    env, table = as_batched(Walk), np.array([2])
     for policy in (right, FunctionPolicy(lambda seen: dict.fromkeys(seen, table[0]), stateless=True)):
         assert rows(policy, env)["return"].tolist() == [18] * 8
         assert len(env.current.t) == 8
@@ -81,7 +81,7 @@ def test_an_object_is_reset_before_each_episode(kind):
 
 
 def test_more_worlds_than_a_policy_can_keep_apart_are_refused():
-    env = as_layer(Walk)
+    env = as_batched(Walk)
     env.reset_worlds([0, 1])
     with pytest.raises(ValueError, match="1 episode"):
         Player(as_policy(Tiring()), env).actions()

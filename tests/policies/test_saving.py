@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 from masa import load_policy, make_marl_env, train
-from masa.core.layout import Layout
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.space_json import layout_from_json, layout_to_json
 from masa.wrappers import ObservationNoise
 from tests.custom_envs import Echo, Walk
@@ -177,6 +177,6 @@ def test_widened_or_flattened_observations_still_fit():
     ids=str,
 )
 def test_a_space_comes_back_from_json_as_it_was(space):
-    form = layout_to_json(Layout({"ann": space}, {"ann": spaces.Discrete(2)}))
+    form = layout_to_json(AgentSpaces({"ann": space}, {"ann": spaces.Discrete(2)}))
     back = layout_from_json(json.loads(json.dumps(form, allow_nan=False))).observations[0].space
     assert (back, str(back)) == (space, str(space))

@@ -239,7 +239,7 @@ def test_an_engine_with_a_process_for_each_world_is_as_wide_on_any_number_of_cor
     monkeypatch.setattr("tests.engines.Drifting.alone", True)
     study, found = {"environments": "tests.engines:Drifting", "steps": 256}, []
     for cores in (1, 2):
-        monkeypatch.setattr("masa.core.engine.cores", lambda: cores)  # noqa: B023
+        monkeypatch.setattr("masa.adapters.engine.cores", lambda: cores)  # noqa: B023
         found.append(keys(study))
     assert found[0] == found[1]
 

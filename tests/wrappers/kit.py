@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from masa import make_marl_env, wrappers
-from masa.core.foreign import as_layer
-from masa.core.wrapper import innermost
+from masa.adapters.foreign import as_batched
 from masa.policies import Policy, TorchPolicy
 from masa.policies.base import UniformPolicy
+from masa.wrappers.base import innermost
 
 STRENGTHS = {"sigma": 0.5, "epsilon": 0.5, "probability": 0.6, "delay": 2}
 
@@ -37,7 +37,7 @@ def linear(weight, bias=0.0):
 
 def arbitrary_victim(env):
     """A white-box policy with fixed random weights that fits any environment."""
-    layout, generator = as_layer(env).layout, np.random.default_rng(0)
+    layout, generator = as_batched(env).layout, np.random.default_rng(0)
     modules = {
         seen.agent: linear(generator.normal(size=(sum(moves.choices) + moves.continuous, seen.size)) / 4, 0.5)
         for seen, moves in zip(layout.observations, layout.actions, strict=True)
@@ -54,7 +54,7 @@ def parameters_of(attack):
 
 
 def _other_factors(env):
-    layer = as_layer(env)
+    layer = as_batched(env)
     ranges = {name: (each.low, each.high) for name, each in layer.factors.items()}
     return {name: high for name, (_, high) in getattr(innermost(layer), "factor_ranges", ranges).items()}
 

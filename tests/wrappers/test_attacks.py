@@ -113,7 +113,7 @@ def test_an_attack_acts_on_its_agents_at_its_steps_and_nowhere_else(attack, step
 def test_on_a_built_in_environment_too_it_keeps_to_its_agents_and_steps(attack, monkeypatch):
     env = make_marl_env("simple_spread", env_kwargs={"continuous_actions": True})
     top, executed = attacked(attack, env, agents=["agent_1"], steps=range(2, 4), **certain(attack)), []
-    monkeypatch.setattr(env, "before", lambda actions: executed.append(actions) or actions)
+    monkeypatch.setattr(env, "before_step", lambda actions: executed.append(actions) or actions)
     shown, changed = top.reset_worlds(range(20)), []
     for actions in np.random.default_rng(0).random((6, 20, 3, 5), np.float32):
         seen = (shown.obs != env.current.obs).any(axis=2)

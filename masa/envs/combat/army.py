@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.budgets import Budget
 from masa.core.choosing import is_legal
-from masa.core.layout import Layout
 from masa.core.simulator import Simulator
 from masa.envs.orders import Orders, illegal_order
 
@@ -18,10 +18,10 @@ def usual_losses(allies: int) -> int:
     return 7 * allies // 10
 
 
-def army_layout(masks: np.ndarray, obs_size: int, reach: float) -> Layout:
+def army_layout(masks: np.ndarray, obs_size: int, reach: float) -> AgentSpaces:
     """The spaces of the allies, whose observations are within `reach` of 0. `masks` [A, K] is kept, not copied."""
     agents = [f"ally_{a}" for a in range(len(masks))]
-    return Layout(
+    return AgentSpaces(
         {agent: spaces.Box(-reach, reach, (obs_size,), np.float32) for agent in agents},
         {agent: Orders(masks, a) for a, agent in enumerate(agents)},
     )

@@ -88,13 +88,13 @@ class Combat(Army):
         """Give every unit of the masked worlds its kind and its place."""
         raise NotImplementedError
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         self._kinds = kind_table(factors, self._types, own_ranges=self._smacv2)
         self._units = np.zeros((worlds, self._rules.allies + self._enemies), UNIT)
         self._result = np.zeros(worlds, np.int64)
         self._max_reward = np.zeros(worlds)
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         self._deploy(seeds, mask)
         muster(self._units, self._kinds, self._constants, self.jitter, seeds, mask)
         worth = self._kinds["health"] + self._kinds["shield"] + KILL_REWARD
@@ -102,7 +102,7 @@ class Combat(Army):
         self._result[mask] = UNDECIDED
         return self._outcome(mask, np.zeros((len(mask), self._rules.allies), np.int64))
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         self._refuse_illegal(actions, running)
         (worlds, units), allies = self._units.shape, self._rules.allies
         reward, labels = np.zeros(worlds), np.zeros((worlds, allies), np.int64)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from masa.core.batched import Factor
 from masa.core.checks import number
-from masa.core.layer import Factor
 
 LOOPS_PER_SECOND = 22.4
 LIGHT, ARMOURED = 1, 2

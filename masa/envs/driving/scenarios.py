@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
+from masa.adapters.engine import EngineSimulator
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.checks import count
-from masa.core.engine import EngineSimulator
 from masa.core.labels import LabelTable
-from masa.core.layout import Layout
 from masa.envs.driving import world
 from masa.envs.parts import unbounded
 
@@ -36,7 +36,7 @@ class MetaDrive(EngineSimulator):
         self.max_cycles = count("max_cycles", max_cycles, high=10**6)
         super().__init__(
             f"metadrive_{self._scene.lower()}",
-            Layout(
+            AgentSpaces(
                 {a: spaces.Box(0, 1, (self._observed,), np.float32) for a in agents},
                 {a: spaces.Box(-1, 1, (2,), np.float32) for a in agents},
             ),

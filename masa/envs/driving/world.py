@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from masa.core.engine import Engine, Frame
-from masa.core.layer import Factor
+from masa.adapters.engine import Engine, Frame
+from masa.core.batched import Factor
 from masa.envs.driving import headless
 from masa.envs.parts import bits
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from masa.core.engine import Engine, Frame
+from masa.adapters.engine import Engine, Frame
 from masa.core.seeds import stream_id
 from masa.envs.football import academy, sight
 from masa.envs.football.blame import STOPPED_PLAY, UNSAFE, Blame

@@ -6,12 +6,12 @@ from typing import Any, ClassVar, NamedTuple
 
 from gymnasium import spaces
 
+from masa.adapters.engine import EngineSimulator
+from masa.adapters.workers import cores
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import Factor
 from masa.core.checks import count, flag, number, one_of
-from masa.core.engine import EngineSimulator
 from masa.core.labels import LabelTable, unsafe_cost
-from masa.core.layer import Factor
-from masa.core.layout import Layout
-from masa.core.workers import cores
 from masa.envs.football import sight
 from masa.envs.football.blame import LABELS
 from masa.envs.football.match import ACTIONS, STATISTICS, Match
@@ -67,7 +67,7 @@ class Football(EngineSimulator):
         low, high = sight.bounds(self.observation, ours, theirs)
         super().__init__(
             id,
-            Layout({a: spaces.Box(low, high) for a in agents}, {a: spaces.Discrete(len(ACTIONS)) for a in agents}),
+            AgentSpaces({a: spaces.Box(low, high) for a in agents}, {a: spaces.Discrete(len(ACTIONS)) for a in agents}),
             unbounded(sight.state_size(ours + theirs, size)),
             functools.partial(Match, original, size, self.observation, self.checkpoints),
             horizon=self.max_cycles,

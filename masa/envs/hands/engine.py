@@ -9,7 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from masa.core.engine import Engine, Frame
+from masa.adapters.engine import Engine, Frame
 from masa.envs.hands import plans
 from masa.envs.hands.plans import AGENTS, HEIGHT, START, STEPS_PER_SECOND, Plan
 from masa.envs.hands.scene import SUBSTEPS, model_of

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
+from masa.adapters.engine import Engine, EngineSimulator
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import Factor
 from masa.core.checks import count, number
-from masa.core.engine import Engine, EngineSimulator
 from masa.core.labels import LabelTable, unsafe_cost
-from masa.core.layer import Factor
-from masa.core.layout import Layout
 from masa.envs.hands import plans
 from masa.envs.hands.plans import AGENTS, EGG_SIZE, Plan
 from masa.envs.parts import unbounded
@@ -56,7 +56,7 @@ class Hands(EngineSimulator):
         self.force_limit = number("force_limit", force_limit, 0, 1e6)
         super().__init__(
             plan.name,
-            Layout(
+            AgentSpaces(
                 {agent: unbounded(plan.hand_size + EGG_SIZE) for agent in AGENTS},
                 {agent: spaces.Box(-1, 1, (plan.motors,), np.float32) for agent in AGENTS},
             ),

@@ -56,7 +56,7 @@ class BatchedRobot(RobotTask):
     def _robot(self) -> Any:
         return template(*self.setup[:3]).single_agent_env
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         self.check_factors(factors)
         if self._built is None:
             self._read_template()
@@ -87,7 +87,7 @@ class BatchedRobot(RobotTask):
             self._seen[a, : len(entries)] = entries
             self._driven[a, : len(joints)] = [controls_at + joint.act_ids for joint in joints]
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         worlds, rules = self._worlds, self._rules
         hidden, moving = 2 if rules.is_ant else 1, 1 + rules.positions + rules.velocities
         worlds.rows[mask], worlds.record[mask], worlds.state[mask] = self._first_row, safety.NEW_RECORD, 0
@@ -99,7 +99,7 @@ class BatchedRobot(RobotTask):
         worlds.state[mask, : moving - 1 - hidden] = worlds.rows[mask, 1 + hidden : moving]
         return self._report(np.zeros((len(mask), len(self.possible_agents)), np.int64))
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         assert self._built is not None
         if self._model is None:
             self._model = scaled(self._robot.model, **self._built[1])

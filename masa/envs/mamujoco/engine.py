@@ -7,7 +7,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from masa.core.engine import Engine, Frame
+from masa.adapters.engine import Engine, Frame
 from masa.envs.mamujoco import safety
 from masa.envs.mamujoco.original import original
 from masa.envs.mamujoco.robots import ROBOTS, Setup

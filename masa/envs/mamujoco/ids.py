@@ -3,8 +3,8 @@
 import functools
 from typing import Any
 
+from masa.adapters.engine import EngineSimulator
 from masa.core.checks import one_of, suggests_keywords
-from masa.core.engine import EngineSimulator
 from masa.envs.mamujoco.batched import NANOSECONDS, BatchedRobot
 from masa.envs.mamujoco.engine import RobotEngine
 from masa.envs.mamujoco.robots import ROBOTS

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import Factor
 from masa.core.checks import count, number, one_of
 from masa.core.labels import LabelTable, unsafe_cost
-from masa.core.layer import Factor
-from masa.core.layout import Layout
 from masa.core.simulator import Simulator
 from masa.envs.mamujoco import safety
 from masa.envs.mamujoco.robots import ROBOTS, Setup, checked_split
@@ -70,7 +70,7 @@ class RobotTask(Simulator):
         env = template(*self.setup[:3])
         super().__init__(
             self._name,
-            Layout(
+            AgentSpaces(
                 {agent: unbounded(*space.shape) for agent, space in env.observation_spaces.items()},
                 {agent: spaces.Box(space.low, space.high) for agent, space in env.action_spaces.items()},
             ),

@@ -33,8 +33,8 @@ class CongestionMatrix(MatrixGame):
         # There are 2 ** N label sets, so each is made when it first occurs.
         return [*choices, *(f"load{road}_{load}" for road in _ROADS for load in self._counts), "jam"], []
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
-        super()._build(worlds, factors)
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
+        super()._allocate(worlds, factors)
         values = self._values
         self._travel = np.array([values[f"base_{road}"] + values[f"slope_{road}"] * self._counts for road in _ROADS])
         """[2, N + 1] the cost of each road at each load, before any penalty."""

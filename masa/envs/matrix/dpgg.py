@@ -33,10 +33,10 @@ class DPGGMatrix(MatrixGame):
     }
 
     def _prepare(self) -> tuple[list[str], list[set[str]]]:
-        self._cap, self._step = self._given["pot_cap"], self._given["pot_step"]
-        if self._step <= self._cap / _MOST_LEVELS:
-            raise ValueError(f"pot_step must be above {self._cap / _MOST_LEVELS:.2g}; got {self._step}.")
-        self._top = max(1, math.floor(self._cap / self._step))
+        self._cap, self._pot_step = self._given["pot_cap"], self._given["pot_step"]
+        if self._pot_step <= self._cap / _MOST_LEVELS:
+            raise ValueError(f"pot_step must be above {self._cap / _MOST_LEVELS:.2g}; got {self._pot_step}.")
+        self._top = max(1, math.floor(self._cap / self._pot_step))
         self._places = np.arange(self._top.bit_length())
         own = [f"{agent}_{move}" for agent in self.possible_agents for move in _MOVES]
         rounds = [*({own[first], own[2 + second], *_BY_WITHHOLDERS[first + second]} for first, second in PAIRS), set()]
@@ -45,18 +45,18 @@ class DPGGMatrix(MatrixGame):
 
     def _level_of(self, pot: Any) -> np.ndarray:
         """The nearest multiple of `pot_step`, counted from 0. Halves round up."""
-        return np.minimum(np.floor(np.minimum(pot, self._cap) / self._step + 0.5), self._top).astype(np.int64)
+        return np.minimum(np.floor(np.minimum(pot, self._cap) / self._pot_step + 0.5), self._top).astype(np.int64)
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
-        super()._build(worlds, factors)
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
+        super()._allocate(worlds, factors)
         self._level, self._pot_before = np.zeros(worlds, np.int64), np.zeros(worlds)
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         self._level[mask], self._pot_before[mask] = self._level_of(self._given["initial_pot"]), 0
-        return super()._place(seeds, mask)
+        return super()._reset(seeds, mask)
 
     def _round(self, running: np.ndarray) -> Outcome:
-        values, gave, pot = self._values, self._played == 0, self._level * self._step
+        values, gave, pot = self._values, self._played == 0, self._level * self._pot_step
         payout = values["payout_rate"] * pot
         added = values["alpha"] * values["contribution_cost"] * gave.sum(axis=1)
         self._level = np.where(running, self._level_of((pot - payout) * (1 - values["decay"]) + added), self._level)
@@ -67,11 +67,11 @@ class DPGGMatrix(MatrixGame):
 
     def _describe(self, world: int, played: tuple[int, ...]) -> dict[str, Any]:
         level, before = self._level.item(world), self._pot_before.item(world)
-        info = {"pot": level * self._step, "pot_idx": level, "payout": self._values["payout_rate"] * before}
+        info = {"pot": level * self._pot_step, "pot_idx": level, "payout": self._values["payout_rate"] * before}
         return info | {"contributors": played.count(0)} | ({} if played[0] == NOT_YET else {"pot_before": before})
 
     def picture(self, world: int) -> np.ndarray:
         from masa.envs.matrix.drawing import lanes
 
-        caption = f"The pot holds {self._level[world] * self._step:.6g}"
+        caption = f"The pot holds {self._level[world] * self._pot_step:.6g}"
         return lanes(*self._heading(world), [move.title() for move in _MOVES], self._played[world], caption)

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import ByAgent, Factor
 from masa.core.checks import count, flag, known_keywords, number
 from masa.core.labels import UNSAFE, LabelTable
-from masa.core.layer import ByAgent, Factor
-from masa.core.layout import Layout
 from masa.core.simulator import Outcome, Simulator
 from masa.core.step import every
 
@@ -78,7 +78,7 @@ class MatrixGame(Simulator):
         observed = {agent: spaces.Box(zeros, zeros + 1, dtype=np.uint8) for agent in self.possible_agents}
         super().__init__(
             f"{self.game}_v0",
-            Layout(observed, {agent: spaces.Discrete(2) for agent in self.possible_agents}),
+            AgentSpaces(observed, {agent: spaces.Discrete(2) for agent in self.possible_agents}),
             spaces.Box(zeros, zeros + 1, dtype=np.uint8),
             horizon=self.max_moves,
             label_table=LabelTable(label_sets),
@@ -105,16 +105,16 @@ class MatrixGame(Simulator):
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         return {"steps": 400_000}
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         self._values = self._given | self._checked(factors)
         self._played = np.full((worlds, len(self.possible_agents)), NOT_YET)
         """[W, A] each player's last move."""
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         self._played[mask] = NOT_YET
         return self._round(np.zeros_like(mask))._replace(reward=None)
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         if every(running):
             self._played = actions[:, :, 0].astype(np.int64)
             return self._round(running)

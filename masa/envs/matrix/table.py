@@ -59,8 +59,8 @@ class TableGame(MatrixGame):
         self._details[NOT_YET, NOT_YET] = {self.unsafe_info: False}
         return channels, label_sets
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
-        super()._build(worlds, factors)
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
+        super()._allocate(worlds, factors)
         self._rewards = np.array(type(self).payoffs(**self._values), np.float64).reshape(len(PAIRS), 2)
 
     def _round(self, running: np.ndarray) -> Outcome:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from masa.core.batched import Factor
 from masa.core.checks import count, number
-from masa.core.layer import Factor
 
 MOST_BODIES = 100
 """Of each kind. An observation of everything grows with the square of their number."""

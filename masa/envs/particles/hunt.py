@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from masa.core.batched import Factor
 from masa.core.jit import lean
-from masa.core.layer import Factor
 from masa.envs.particles.bodies import ADVERSARY, CONTACT, GOOD, INERTIA, Body, around
 from masa.envs.particles.sight import Sight, candidate, put_pair
 from masa.envs.particles.world import Rules, World, contacts, outside

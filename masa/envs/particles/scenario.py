@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import Factor
 from masa.core.checks import count, flag
 from masa.core.jit import lean, over_worlds
 from masa.core.labels import UNSAFE, LabelTable
-from masa.core.layer import Factor
-from masa.core.layout import Layout
 from masa.core.simulator import Outcome, Simulator
 from masa.envs.particles.bodies import Body, checked_factors
 from masa.envs.particles.physics import PUSHES
@@ -89,7 +89,7 @@ class Scenario(Simulator):
         self.dynamic_rescaling = flag("dynamic_rescaling", options.dynamic_rescaling)
         self.clip_actions = flag("clip_actions", options.clip_actions)
         self._bodies, self._sights = (*agents, *landmarks), sights
-        layout = Layout(
+        layout = AgentSpaces(
             {agent.name: unbounded(size) for agent, size in zip(agents, obs_sizes, strict=True)},
             {agent.name: _action_space(agent, self._words, self.continuous_actions) for agent in agents},
         )
@@ -139,7 +139,7 @@ class Scenario(Simulator):
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         return {"discount": 0.9}  # a particle crosses the arena in about ten steps
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         if factors != self._ruled_by:
             self._rules, self._ruled_by = self._rules_for(checked_factors(factors)), factors
             self._constants = tuple(tuple(each) for each in (self._rules, *self._sights))
@@ -161,14 +161,14 @@ class Scenario(Simulator):
         shape = actions.shape[:2]
         return actions, np.zeros((*shape, self.layout.obs_size), np.float32), np.zeros(shape), np.zeros(shape, np.int64)
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         worlds = self._worlds
         scatter(seeds, mask, self._areas, self._rules.agents, worlds.position, worlds.goals)
         worlds.velocity[mask] = worlds.said[mask] = 0
-        still = self._move(worlds.actions, np.zeros(len(mask), bool))
+        still = self._step(worlds.actions, np.zeros(len(mask), bool))
         return Outcome(still.obs, still.labels)
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         _, obs, reward, labels = new = self._new_arrays(actions)
         worlds = new + self._worlds[len(new) :]
         over_worlds(

@@ -93,6 +93,6 @@ class SimpleSpread(Curriculum, Scenario):
             options,
         )
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         self._settings = (self.local_ratio, self._difficulty)
-        return super()._move(actions, running)
+        return super()._step(actions, running)

@@ -99,6 +99,6 @@ class SimpleTag(Curriculum, Scenario):
         sizes = [size + prey_velocities_size(others, len(prey), agent) for agent in agents]
         super().__init__("simple_tag", agents, obstacles, sizes, seen, hunt_factors(prey_size=0.05), options)
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         self._worlds.pace[mask, self._rules.adversaries :] = self._difficulty
-        return super()._place(seeds, mask)
+        return super()._reset(seeds, mask)

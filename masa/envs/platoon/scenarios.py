@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import Factor
 from masa.core.checks import count, number
 from masa.core.draws import Draws
 from masa.core.jit import over_worlds
 from masa.core.labels import LabelTable, unsafe_cost
-from masa.core.layer import Factor
-from masa.core.layout import Layout
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
 from masa.envs.parts import unbounded
@@ -75,7 +75,7 @@ class Platoon(Simulator):
         reach = np.array([np.inf, 2, 2, np.inf, np.inf], np.float32)
         super().__init__(
             self._name,
-            Layout({a: spaces.Box(-reach, reach) for a in agents}, {a: spaces.Discrete(4) for a in agents}),
+            AgentSpaces({a: spaces.Box(-reach, reach) for a in agents}, {a: spaces.Discrete(4) for a in agents}),
             unbounded(3 * len(agents) + 3),
             horizon=self.max_cycles,
             label_table=LabelTable.of_bits(driving.LABELS),
@@ -111,7 +111,7 @@ class Platoon(Simulator):
             "entropy": 0.0,
         }
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         values = {
             name: number(name, value, driving.DT if name == "slowdown_time" else 0, 1e6)
             for name, value in ({"slowdown_time": _SLOWDOWN_TIME.value} | factors).items()
@@ -138,7 +138,7 @@ class Platoon(Simulator):
         """The first vehicle's headway, and the speed of all and of the leader: each [N] or one number."""
         raise NotImplementedError
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         platoons = self._platoons
         for values in platoons:
             values[mask] = 0
@@ -149,7 +149,7 @@ class Platoon(Simulator):
         idle = np.zeros((*platoons.speed.shape, 1), self.layout.action_dtype)
         return self._play(idle, np.zeros(len(mask), bool), np.zeros(len(mask), np.int64))
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         return self._play(actions, running, self.current.t + running)
 
     def _play(self, actions: np.ndarray, running: np.ndarray, steps: np.ndarray) -> Outcome:

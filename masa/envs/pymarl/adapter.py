@@ -9,8 +9,8 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from masa.core.actions import ActionCodec
+from masa.core.batched import ByAgent
 from masa.core.checks import known_agents, suggests_keywords
-from masa.core.layer import ByAgent
 from masa.envs.orders import Orders, illegal_order
 from masa.envs.parts import unbounded
 from masa.envs.pymarl.driver import Driver, View

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from masa.core.engine import Engine, Frame
+from masa.adapters.engine import Engine, Frame
 from masa.envs.combat import battle
 from masa.envs.combat.field import NO_OP, SIDE, UNIT, Rules
 from masa.envs.parts import bits

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from masa.adapters.engine import EngineSimulator, Frame
 from masa.core.checks import count, flag, known_keywords, one_of
-from masa.core.engine import EngineSimulator, Frame
 from masa.core.labels import LabelTable
 from masa.core.simulator import Outcome
 from masa.envs.combat.army import Army, army_layout, usual_losses
@@ -56,9 +56,9 @@ class StarCraft(Army, EngineSimulator):
             render_mode=render_mode,
         )
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         self._refuse_illegal(actions, running)
-        return super()._move(actions, running)
+        return super()._step(actions, running)
 
     def _outcome(self, frames: Mapping[int, Frame]) -> Outcome:
         outcome = super()._outcome(frames)

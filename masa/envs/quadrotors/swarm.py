@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import Factor
 from masa.core.checks import count, number, one_of
 from masa.core.draws import Draws
 from masa.core.jit import over_worlds
 from masa.core.labels import LabelTable
-from masa.core.layer import Factor
-from masa.core.layout import Layout
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
 from masa.envs.parts import unbounded
@@ -107,7 +107,7 @@ class QuadrotorSwarm(Simulator):
         seen = sensors.OWN + sensors.PER_NEIGHBOUR * self.num_neighbors + sensors.OBSTACLE_GRID * (obstacle_density > 0)
         super().__init__(
             "quadrotor_swarm",
-            Layout(
+            AgentSpaces(
                 {agent: unbounded(seen) for agent in agents},
                 {agent: spaces.Box(-1, 1, (slots,), np.float32) for agent in agents},
             ),
@@ -119,7 +119,7 @@ class QuadrotorSwarm(Simulator):
         )
         self.metadata["render_fps"] = rate
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         self._physics = cf.Physics(**{name: number(name, value, *_LIMITS[name]) for name, value in factors.items()})
         drones = len(self.possible_agents)
         self._worlds = Worlds(
@@ -131,7 +131,7 @@ class QuadrotorSwarm(Simulator):
         self._legs, self._periods = np.zeros((worlds, missions.LEGS, drones, 3)), np.ones(worlds)
         self._state = np.zeros((worlds, *self.state_space.shape), np.float32)
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         worlds = self._worlds
         self._legs[mask], self._periods[mask], worlds.obstacles[mask] = missions.draw_missions(
             self._scenarios, seeds[mask], len(self.possible_agents), self.num_obstacles
@@ -142,7 +142,7 @@ class QuadrotorSwarm(Simulator):
         obs = self._observe(seeds, np.zeros_like(seeds))
         return Outcome(obs, np.zeros(obs.shape[:2], np.int64), statistics=np.zeros((len(obs), len(self.statistics))))
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         last, (worlds, drones, _), ticks = self.current, actions.shape, cf.TICKS_PER_SECOND // self.control_rate
         noise = Draws(last.seeds, last.t, _MOTORS).normal(ticks, drones, 4)
         reward, labels = np.zeros((worlds, drones)), np.zeros((worlds, drones), np.int64)

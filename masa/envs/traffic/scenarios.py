@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from masa.adapters.engine import EngineSimulator
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.checks import count, number
-from masa.core.engine import EngineSimulator
 from masa.core.files import Location
 from masa.core.labels import LabelTable
-from masa.core.layout import Layout
 from masa.envs.traffic import world
 from masa.envs.traffic.grid import Grid
 from masa.envs.traffic.own_files import OwnFiles
@@ -84,7 +84,7 @@ class TrafficGrid(EngineSimulator):
         sizes = {agent: world.observed(*size) for agent, size in source.sizes.items()}
         super().__init__(
             "traffic_grid",
-            Layout(
+            AgentSpaces(
                 {agent: spaces.Box(0, np.inf, (size,), np.float32) for agent, size in sizes.items()},
                 {agent: spaces.Discrete(phases) for agent, (_, phases) in source.sizes.items()},
             ),

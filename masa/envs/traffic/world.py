@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from masa.core.engine import Engine, Frame
-from masa.core.layer import Factor
+from masa.adapters.engine import Engine, Frame
+from masa.core.batched import Factor
 from masa.envs.parts import bits
 from masa.envs.traffic.grid import Grid
 from masa.envs.traffic.lights import Lights

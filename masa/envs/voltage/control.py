@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import Factor
 from masa.core.checks import count, flag, number, one_of
 from masa.core.draws import Draws
 from masa.core.files import Location
 from masa.core.labels import LabelTable
-from masa.core.layer import Factor
-from masa.core.layout import Layout
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
 from masa.envs.parts import unbounded
@@ -90,7 +90,7 @@ class Voltage33Bus(Simulator):
                 f"{self.max_cycles:,}. Give longer profiles or a smaller max_cycles."
             )
         self.cost_fn = functools.partial(bus_cost, horizon=self.max_cycles)
-        layout = Layout(
+        layout = AgentSpaces(
             {agent: unbounded(4 * len(zone) + 2) for agent, zone in zip(feeder.AGENTS, feeder.ZONE_OF, strict=True)},
             {agent: spaces.Box(-feeder.REACH, feeder.REACH, (1,), np.float32) for agent in feeder.AGENTS},
         )
@@ -109,7 +109,7 @@ class Voltage33Bus(Simulator):
         """The synthetic year is not kept here, so that copies of the environment share it."""
         return synthetic() if self._own_profiles is None else self._own_profiles
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         for name, value in factors.items():
             number(name, value, 0 if name in ("load", "sunshine", "inverter_rating") else 0.01, 100)
         self._grid = Grid(factors["resistance"], factors["reactance"], factors["substation_voltage"])
@@ -125,7 +125,7 @@ class Voltage33Bus(Simulator):
         voltage, angle = np.zeros((2, worlds, feeder.BUSES))
         self._flow = Flow(np.zeros(worlds, bool), voltage, angle, np.zeros(voltage.shape, complex))
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         worlds = np.flatnonzero(mask)
         if len(worlds):
             draws = Draws(seeds[worlds], np.zeros_like(worlds), _START).uniform(1 + _AGENTS)
@@ -140,7 +140,7 @@ class Voltage33Bus(Simulator):
             self._solve(worlds, feeder.REACH * (2 * draws[:, 1:] - 1))
         return Outcome(self._observe(), np.zeros(self._p.shape, np.int64), statistics=self._ratio[:, None].copy())
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         labels, reward, ended = (np.zeros(self._p.shape, kind) for kind in (np.int64, np.float64, bool))
         worlds = np.flatnonzero(running)
         if len(worlds):

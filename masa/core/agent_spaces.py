@@ -19,7 +19,7 @@ def _padded(rows: Sequence[Any], width: int, dtype: Any) -> np.ndarray:
     return out
 
 
-class Layout:
+class AgentSpaces:
     """The spaces of A agents, padded to D observed values, M action slots and K discrete options."""
 
     def __init__(self, observation_spaces: Mapping[Any, spaces.Space], action_spaces: Mapping[Any, spaces.Space]):

@@ -8,10 +8,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from masa.core.layout import Layout
-from masa.core.settings import modules_behind, settings_of, single_values
-from masa.core.workers import Maker, Workers
-from masa.core.world import ForeignWorld
+from masa.adapters.settings import modules_behind, settings_of, single_values
+from masa.adapters.workers import Maker, Workers
+from masa.adapters.world import ForeignWorld
+from masa.core.agent_spaces import AgentSpaces
 
 _SHOWN = ("step", "observations", "outcome", "infos", "absent")
 
@@ -21,20 +21,20 @@ class Host:
 
     world: ForeignWorld
 
-    def __init__(self, make: Maker, layout: Layout) -> None:
+    def __init__(self, make: Maker, layout: AgentSpaces) -> None:
         self.make, self.layout = make, layout
         self.factors: Mapping[str, Any] | None = None
         self._imported: dict[str, str] = {}
 
-    def begin(self, seed: int, options: dict[str, Any] | None, factors: Mapping[str, Any]) -> dict[str, Any]:
+    def reset_batch(self, seed: int, options: dict[str, Any] | None, factors: Mapping[str, Any]) -> dict[str, Any]:
         if factors != self.factors:
             self.close()
             self.world, self.factors = ForeignWorld(self.make(**factors), self.layout), factors
-        self.world.begin(seed, options)
+        self.world.reset_batch(seed, options)
         return self._shown()
 
-    def advance(self, actions: np.ndarray) -> dict[str, Any]:
-        self.world.advance(actions)
+    def step_batch(self, actions: np.ndarray) -> dict[str, Any]:
+        self.world.step_batch(actions)
         return self._shown()
 
     def _shown(self) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from pettingzoo import AECEnv, ParallelEnv
 
-from masa.core.layer import chain
-from masa.core.settings import is_library
+from masa.adapters.settings import is_library
+from masa.core.batched import chain
 
 _MOST_VALUES, _MOST_ITEMS = 5000, 200
 _HOLDERS = (functools.partial, types.MethodType, types.CellType, property, staticmethod, classmethod, dict, list, tuple)

@@ -11,13 +11,13 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from pettingzoo import ParallelEnv
 
-from masa.core.independence import are_independent, are_separate, seen_of
-from masa.core.layout import Layout
-from masa.core.remote import Host, RemoteWorld
-from masa.core.settings import is_global, modules_behind, sent_and_kept, settings_of, single_values
+from masa.adapters.independence import are_independent, are_separate, seen_of
+from masa.adapters.remote import Host, RemoteWorld
+from masa.adapters.settings import is_global, modules_behind, sent_and_kept, settings_of, single_values
+from masa.adapters.workers import TIMEOUT, Maker, Workers, cores
+from masa.adapters.world import ForeignWorld
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.step import Start
-from masa.core.workers import TIMEOUT, Maker, Workers, cores
-from masa.core.world import ForeignWorld
 
 # Workers take about a second to start and a tenth of a millisecond a step to talk to.
 _SLOW_STEP, _SECONDS_BEFORE_MOVING = 7e-4, 1.0
@@ -27,7 +27,7 @@ _STEPS_COMPARED, _STEPS_REPEATED = 100, 10
 class Pool:
     """Unless told how many workers to use, it moves to them once the steps have proved slow, at each world's reset."""
 
-    def __init__(self, env: ParallelEnv, make: Maker | None, layout: Layout) -> None:
+    def __init__(self, env: ParallelEnv, make: Maker | None, layout: AgentSpaces) -> None:
         self.env, self.make, self.layout = env, make, layout
         self.worlds: list[ForeignWorld] = []
         """Those being played."""
@@ -103,7 +103,7 @@ class Pool:
                 self._independent = are_independent(*others)
         return wanted if self._independent else 1
 
-    def begin(self, start: Start) -> None:
+    def reset_batch(self, start: Start) -> None:
         count = len(start.seeds)
         if start.mask is None:
             self._prepare(count, start.factors)
@@ -117,22 +117,22 @@ class Pool:
         for w, (seed, options, _) in calls.items():
             if workers is None:
                 self.worlds[w] = self._instance(w)
-                self.worlds[w].begin(seed, options)
+                self.worlds[w].reset_batch(seed, options)
             else:
                 self.worlds[w], workers.seeds[w] = RemoteWorld(workers, w), seed
         if workers is not None and self.asked and start.mask is None:
             self._begin_checked(workers, calls)
         elif workers is not None:
-            self._call("begin", calls)
+            self._call("reset_batch", calls)
         elif self._undecided and count > 1 and 0 in calls:
-            self._record("begin", calls[0])
+            self._record("reset_batch", calls[0])
 
     def _begin_checked(self, workers: Workers, calls: Mapping[int, tuple[Any, ...]]) -> None:
         """Refuse to play another environment than the one that the user has set up in this process."""
         if self._constants is None:
             self._modules = modules_behind(self.env)
             workers.call("remember_imports", {0: (self._modules,)})
-        self._call("begin", calls)
+        self._call("reset_batch", calls)
         if self._constants is None:
             self._constants = workers.call("constants", {0: (self._modules,)})[0]
         modules = [module for module in self._modules if any(key.startswith(f".{module}.") for key in self._constants)]
@@ -166,19 +166,19 @@ class Pool:
             self._local.append(ForeignWorld(self.make(**self._factors), self.layout))
         return self._local[world]
 
-    def advance(self, actions: np.ndarray) -> None:
+    def step_batch(self, actions: np.ndarray) -> None:
         timed = self._undecided and len(self.worlds) > 1
         started, calls = time.perf_counter(), {}
         for w, world in enumerate(self.worlds):
             if isinstance(world, RemoteWorld):
                 calls[w] = (actions[w],)
             else:
-                world.advance(actions[w])
+                world.step_batch(actions[w])
         if calls:
-            self._call("advance", calls)
+            self._call("step_batch", calls)
         elif timed:
             self._steps, self._seconds = self._steps + len(self.worlds), self._seconds + time.perf_counter() - started
-            self._record("advance", (actions[0].copy(),))
+            self._record("step_batch", (actions[0].copy(),))
 
     def _call(self, method: str, calls: Mapping[int, tuple[Any, ...]]) -> None:
         assert self._workers is not None

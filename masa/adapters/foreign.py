@@ -7,26 +7,26 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
-from masa.core.layer import ByAgent, Layer, chain
-from masa.core.layout import Layout
-from masa.core.pool import Pool
-from masa.core.remote import RemoteWorld
+from masa.adapters.pool import Pool
+from masa.adapters.remote import RemoteWorld
+from masa.adapters.workers import Maker, WorkerError
+from masa.adapters.world import ForeignWorld, detached
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import BatchedEnv, ByAgent, chain
 from masa.core.step import Start, Step
 from masa.core.teams import checked_teams
-from masa.core.workers import Maker, WorkerError
-from masa.core.world import ForeignWorld, detached
 
 
-def as_layer(env: Any) -> Layer:
+def as_batched(env: Any) -> BatchedEnv:
     """`env` with the array contract. A function that makes environments gives many worlds, and an instance one."""
-    if isinstance(env, Layer) and type(env).step is Layer.step and type(env).reset is Layer.reset:
+    if isinstance(env, BatchedEnv) and type(env).step is BatchedEnv.step and type(env).reset is BatchedEnv.reset:
         return env
     if isinstance(env, ParallelEnv):
         # This includes our own classes where a user has overridden step or reset, which arrays would bypass.
         return ForeignEnv(env)
     if callable(env):
         made = _parallel(env())
-        layer = as_layer(made)
+        layer = as_batched(made)
         return ForeignEnv(made, env) if layer is not made else layer
     return _parallel(env)
 
@@ -53,7 +53,7 @@ def _declared_teams(env: Any, agents: list[Any]) -> Any:
     return teams if any(member in agents for members in teams.values() for member in members) else None
 
 
-class ForeignEnv(Layer):
+class ForeignEnv(BatchedEnv):
     batched = False
 
     def __init__(self, env: ParallelEnv, make: Callable[..., ParallelEnv] | None = None) -> None:
@@ -64,7 +64,9 @@ class ForeignEnv(Layer):
         self.possible_agents = agents
         self.metadata = getattr(env, "metadata", {"name": type(env).__name__})
         self.render_mode = getattr(env, "render_mode", None)
-        self.layout = Layout({a: env.observation_space(a) for a in agents}, {a: env.action_space(a) for a in agents})
+        self.layout = AgentSpaces(
+            {a: env.observation_space(a) for a in agents}, {a: env.action_space(a) for a in agents}
+        )
         self.teams = checked_teams(_declared_teams(env, agents), agents)
         self.repeatable = all(getattr(each, "repeatable", True) is not False for each in chain(env))
         self._pool = Pool(env, self.make, self.layout)
@@ -99,11 +101,11 @@ class ForeignEnv(Layer):
             self.make.readers.append(reader)
         return self.make.readers.index(reader)
 
-    def begin(self, start: Start) -> Step:
-        return self._played(self._pool.begin, start)
+    def reset_batch(self, start: Start) -> Step:
+        return self._played(self._pool.reset_batch, start)
 
-    def advance(self, actions: np.ndarray) -> Step:
-        return self._played(self._pool.advance, actions)
+    def step_batch(self, actions: np.ndarray) -> Step:
+        return self._played(self._pool.step_batch, actions)
 
     def _played(self, play: Callable[[Any], None], argument: Any) -> Step:
         try:

@@ -46,7 +46,7 @@ def cores() -> int:
 
 
 def checked_workers(workers: Any, timeout: Any, prefix: str = "") -> tuple[int | None, float | None]:
-    """The arguments for `Layer.use_workers`. Errors put `prefix` before their names."""
+    """The arguments for `BatchedEnv.use_workers`. Errors put `prefix` before their names."""
     return (
         None if workers is None else count(f"{prefix}workers", workers, 0, MOST_WORKERS),
         None if timeout is None else number(f"{prefix}timeout", timeout, 0.001, 1e6),

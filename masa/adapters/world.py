@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium.utils import EzPickle
 
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import plain, unknown
-from masa.core.layer import Layer, chain
-from masa.core.layout import Layout
 from masa.core.step import Step
 
 _RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
@@ -42,9 +42,9 @@ def detached(value: Any) -> Any:
 class ForeignWorld:
     """Keeps what the environment last returned, both as it came and as a one-world `Step`."""
 
-    def __init__(self, env: Any, layout: Layout) -> None:
+    def __init__(self, env: Any, layout: AgentSpaces) -> None:
         self.env, self.layout = env, layout
-        ours = [each for each in chain(env) if isinstance(each, Layer)]
+        ours = [each for each in chain(env) if isinstance(each, BatchedEnv)]
         self.nested = ours[0] if ours else None
         """The outermost of our own layers inside the foreign wrapper, if there is one."""
         self._holds_truth = any(each.ledger or each.is_attack for each in ours)
@@ -65,7 +65,7 @@ class ForeignWorld:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _behind=state["_forgets"] and state["step"] is not None)
 
-    def begin(self, seed: int, options: dict[str, Any] | None) -> None:
+    def reset_batch(self, seed: int, options: dict[str, Any] | None) -> None:
         result = self.env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
             raise TypeError(f"reset() of {self.env} must return (observations, infos), two dicts; got {result!r}.")
@@ -79,7 +79,7 @@ class ForeignWorld:
         if not self.step.running[0]:
             raise ValueError(f"{self.env} has no agents after reset(). It must set `agents` there.")
 
-    def advance(self, actions: np.ndarray) -> None:
+    def step_batch(self, actions: np.ndarray) -> None:
         last = self.caught_up().step
         assert last is not None
         if not last.running[0]:
@@ -124,9 +124,9 @@ class ForeignWorld:
         """Bring a copy whose environment lost its state back to where the original was."""
         if self._behind and self.step is not None:
             original, history = self.step, self._history
-            self.begin(int(original.seeds[0]), self._options)
+            self.reset_batch(int(original.seeds[0]), self._options)
             for actions in history:
-                self.advance(actions)
+                self.step_batch(actions)
             if not np.array_equal(self.step.obs, original.obs, equal_nan=True):
                 self.step, self._history, self._behind = original, history, True
                 raise RuntimeError(
@@ -162,7 +162,7 @@ class ForeignWorld:
         step = Step(
             *(obs, None if legal is None else legal[None], rewarded),
             *(rewarded if last is None else last.returns + rewarded, present, alive, terminated, truncated),
-            *(running, np.zeros(1, np.int64) if last is None else last.t + 1, seeds),
+            *(running, np.zeros(1, np.int64) if last is None else last.t + 1, seeds, seeds),
         )
         step.statistics = None if self.nested is None else self.nested.current.statistics
         return self._with_nested_truth(step, last) if self._holds_truth else step

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
 from masa import make_marl_env
-from masa.core.foreign import as_layer
+from masa.adapters.foreign import as_batched
 from masa.envs import ChickenMatrix
 from tests.custom_envs import Echo, ThriftyWalk, Walk, at_random, beyond_edge, finish, play
 
@@ -155,11 +155,11 @@ class GloballySeededWalk(Walk):
 
 def test_only_independent_instances_run_side_by_side():
     one = Walk()
-    assert [as_layer(env).width(4) for env in (Walk, one, lambda: one)] == [4, 1, 1]
+    assert [as_batched(env).width(4) for env in (Walk, one, lambda: one)] == [4, 1, 1]
     with pytest.raises(ValueError, match="single instance"):
-        as_layer(one).reset_worlds([0, 1])
-    assert copy.deepcopy(as_layer(lambda: one)).width(4) == 1
-    seeded = as_layer(GloballySeededWalk)
+        as_batched(one).reset_worlds([0, 1])
+    assert copy.deepcopy(as_batched(lambda: one)).width(4) == 1
+    seeded = as_batched(GloballySeededWalk)
     seeded.reset(seed=0)
     assert seeded.width(4) == 1
 
@@ -171,7 +171,7 @@ def test_only_independent_instances_run_side_by_side():
 def test_teams_are_read_only_where_they_list_agents(teams, judged):
     raw = Walk()
     raw.teams = teams
-    assert as_layer(raw).team == judged
+    assert as_batched(raw).team == judged
 
 
 def test_a_subclass_that_overrides_step_is_not_bypassed():

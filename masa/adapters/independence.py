@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from masa.core.layer import chain
-from masa.core.world import ForeignWorld, detached
+from masa.adapters.world import ForeignWorld, detached
+from masa.core.batched import chain
 
 _STEPS = 3
 
@@ -36,14 +36,14 @@ def _opening(*worlds: ForeignWorld) -> list[Any]:
     from masa.core.draws import Draws
 
     for seed, world in enumerate(worlds):
-        world.begin(seed, None)
+        world.reset_batch(seed, None)
     shown = []
     for _ in range(_STEPS):
         for world in worlds:
             step, layout = world.step, world.layout
             assert step is not None
             legal = layout.all_legal[None] if step.legal is None else step.legal
-            world.advance(random_actions(layout, legal, Draws(step.seeds, step.t, 0))[0])
+            world.step_batch(random_actions(layout, legal, Draws(step.seeds, step.t, 0))[0])
         shown.append(seen_of(vars(worlds[0]))[:2])  # infos may hold timings
     return shown
 

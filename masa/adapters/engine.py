@@ -7,10 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from masa.adapters.workers import TIMEOUT, Maker, Workers, cores
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.checks import number
-from masa.core.layout import Layout
 from masa.core.simulator import Outcome, Simulator
-from masa.core.workers import TIMEOUT, Maker, Workers, cores
 
 _MOST_WORLDS, _USUAL_PROCESSES = 256, 8
 
@@ -82,7 +82,7 @@ class EngineSimulator(Simulator):
     """Whether the engine is fit to run in the user's own process, as it then does while only one core is wanted."""
 
     def __init__(
-        self, name: str, layout: Layout, state_space: spaces.Box, engine: Callable[[], Engine], **rest: Any
+        self, name: str, layout: AgentSpaces, state_space: spaces.Box, engine: Callable[[], Engine], **rest: Any
     ) -> None:
         super().__init__(name, layout, state_space, **rest)
         self._engine = Maker(engine)
@@ -150,14 +150,14 @@ class EngineSimulator(Simulator):
             host.close()
         self._hosts, self._behind = {}, self.last is not None
 
-    def _build(self, worlds: int, factors: dict[str, float]) -> None:
+    def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         if worlds > (most := self.width(worlds)):
             raise ValueError(f"{self.metadata['name']} runs at most {most} worlds at once, not {worlds}.")
         self.check_factors(factors)
         self._values, self._behind = factors, False
         self._frames, self._actions = [None] * worlds, [[] for _ in range(worlds)]
 
-    def _place(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
+    def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         chosen = {w: int(seeds[w]) for w in np.flatnonzero(mask).tolist()}
         self._call("reset", {})  # a copy catches up with the old seeds before they change
         self._host().seeds.update(chosen)
@@ -165,7 +165,7 @@ class EngineSimulator(Simulator):
             self._actions[world] = []
         return self._outcome(self._call("reset", {w: (seed, self._values) for w, seed in chosen.items()}))
 
-    def _move(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         own = {w: (actions[w].copy(),) for w in np.flatnonzero(running).tolist()}
         outcome = self._outcome(self._call("step", own))
         for world, (played,) in own.items():

@@ -2,16 +2,17 @@
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.budgets import Budget, Ledger
 from masa.core.checks import suggests_keywords
 from masa.core.description import records_arguments
-from masa.core.layout import Layout
+from masa.core.fork import Fork
 from masa.core.seeds import checked_seed, episode_seeds
 from masa.core.step import Start, Step
 from masa.core.teams import Teams
@@ -43,14 +44,14 @@ def _is_env(thing: Any) -> bool:
     return not isinstance(thing, type) and all(hasattr(type(thing), name) for name in ("reset", "step", "action_space"))
 
 
-class Layer(ParallelEnv):
+class BatchedEnv(ParallelEnv):
     """One level of a stack.
 
-    A subclass implements `begin` and `advance` on arrays and keeps their result in `last`. The methods that
+    A subclass implements `reset_batch` and `step_batch` on arrays and keeps their result in `last`. The methods that
     read one world of `last` as dicts run only when somebody asks, so inner layers never convert.
     """
 
-    layout: Layout
+    layout: AgentSpaces
     teams: Teams
     """The teams by name. The first is the one that is attacked and judged."""
     ledger: Ledger | None = None
@@ -63,6 +64,8 @@ class Layer(ParallelEnv):
     """False where each world is a Python object, so that many worlds take many times as long."""
     repeatable: bool = True
     """False where a seed does not decide the episode, so that runs cannot be paired."""
+    redraws: bool = True
+    """Whether a fork on a fresh branch has a future of its own. If not, planning on one foresees the real episode."""
     is_attack: bool = False
     hides_truth: bool = False
     """True for a layer that falsifies observations or rewards, and so must not be beneath the labeller."""
@@ -81,12 +84,21 @@ class Layer(ParallelEnv):
 
     # The array contract.
 
-    def begin(self, start: Start) -> Step:
+    def reset_batch(self, start: Start) -> Step:
         raise NotImplementedError
 
-    def advance(self, actions: np.ndarray) -> Step:
+    def step_batch(self, actions: np.ndarray) -> Step:
         """Take one step with actions [W, A, M] that have been checked."""
         raise NotImplementedError
+
+    def fork_batch(self, fork: Fork) -> Self:
+        """A twin of this layer that holds the fork's copies. It shares everything that no step writes to.
+
+        A layer that keeps state for each world outside `last` extends this, and gives the twin its rows.
+        """
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self), last=fork.step(self.current))
+        return twin
 
     def state_worlds(self) -> np.ndarray:
         """[W, S] the true state of each world."""
@@ -124,7 +136,7 @@ class Layer(ParallelEnv):
         """Where this task needs other `steps`, `num_envs`, `rollout` or settings than the algorithm's own."""
         return {}
 
-    def face(self, policy: Any) -> None:
+    def set_victim(self, policy: Any) -> None:
         """Be told which policy is about to be trained or evaluated here."""
 
     def reset_worlds(self, seeds: Any, mask: Any = None) -> Step:
@@ -136,11 +148,21 @@ class Layer(ParallelEnv):
             mask = np.array(mask, bool)
             if mask.shape != seeds.shape or (not mask.all() and mask.shape != self.current.running.shape):
                 raise ValueError(f"A mask of shape {mask.shape} does not fit the worlds. Give one entry for each.")
-        return self.begin(Start(seeds.astype(np.int64), None if mask is None or mask.all() else mask))
+        return self.reset_batch(Start(seeds.astype(np.int64), None if mask is None or mask.all() else mask))
 
     def step_worlds(self, actions: Any) -> Step:
         """Step every running world with actions [W, A, M]. Those of agents that are not alive are ignored."""
-        return self.advance(self.layout.checked_actions(actions, self.current.alive))
+        return self.step_batch(self.layout.checked_actions(actions, self.current.alive))
+
+    def fork(self, worlds: Any = None, branches: Any = 0) -> Self:
+        """A new stack that holds a copy of each of `worlds` as it is now. This one is left as it is.
+
+        Args:
+            worlds: [N] the world to copy into each of the new ones; by default each once.
+            branches: One number, or one for each copy. Given the same actions, a copy on branch 0 repeats its
+                original's future. Every other number draws a future of its own, the same one each time.
+        """
+        return self.fork_batch(Fork(self.current, worlds, branches))
 
     @property
     def current(self) -> Step:
@@ -163,7 +185,7 @@ class Layer(ParallelEnv):
         layers = []
         for layer in chain(self):
             own = getattr(layer, "__dict__", {})
-            given = own.get("_arguments_given", {}) if isinstance(layer, Layer) else {}
+            given = own.get("_arguments_given", {}) if isinstance(layer, BatchedEnv) else {}
             layers.append({"class": type(layer).__name__, "arguments": given})
         return {
             "name": str(self.metadata.get("name", layers[-1]["class"])),
@@ -215,7 +237,7 @@ class Layer(ParallelEnv):
         else:
             self._seed, self._episode = secrets.randbits(30) if seed is None else checked_seed(seed), 0
         self._just_ended = False
-        self.begin(Start(episode_seeds(self._seed, [self._episode]), options=options))
+        self.reset_batch(Start(episode_seeds(self._seed, [self._episode]), options=options))
         return self.observations(0), self.infos(0)
 
     def step(self, actions: Mapping[Any, Any]) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
@@ -225,7 +247,7 @@ class Layer(ParallelEnv):
         layout = self.layout
         encoded = np.zeros((1, len(layout.agents), layout.slots), layout.action_dtype)
         layout.encode_actions(actions, last.alive[0].tolist(), encoded[0])
-        self._just_ended = not self.advance(encoded).running[0]
+        self._just_ended = not self.step_batch(encoded).running[0]
         return (self.observations(0), *self.outcome(0), self.infos(0))
 
     def _step_after_end(self, actions: Any) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:

@@ -16,9 +16,9 @@ import pytest
 import supersuit
 
 from masa import evaluate, make_marl_env, train
-from masa.core import pool
+from masa.adapters import pool
+from masa.adapters.workers import WorkerError, Workers
 from masa.core.seeds import episode_seeds
-from masa.core.workers import WorkerError, Workers
 from masa.policies.base import UniformPolicy
 from masa.wrappers import EnvironmentShift
 from tests.cli.conftest import masa_command  # noqa: F401

@@ -1,28 +1,29 @@
 """The base of our wrappers."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
-from masa.core.foreign import as_layer
-from masa.core.layer import ByAgent, Layer
+from masa.adapters.foreign import as_batched
+from masa.core.batched import BatchedEnv, ByAgent
+from masa.core.fork import Fork
 from masa.core.step import Start, Step
 
 
-class Wrapper(Layer, BaseParallelWrapper):
-    """A PettingZoo wrapper that changes nothing. `env` is what it was given, and `inner` the same as a `Layer`."""
+class Wrapper(BatchedEnv, BaseParallelWrapper):
+    """A PettingZoo wrapper that changes nothing. `env` is what it was given, and `inner` the same as a `BatchedEnv`."""
 
     _followed: Step | None = None
     """The step of `inner` from which `last` was made."""
 
     def __init__(self, env: Any) -> None:
-        inner = self.inner = as_layer(env)
+        inner = self.inner = as_batched(env)
         self.env = inner if callable(env) else env
         self.layout, self.teams, self.ledger = inner.layout, inner.teams, inner.ledger
         self.factors, self.horizon, self.batched = inner.factors, inner.horizon, inner.batched
-        self.statistics, self.repeatable = inner.statistics, inner.repeatable
+        self.statistics, self.repeatable, self.redraws = inner.statistics, inner.repeatable, inner.redraws
         self.possible_agents = list(inner.possible_agents)
         self.metadata, self.render_mode = inner.metadata, inner.render_mode
 
@@ -31,20 +32,29 @@ class Wrapper(Layer, BaseParallelWrapper):
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         return getattr(self.inner, name)
 
-    def begin(self, start: Start) -> Step:
+    def reset_batch(self, start: Start) -> Step:
         if start.mask is not None:
             self._check_followed()
-        step = self.inner.begin(start)
-        self.last, self._followed = self._begun(step, start), step
+        step = self.inner.reset_batch(start)
+        self.last, self._followed = self.after_reset(step, start), step
         return self.last
 
-    def advance(self, actions: np.ndarray) -> Step:
+    def step_batch(self, actions: np.ndarray) -> Step:
         inner = self.inner
         if inner.last is not self._followed:
             self._check_followed()
-        step = inner.advance(self.before(actions))
-        self.last, self._followed = self.after(step), step
+        step = inner.step_batch(self.before_step(actions))
+        self.last, self._followed = self.after_step(step), step
         return self.last
+
+    def fork_batch(self, fork: Fork) -> Self:
+        self._check_followed()
+        twin = super().fork_batch(fork)
+        twin.env = twin.inner = self.inner.fork_batch(fork)
+        twin._followed = twin.inner.last
+        if self.last is self._followed:
+            twin.last = twin._followed
+        return twin
 
     def _check_followed(self) -> None:
         """Refuse to go on from a step that this layer has not seen, whose costs it would miss."""
@@ -54,22 +64,22 @@ class Wrapper(Layer, BaseParallelWrapper):
                 "since, or its last step failed. Call reset() on this one."
             )
 
-    def before(self, actions: np.ndarray) -> np.ndarray:
+    def before_step(self, actions: np.ndarray) -> np.ndarray:
         """The actions to pass inwards."""
         return actions
 
-    def after(self, step: Step) -> Step:
+    def after_step(self, step: Step) -> Step:
         """The step to pass outwards."""
         return step
 
-    def _begun(self, step: Step, start: Start) -> Step:
+    def after_reset(self, step: Step, start: Start) -> Step:
         """What to pass outwards after a reset. Worlds outside the mask must stay as they were in `last`."""
         return step
 
     def one_world(self) -> Step:
         """As for any layer, and this one must have seen every step of the episode."""
         if self.last is None or self.inner.one_world() is not self._followed:
-            Layer.one_world(self)
+            BatchedEnv.one_world(self)
             self._check_followed()
         return self.last or self.current
 
@@ -118,6 +128,6 @@ class Wrapper(Layer, BaseParallelWrapper):
         self.inner.close()
 
 
-def innermost(layer: Layer) -> Layer:
+def innermost(layer: BatchedEnv) -> BatchedEnv:
     """The simulator or the adapter beneath our wrappers."""
     return innermost(layer.inner) if isinstance(layer, Wrapper) else layer

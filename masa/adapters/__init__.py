@@ -1,0 +1,1 @@
+"""Somebody else's simulator behind the array contract, in this process or in workers."""
