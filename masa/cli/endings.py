@@ -25,8 +25,8 @@ def tell(message: str) -> None:
 
 def _place(error: BaseException) -> traceback.FrameSummary | None:
     """Where `error` happened, unless masa raised it on purpose, with a message that says enough."""
-    from masa.adapters.settings import OURS, is_users
     from masa.adapters.workers import WorkerTraceback
+    from masa.core.sources import OURS, is_users
 
     cause = error.__cause__
     frames = traceback.extract_tb(error.__traceback__) + (cause.frames if isinstance(cause, WorkerTraceback) else [])
