@@ -66,6 +66,8 @@ class BatchedEnv(ParallelEnv):
     """False where a seed does not decide the episode, so that runs cannot be paired."""
     redraws: bool = True
     """Whether a fork on a fresh branch has a future of its own. If not, planning on one foresees the real episode."""
+    deterministic: bool = False
+    """Whether nothing is drawn after the reset, so that the state and the actions decide the rest of an episode."""
     is_attack: bool = False
     hides_truth: bool = False
     """True for a layer that falsifies observations or rewards, and so must not be beneath the labeller."""

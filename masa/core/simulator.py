@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -12,8 +12,9 @@ from masa.core.agent_spaces import AgentSpaces
 from masa.core.batched import BatchedEnv, ByAgent, Factor
 from masa.core.budgets import Budget
 from masa.core.checks import known_keywords
+from masa.core.fork import Fork
 from masa.core.labels import LabelTable
-from masa.core.step import Start, Step, every
+from masa.core.step import Start, Step, every, some
 from masa.core.teams import checked_teams
 
 _ONE = np.array(1)
@@ -38,11 +39,17 @@ class Outcome(NamedTuple):
 class Simulator(BatchedEnv):
     """Keeps the clock, the endings and the returns of many worlds. A subclass gives the dynamics.
 
-    It implements the methods below that raise NotImplementedError, and `state_worlds` and `picture`.
+    It implements the methods below that raise NotImplementedError, and `state_worlds` and `picture`. It names its
+    state in `_per_world`, and takes every random number after the reset from the `keys` of the current step.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "is_parallelizable": True, "render_fps": 10}  # noqa: RUF012
     horizon: int
+    _per_world: ClassVar[tuple[str, ...]]
+    """The attributes with a row for each world, working space included: arrays [W, ...], or tuples of those.
+
+    A fork copies their rows. It shares every other attribute with its original, so no step may write into one.
+    """
 
     def __init__(
         self,
@@ -76,6 +83,9 @@ class Simulator(BatchedEnv):
     def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         """Step the `running` [W] worlds. The others keep their state and their observations."""
         raise NotImplementedError
+
+    def _redraw(self, mask: np.ndarray) -> None:
+        """Where `mask` [W] is True, draw again from the current `keys` what was drawn ahead and has not yet shown."""
 
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         """The default amounts for an episode: of each member's own budget, and of the shared one."""
@@ -152,6 +162,15 @@ class Simulator(BatchedEnv):
         step.labels, step.label_table, step.statistics = labels, self.label_table, statistics
         return self.last
 
+    def fork_batch(self, fork: Fork) -> Self:
+        twin = super().fork_batch(fork)
+        for name in self._per_world:
+            setattr(twin, name, fork.take(getattr(self, name)))
+        twin._nobody, twin._generator = np.zeros_like(twin.current.alive), None
+        if not self.deterministic and some(fresh := fork.fresh & twin.current.running):
+            twin._redraw(fresh)
+        return twin
+
     def observations(self, world: int) -> ByAgent:
         step = self.current
         return self.layout.decode_observations(step.obs[world], self.layout.among(step.present, world))
@@ -198,5 +217,5 @@ class Simulator(BatchedEnv):
     def np_random(self) -> np.random.Generator:
         """For other people's wrappers, such as SuperSuit's `frame_skip`. The dynamics use keyed draws."""
         if self._generator is None:
-            self._generator = np.random.default_rng(self.current.seeds[0])
+            self._generator = np.random.default_rng(self.current.keys[0])
         return self._generator

@@ -24,6 +24,7 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
         self.layout, self.teams, self.ledger = inner.layout, inner.teams, inner.ledger
         self.factors, self.horizon, self.batched = inner.factors, inner.horizon, inner.batched
         self.statistics, self.repeatable, self.redraws = inner.statistics, inner.repeatable, inner.redraws
+        self.deterministic = inner.deterministic
         self.possible_agents = list(inner.possible_agents)
         self.metadata, self.render_mode = inner.metadata, inner.render_mode
 

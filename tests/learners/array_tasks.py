@@ -17,6 +17,8 @@ class ArrayTask(Simulator):
     `cues` [W, A] holds one of -1, -0.5, 0.5 and 1 for each agent. Training and evaluation meet the same ones.
     """
 
+    deterministic, _per_world = True, ("cues", "t")
+
     def __init__(self):
         layout, labels = AgentSpaces(self.observed, self.moves), LabelTable([set()])
         state = box(len(self.moves) + 1)

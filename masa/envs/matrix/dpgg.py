@@ -31,6 +31,7 @@ class DPGGMatrix(MatrixGame):
         "pot_cap": Constant(500, low=0, is_factor=False),
         "pot_step": Constant(1, is_factor=False),
     }
+    _per_world = (*MatrixGame._per_world, "_level", "_pot_before")
 
     def _prepare(self) -> tuple[list[str], list[set[str]]]:
         self._cap, self._pot_step = self._given["pot_cap"], self._given["pot_step"]

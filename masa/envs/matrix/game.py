@@ -49,6 +49,8 @@ class MatrixGame(Simulator):
     takes_any_number: ClassVar[bool] = False
     sides: ClassVar[Mapping[str, Sequence[str]] | None] = None
     """The opposing teams, where the players are not all one."""
+    deterministic = True
+    _per_world: ClassVar[tuple[str, ...]] = ("_played",)
 
     def __init__(
         self,

@@ -64,6 +64,8 @@ class Scenario(Simulator):
     """The length of a message."""
     _adversaries_judged: ClassVar[bool] = False
 
+    deterministic = True
+    _per_world = ("_worlds",)
     _settings: tuple[Any, ...] = ()
     _ruled_by: dict[str, float] | None = None
     _ending = 0
@@ -145,7 +147,7 @@ class Scenario(Simulator):
             self._constants = tuple(tuple(each) for each in (self._rules, *self._sights))
         agents, slots = self._rules.agents, max(max(sight.slots, sight.candidates) for sight in self._sights)
         self._worlds = World(
-            *self._new_arrays(np.zeros((worlds, agents, self.layout.slots), np.float32)),
+            *np.empty((4, worlds, 0)),  # each step brings its own
             position=np.zeros((worlds, len(self._bodies), 2)),
             velocity=np.zeros((worlds, agents, 2)),
             said=np.zeros((worlds, agents, self._words)),
@@ -156,21 +158,19 @@ class Scenario(Simulator):
             gaps=np.zeros((worlds, slots)),
         )
 
-    def _new_arrays(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The part of a `World` that belongs to one step."""
-        shape = actions.shape[:2]
-        return actions, np.zeros((*shape, self.layout.obs_size), np.float32), np.zeros(shape), np.zeros(shape, np.int64)
-
     def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         worlds = self._worlds
         scatter(seeds, mask, self._areas, self._rules.agents, worlds.position, worlds.goals)
         worlds.velocity[mask] = worlds.said[mask] = 0
-        still = self._step(worlds.actions, np.zeros(len(mask), bool))
+        idle = np.zeros((*worlds.pace.shape, self.layout.slots), np.float32)
+        still = self._step(idle, np.zeros(len(mask), bool))
         return Outcome(still.obs, still.labels)
 
     def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
-        _, obs, reward, labels = new = self._new_arrays(actions)
-        worlds = new + self._worlds[len(new) :]
+        shape = actions.shape[:2]
+        obs = np.zeros((*shape, self.layout.obs_size), np.float32)
+        reward, labels = np.zeros(shape), np.zeros(shape, np.int64)
+        worlds = (actions, obs, reward, labels, *self._worlds[4:])
         over_worlds(
             type(self)._play, len(running), self._nanoseconds, worlds, running, self._constants, *self._settings
         )

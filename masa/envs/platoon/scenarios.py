@@ -57,6 +57,8 @@ class Platoon(Simulator):
     """
 
     statistics = driving.STATISTICS
+    deterministic = True
+    _per_world = ("_platoons",)
     _name: ClassVar[str]
     _factors: ClassVar[dict[str, Factor]] = _VEHICLE_FACTORS
 
