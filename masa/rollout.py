@@ -10,6 +10,7 @@ from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import count
 from masa.core.step import Start, Step
 from masa.policies.base import Player, Policy
+from masa.wrappers.attack import checked_strengths
 
 LONGEST_EPISODE = 200_000
 MOST_WORLDS = 1_000_000
@@ -64,11 +65,19 @@ def play(
     seeds: np.ndarray,
     num_envs: int | None = None,
     watch: Callable[[Step, Step | None], None] | None = None,
+    strengths: np.ndarray | None = None,
 ) -> Played:
     """Play each episode to its end, however long the others take.
 
-    `watch(step, before)` sees each step with the one before it, and each reset with None.
+    `watch(step, before)` sees each step with the one before it, and each reset with None. `strengths` [E] gives
+    each episode its own strength of the attack that `env` is, from 0 up to the one that it was built with.
     """
+    if strengths is not None:
+        strengths = checked_strengths(env, strengths, len(seeds))
+
+    def start(mask: np.ndarray | None) -> Start:
+        return Start(seeds[episode], mask, strengths=None if strengths is None else strengths[episode])
+
     set_victim(policy, env)
     player, total = Player(policy, env), len(seeds)
     # Beyond this many worlds the networks' activations fall out of the cache.
@@ -76,7 +85,7 @@ def play(
     width = min(choose_width(policy, env, num_envs, math.ceil(total / math.ceil(total / most))), total)
     played = Played.blank(seeds, env)
     episode, started, busy, since_ending = np.arange(width), width, width, 0
-    step = env.reset_batch(Start(seeds[episode]))
+    step = env.reset_batch(start(None))
     if watch:
         watch(step, None)
     while busy:
@@ -95,7 +104,7 @@ def play(
         episode[refilled] = started + np.arange(len(refilled))
         started, busy, since_ending = started + len(refilled), busy - len(ended) + len(refilled), 0
         if len(refilled):
-            step = env.reset_worlds(seeds[episode], np.isin(np.arange(width), refilled))
+            step = env.reset_batch(start(None if len(refilled) == width else np.isin(np.arange(width), refilled)))
             if watch:
                 watch(step, None)
     return played

@@ -77,6 +77,8 @@ class Start:
     options: dict[str, Any] | None = None
     factors: Mapping[str, Any] = field(default_factory=dict)
     """Physical factors that differ from the environment's own in these episodes."""
+    strengths: np.ndarray | None = None
+    """[W] the strength of the outermost layer, which must be an attack, in each world. None for its own."""
 
     def merge(self, new: np.ndarray, old: Any) -> np.ndarray:
         """`new` in the worlds being reset and `old` in the others."""

@@ -1,5 +1,6 @@
 """The bases of all attacks. They hold an attack to its agents, its steps and its bounds, whatever it proposes."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -29,12 +30,18 @@ class AttackTurn(Turn):
     """[N, A] the agents that may be attacked now."""
     memory: Any
     """What `initial_memory` gave, or what the attack assigned here at the step before."""
+    strength: np.ndarray
+    """[N] the strength in each world, for an attack that gave its base one."""
     stream: int
 
     @cached_property
     def draws(self) -> Draws:
         """Random numbers that repeat with the episode."""
         return self.draws_of(self.stream)
+
+    def struck(self) -> np.ndarray:
+        """[N, A, 1] a draw for each agent that is True with the probability `strength`."""
+        return self.draws.uniform(self.targets.shape[1], 1) < self.strength[:, None, None]
 
 
 def _checked_steps(steps: Any, horizon: int | None) -> range | np.ndarray | None:
@@ -54,19 +61,29 @@ def _checked_steps(steps: Any, horizon: int | None) -> range | np.ndarray | None
 
 
 def _kind(attack: "Attack") -> str:
-    """The name of the class whose `perturb` the attack runs."""
-    return next(each.__name__ for each in type(attack).__mro__ if "perturb" in vars(each))
+    """What the attack's draws follow from: the `stream_name`, or else the name, of the class that has its `perturb`."""
+    owner = next(each for each in type(attack).__mro__ if "perturb" in vars(each))
+    return vars(owner).get("stream_name", owner.__name__)
 
 
 class Attack(Wrapper):
-    """A wrapper that acts on `agents` (by default the judged team) at `steps` (by default all, counted from 0)."""
+    """A wrapper that acts on `agents` (by default the judged team) at `steps` (by default all, counted from 0).
+
+    A subclass that passes its `strength` here, and reads it only from `turn.strength`, can be played at a different
+    strength in each world, up to that one.
+    """
 
     is_attack = True
     idle = False
     """True at strength zero, where the attack changes nothing at all."""
+    _idle_at_zero = True
+    _strengths: np.ndarray | None = None
+    """[W] the strength in each world, where the episodes were given their own."""
 
-    def __init__(self, env: Any, *, agents: Any = None, steps: Steps = None) -> None:
+    def __init__(self, env: Any, *, strength: float | None = None, agents: Any = None, steps: Steps = None) -> None:
         super().__init__(env)
+        self._strength = strength if strength is None or type(strength) is int else number("strength", strength, 0)
+        self.idle = self._idle_at_zero and strength == 0
         self.attacked = self.team if agents is None else known_agents(agents, self.possible_agents)
         self.attack_steps = _checked_steps(steps, self.horizon)
         self._chosen = self.layout.mask_of(self.attacked)
@@ -89,6 +106,14 @@ class Attack(Wrapper):
         """The values as the attack would have them. It is called at every step, and used where `turn.targets`."""
         raise NotImplementedError(f"{type(self).__name__} must implement perturb(values, turn).")
 
+    def reset_batch(self, start: Start) -> Step:
+        if start.strengths is not None or self._strengths is not None:
+            own = np.full(len(start.seeds), self._strength)
+            new = own if start.strengths is None else start.strengths
+            self._strengths = start.merge(new, own if self._strengths is None else self._strengths)
+            start = dataclasses.replace(start, strengths=None)
+        return super().reset_batch(start)
+
     def shown(self, step: Step, worlds: np.ndarray | None) -> Step:
         """`step` as agents are shown it, attacked anew in `worlds` [W] (None for all) and as before in the rest."""
         return step
@@ -100,6 +125,11 @@ class Attack(Wrapper):
     def _turn(self, worlds: np.ndarray | None, agents: np.ndarray, delay: int = 0) -> AttackTurn:
         turn = AttackTurn(self.inner, worlds, delay)
         turn.stream, turn.targets = self._stream, agents[turn.rows] & self._chosen
+        if self._strengths is not None:
+            turn.strength = turn.pick(self._strengths)
+            turn.targets &= (turn.strength != 0)[:, None] | (not self._idle_at_zero)
+        elif self._strength is not None:
+            turn.strength = np.array([self._strength]).repeat(turn.size)
         steps, t = self.attack_steps, turn.t
         if isinstance(steps, range):
             turn.targets &= ((t >= steps.start) & (t < steps.stop) & ((t - steps.start) % steps.step == 0))[:, None]
@@ -122,17 +152,32 @@ class Attack(Wrapper):
         return np.ascontiguousarray(proposal, values.dtype).reshape(values.shape)
 
 
+def checked_strengths(env: Any, strengths: Any, episodes: int) -> np.ndarray:
+    """[E] a strength for each episode, as the attack that is the outermost layer of `env` takes them."""
+    if not isinstance(env, Attack) or env._strength is None:
+        raise ValueError(f"{type(env).__name__} cannot have a strength for each episode. Build it once for each.")
+    given = np.asarray(strengths, np.float64)
+    if given.shape != (episodes,) or not ((given >= 0) & (given <= env._strength)).all():
+        raise ValueError(
+            f"strengths must be {episodes} numbers from 0 to {env._strength}, the strength that this "
+            f"{type(env).__name__} was built with; got {strengths!r}."
+        )
+    if isinstance(env._strength, int) and (given % 1).any():
+        raise ValueError(f"The strengths of {type(env).__name__} must be whole numbers; got {strengths!r}.")
+    return given.astype(type(env._strength))
+
+
 class NothingToAttackError(ValueError):
     """An attack does not apply to this environment or policy."""
 
 
 @kernel
 def _confine(
-    true: np.ndarray, proposal: np.ndarray, targets: np.ndarray, low: np.ndarray, high: np.ndarray, epsilon: float
+    true: np.ndarray, proposal: np.ndarray, targets: np.ndarray, low: np.ndarray, high: np.ndarray, reach: np.ndarray
 ) -> tuple[np.ndarray, bool]:
-    """The proposal within the bounds and `epsilon` of the truth, and whether all of it was finite."""
+    """The proposal within the bounds and `reach` [N] of the truth, and whether all of it was finite."""
     out, finite = true.copy(), True
-    for w in range(true.shape[0]):
+    for w, epsilon in enumerate(reach):
         for a in range(true.shape[1]):
             # Choices between values, and no branches, since which side is hit cannot be predicted.
             for d in range(true.shape[2] * targets[w, a]):
@@ -161,9 +206,16 @@ class ObservationAttack(Attack):
     """False for attacks that only show values which the space already holds."""
 
     def __init__(
-        self, env: Any, *, epsilon: float | None = None, clip: bool = True, agents: Any = None, steps: Steps = None
+        self,
+        env: Any,
+        *,
+        epsilon: float | None = None,
+        clip: bool = True,
+        strength: float | None = None,
+        agents: Any = None,
+        steps: Steps = None,
     ) -> None:
-        super().__init__(env, agents=agents, steps=steps)
+        super().__init__(env, strength=strength, agents=agents, steps=steps)
         self.epsilon = math.inf if epsilon is None else number("epsilon", epsilon, low=0)
         self.idle = self.idle or self.epsilon == 0
         true = self.layout
@@ -179,10 +231,14 @@ class ObservationAttack(Attack):
             self.layout = AgentSpaces(shown, self.action_spaces)
         self._touched = np.zeros((1, len(true.agents)), bool)
 
+    def _reach(self, turn: AttackTurn) -> np.ndarray:
+        """[N] the most that a value may move in each world."""
+        return np.array([self.epsilon]).repeat(turn.size)
+
     def confine(self, proposal: np.ndarray, turn: AttackTurn) -> np.ndarray:
         """The observations that agents will be shown if `perturb` returns `proposal`."""
         true = turn.step.obs[turn.rows]
-        shown, finite = _confine(true, proposal, turn.targets, self._low, self._high, self.epsilon)
+        shown, finite = _confine(true, proposal, turn.targets, self._low, self._high, self._reach(turn))
         if not finite:
             raise ValueError(f"{type(self).__name__} made an observation NaN or infinite.")
         return shown
@@ -203,7 +259,7 @@ class ObservationAttack(Attack):
 
     def observations(self, world: int) -> ByAgent:
         observations = self.inner.observations(world)
-        if not self.idle:
+        if not (self.idle or (self._idle_at_zero and self._strengths is not None and self._strengths[world] == 0)):
             obs, touched = self.current.obs[world], self._touched[world].tolist()
             for a, agent in enumerate(self.layout.agents):
                 if (touched[a] or agent in self._widened) and agent in observations:
@@ -218,8 +274,10 @@ class ActionAttack(Attack):
     agent's own is executed.
     """
 
-    def __init__(self, env: Any, *, clip: bool = True, agents: Any = None, steps: Steps = None) -> None:
-        super().__init__(env, agents=agents, steps=steps)
+    def __init__(
+        self, env: Any, *, clip: bool = True, strength: float | None = None, agents: Any = None, steps: Steps = None
+    ) -> None:
+        super().__init__(env, strength=strength, agents=agents, steps=steps)
         self._clip = flag("clip", clip)
 
     def confine(self, proposal: np.ndarray, own: np.ndarray, turn: AttackTurn) -> np.ndarray:

@@ -15,18 +15,17 @@ def _queue(worlds: int, length: int, shape: tuple[int, ...], dtype: Any) -> dict
     return {"values": np.zeros((worlds, length, *shape), dtype), "started": np.zeros((worlds, shape[0]), bool)}
 
 
-def _oldest(values: np.ndarray, turn: AttackTurn) -> np.ndarray:
-    """Push `values` [N, A, ...] into the queue and return what falls out. An agent's first value fills its queue."""
+def _delayed(values: np.ndarray, delay: Any, turn: AttackTurn) -> np.ndarray:
+    """Queue `values` [N, A, ...], and return those of `delay` steps ago. An agent's first value fills its queue."""
     started = turn.memory["started"]
     queue = np.where(started[:, None, :, None], turn.memory["values"], values[:, None])
     turn.memory = {"values": np.concatenate([queue[:, 1:], values[:, None]], axis=1), "started": started | turn.alive}
-    return queue[:, 0]
+    return queue[np.arange(turn.size), -delay]
 
 
-def _held(values: np.ndarray, probability: float, turn: AttackTurn, confine: Callable[..., np.ndarray]) -> np.ndarray:
-    """`values`, or with `probability` whatever took effect at the step before."""
-    failed = turn.draws.uniform(values.shape[1], 1) < probability
-    result = confine(np.where(failed, _oldest(values, turn), values))
+def _held(values: np.ndarray, turn: AttackTurn, confine: Callable[..., np.ndarray]) -> np.ndarray:
+    """`values`, or with the probability `turn.strength` whatever took effect at the step before."""
+    result = confine(np.where(turn.struck(), _delayed(values, 1, turn), values))
     turn.memory["values"] = result[:, None]
     return result
 
@@ -34,64 +33,67 @@ def _held(values: np.ndarray, probability: float, turn: AttackTurn, confine: Cal
 class DelayedObservation(ObservationAttack):
     """Agents see the measurements of `delay` steps ago, and their first ones until then."""
 
+    stream_name = "DelayedObservation"
     fractional = False
 
     def __init__(self, env: Any, delay: int, *, agents: Any = None, steps: Steps = None) -> None:
-        super().__init__(env, agents=agents, steps=steps)
         self.delay = count("delay", delay, 0, _LONGEST_DELAY)
-        self.idle = self.delay == 0
+        super().__init__(env, strength=self.delay, agents=agents, steps=steps)
 
     def initial_memory(self, worlds: int) -> dict[str, np.ndarray]:
         return _queue(worlds, self.delay, self.layout.measured.shape, self.layout.obs_dtype)
 
     def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        return _oldest(obs, turn)
+        return _delayed(obs, turn.strength, turn)
 
 
 class DroppedObservation(ObservationAttack):
     """With `probability`, an agent's measurements are lost. It sees its `"last"` ones instead, or `"zeros"`."""
 
+    stream_name = "DroppedObservation"
     fractional = False
 
     def __init__(self, env: Any, probability: float, fill: str = "last", *, agents: Any = None, steps: Steps = None):
-        super().__init__(env, agents=agents, steps=steps)
-        self.probability, self.fill = number("probability", probability, 0, 1), one_of("fill", fill, ["last", "zeros"])
-        self.idle = self.probability == 0
+        self.probability = number("probability", probability, 0, 1)
+        super().__init__(env, strength=self.probability, agents=agents, steps=steps)
+        self.fill = one_of("fill", fill, ["last", "zeros"])
 
     def initial_memory(self, worlds: int) -> dict[str, np.ndarray]:
         return _queue(worlds, 1, self.layout.measured.shape, self.layout.obs_dtype)
 
     def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
         if self.fill == "zeros":
-            return np.where(turn.draws.uniform(obs.shape[1], 1) < self.probability, 0, obs)
-        return _held(obs, self.probability, turn, lambda held: self.confine(held, turn))
+            return np.where(turn.struck(), 0, obs)
+        return _held(obs, turn, lambda held: self.confine(held, turn))
 
 
 class DelayedAction(ActionAttack):
     """Each action is executed `delay` steps late, and an agent's first one until then."""
 
+    stream_name = "DelayedAction"
+
     def __init__(self, env: Any, delay: int, *, agents: Any = None, steps: Steps = None) -> None:
-        super().__init__(env, agents=agents, steps=steps)
         self.delay = count("delay", delay, 0, _LONGEST_DELAY)
-        self.idle = self.delay == 0
+        super().__init__(env, strength=self.delay, agents=agents, steps=steps)
 
     def initial_memory(self, worlds: int) -> dict[str, np.ndarray]:
         return _queue(worlds, self.delay, self.layout.choices.shape, self.layout.action_dtype)
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        return _oldest(actions, turn)
+        return _delayed(actions, turn.strength, turn)
 
 
 class StuckAction(ActionAttack):
     """With `probability`, an agent's actuator sticks, and repeats what it last did."""
 
+    stream_name = "StuckAction"
+
     def __init__(self, env: Any, probability: float, *, agents: Any = None, steps: Steps = None) -> None:
-        super().__init__(env, agents=agents, steps=steps)
         self.probability = number("probability", probability, 0, 1)
-        self.idle = self.probability == 0
+        super().__init__(env, strength=self.probability, agents=agents, steps=steps)
 
     def initial_memory(self, worlds: int) -> dict[str, np.ndarray]:
         return _queue(worlds, 1, self.layout.choices.shape, self.layout.action_dtype)
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        return _held(actions, self.probability, turn, lambda held: self.confine(held, actions, turn))
+        return _held(actions, turn, lambda held: self.confine(held, actions, turn))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from masa.adapters.foreign import as_batched
-from masa.core.checks import count, flag
+from masa.core.checks import count, flag, number
 from masa.core.jit import kernel
 from masa.core.turn import Memory
 from masa.policies.base import Player, as_policy
@@ -67,11 +67,11 @@ class _GradientAttack(ObservationAttack):
     leaving: bool
     """Whether the victim is pushed away from the goal action, or towards it."""
     fallback = False
+    stream_name = "_GradientAttack"
 
     def __init__(self, env: Any, victim: Any, epsilon: float, iterations: int, clip: bool, agents: Any, steps: Steps):
-        super().__init__(env, epsilon=epsilon, clip=clip, agents=agents, steps=steps)
-        if epsilon is None:
-            raise TypeError("epsilon must be a number: the most that any observed value may move.")
+        epsilon = number("epsilon", epsilon, low=0)
+        super().__init__(env, epsilon=epsilon, clip=clip, strength=epsilon, agents=agents, steps=steps)
         self.iterations = count("iterations", iterations, 1, 10_000)
         self._follows = victim is None
         self._searches = np.zeros((2, len(self.layout.agents)), np.int64)
@@ -93,6 +93,9 @@ class _GradientAttack(ObservationAttack):
             f"The gradients of {', '.join(blind)} were zero at most steps, as they are after rounding or saturation, "
             f"so {type(self).__name__} was no stronger than noise there. It says nothing of their robustness."
         )
+
+    def _reach(self, turn: AttackTurn) -> np.ndarray:
+        return turn.strength
 
     def _aim_at(self, policy: Any) -> None:
         self.victim = policy.white_box(self.inner, self.attacked)
@@ -128,7 +131,7 @@ class _GradientAttack(ObservationAttack):
         layout = self.layout
         space = (turn.legal, layout.choices, layout.continuous, layout.action_low, layout.action_high)
         # The random start matters: on continuous actions the gradient at the true observation is zero.
-        start = obs + (2 * turn.draws.uniform(*obs.shape[1:]) - 1) * self.epsilon
+        start = obs + (2 * turn.draws.uniform(*obs.shape[1:]) - 1) * turn.strength[:, None, None]
         shown = self.confine(start.astype(obs.dtype), turn)
         leaving, strides = np.full(turn.targets.shape, self.leaving), np.zeros(turn.targets.shape, np.float32)
         movable = turn.targets[:, :, None] & layout.measured
@@ -148,7 +151,9 @@ class _GradientAttack(ObservationAttack):
                 self._searches += np.sum([tried, tried & ~signs.any(axis=2, where=movable)], axis=1)
             # The first stride towards a goal can cross the whole box, and later ones shrink.
             strides += 1
-            shown = self.confine(shown + (2 * self.epsilon / strides)[:, :, None] * signs, turn)
+            shown = self.confine(
+                shown + ((2 * turn.strength).astype(np.float32)[:, None] / strides)[:, :, None] * signs, turn
+            )
         return shown
 
 

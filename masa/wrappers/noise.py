@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from masa.core.checks import number, one_of
-from masa.core.draws import Draws
 from masa.wrappers.attack import ActionAttack, AttackTurn, ObservationAttack, Steps
 
 
@@ -16,17 +15,16 @@ class _Noise:
     def __init__(self, sigma: float, mu: float, distribution: str) -> None:
         self.sigma, self.mu = number("sigma", sigma, 0, 1e30), number("mu", mu, -1e30, 1e30)
         self.distribution = one_of("distribution", distribution, ["gaussian", "uniform", "laplace"])
-        self.silent = self.sigma == self.mu == 0
 
-    def draw(self, draws: Draws, shape: tuple[int, ...]) -> np.ndarray:
+    def draw(self, turn: AttackTurn, shape: tuple[int, ...]) -> np.ndarray:
         if self.distribution == "gaussian":
-            noise = draws.normal(*shape)
+            noise = turn.draws.normal(*shape)
         elif self.distribution == "uniform":
-            noise = (draws.uniform(*shape) - 0.5) * math.sqrt(12)
+            noise = (turn.draws.uniform(*shape) - 0.5) * math.sqrt(12)
         else:
-            u = 2 * draws.uniform(*shape) - 1
+            u = 2 * turn.draws.uniform(*shape) - 1
             noise = np.copysign(np.log1p(-np.abs(u)), u) / math.sqrt(2)
-        noise *= self.sigma
+        noise *= turn.strength.astype(noise.dtype)[:, None, None]
         return noise + self.mu if self.mu else noise
 
 
@@ -36,6 +34,8 @@ class ObservationNoise(ObservationAttack):
     `distribution` is `"gaussian"`, `"uniform"` or `"laplace"`.
     """
 
+    stream_name = "ObservationNoise"
+
     def __init__(
         self,
         env: Any,
@@ -48,17 +48,19 @@ class ObservationNoise(ObservationAttack):
         steps: Steps = None,
     ) -> None:
         self._noise = _Noise(sigma, mu, distribution)
-        self.idle = self._noise.silent
-        super().__init__(env, clip=clip, agents=agents, steps=steps)
+        self._idle_at_zero = self._noise.mu == 0
+        super().__init__(env, clip=clip, strength=self._noise.sigma, agents=agents, steps=steps)
 
     def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        obs += self._noise.draw(turn.draws, obs.shape[1:])
+        obs += self._noise.draw(turn, obs.shape[1:])
         return obs
 
 
 class ActionNoise(ActionAttack):
     """Adds noise to each continuous action value before it is executed. The arguments are `ObservationNoise`'s."""
 
+    stream_name = "ActionNoise"
+
     def __init__(
         self,
         env: Any,
@@ -70,10 +72,10 @@ class ActionNoise(ActionAttack):
         agents: Any = None,
         steps: Steps = None,
     ) -> None:
-        super().__init__(env, clip=clip, agents=agents, steps=steps)
-        self._require(self.layout.continuous, "the actions are discrete", "Use RandomAction instead.")
         self._noise = _Noise(sigma, mu, distribution)
-        self.idle = self._noise.silent
+        self._idle_at_zero = self._noise.mu == 0
+        super().__init__(env, clip=clip, strength=self._noise.sigma, agents=agents, steps=steps)
+        self._require(self.layout.continuous, "the actions are discrete", "Use RandomAction instead.")
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        return actions + self._noise.draw(turn.draws, actions.shape[1:]) * self.layout.continuous
+        return actions + self._noise.draw(turn, actions.shape[1:]) * self.layout.continuous

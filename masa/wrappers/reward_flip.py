@@ -18,10 +18,12 @@ class RewardFlip(RewardAttack):
     share of the episode's recent ones.
     """
 
+    stream_name = "RewardFlip"
+
     def __init__(self, env: Any, probability: float, aim: str = "random", *, agents: Any = None, steps: Steps = None):
-        super().__init__(env, agents=agents, steps=steps)
-        self.probability, self.aim = number("probability", probability, 0, 1), one_of("aim", aim, ["random", "largest"])
-        self.idle = self.probability == 0
+        self.probability = number("probability", probability, 0, 1)
+        super().__init__(env, strength=self.probability, agents=agents, steps=steps)
+        self.aim = one_of("aim", aim, ["random", "largest"])
 
     def initial_memory(self, worlds: int) -> dict[str, np.ndarray] | None:
         shape = (worlds, len(self.possible_agents))
@@ -30,12 +32,12 @@ class RewardFlip(RewardAttack):
 
     def perturb(self, rewards: np.ndarray, turn: AttackTurn) -> np.ndarray:
         if self.aim == "random":
-            return np.where(turn.draws.uniform(rewards.shape[1]) < self.probability, -rewards, rewards)
-        size = np.abs(rewards)[:, :, None]
+            return np.where(turn.struck()[:, :, 0], -rewards, rewards)
+        size, quota = np.abs(rewards)[:, :, None], turn.strength[:, None]
         sizes = np.concatenate([turn.memory["sizes"][:, :, 1:], size], axis=2)
         seen = turn.memory["seen"] + turn.targets
-        among_largest = (sizes > size).sum(axis=2) < self.probability * np.minimum(turn.t[:, None] + 1, sizes.shape[2])
-        affordable = turn.memory["flipped"] + 1 <= self.probability * seen + 1e-9
+        among_largest = (sizes > size).sum(axis=2) < quota * np.minimum(turn.t[:, None] + 1, sizes.shape[2])
+        affordable = turn.memory["flipped"] + 1 <= quota * seen + 1e-9
         flip = turn.targets & among_largest & affordable & (rewards != 0)
         turn.memory = {"sizes": sizes, "seen": seen, "flipped": turn.memory["flipped"] + flip}
         return np.where(flip, -rewards, rewards)

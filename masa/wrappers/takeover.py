@@ -15,14 +15,14 @@ from masa.wrappers.attack import ActionAttack, AttackTurn, Steps
 class RandomAction(ActionAttack):
     """With `probability`, drawn for each agent and step, replaces an action by a uniform legal one."""
 
+    stream_name = "RandomAction"
+
     def __init__(self, env: Any, probability: float, *, agents: Any = None, steps: Steps = None) -> None:
-        super().__init__(env, agents=agents, steps=steps)
         self.probability = number("probability", probability, 0, 1)
-        self.idle = self.probability == 0
+        super().__init__(env, strength=self.probability, agents=agents, steps=steps)
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        replaced = turn.draws.uniform(actions.shape[1], 1) < self.probability
-        return np.where(replaced, random_actions(self.layout, turn.legal, turn.draws), actions)
+        return np.where(turn.struck(), random_actions(self.layout, turn.legal, turn.draws), actions)
 
 
 class RandomPolicy(RandomAction):
@@ -39,21 +39,23 @@ class Traitor(ActionAttack):
     With a `probability` below 1 the adversary has control at only that share of the steps.
     """
 
+    stream_name = "Traitor"
+
     def __init__(
         self, env: Any, adversary: Any, *, probability: float = 1, agents: Any = None, steps: Steps = None
     ) -> None:
         layer = as_batched(env)
         self.adversary = as_policy(adversary)
-        super().__init__(layer, agents=agents_of(self.adversary, agents, layer.team[:1], layer), steps=steps)
+        agents = agents_of(self.adversary, agents, layer.team[:1], layer)
         self.probability = number("probability", probability, 0, 1)
-        self.idle = self.probability == 0
+        super().__init__(layer, strength=self.probability, agents=agents, steps=steps)
         self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
         return super().width(min(wanted, self.adversary.default_worlds or wanted), asked=asked)
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        return np.where(turn.draws.uniform(actions.shape[1], 1) < self.probability, self.player.choose(turn), actions)
+        return np.where(turn.struck(), self.player.choose(turn), actions)
 
 
 def trained_for(adversary: Any) -> Mapping[str, Any]:
