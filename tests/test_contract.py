@@ -140,6 +140,15 @@ def row_of(step, world):
     return rows | {"labels": [step.label_table.sets[index] for index in step.labels[world, step.present[world]]]}
 
 
+def arrays_of(thing):
+    """The bytes of every array in nested dicts, lists and tuples."""
+    if isinstance(thing, dict):
+        return {name: arrays_of(each) for name, each in thing.items()}
+    if isinstance(thing, list | tuple):
+        return [arrays_of(each) for each in thing]
+    return thing.tobytes() if isinstance(thing, np.ndarray) else None
+
+
 @pytest.mark.parametrize("name", [name for name in ENGINES if not name.startswith("smac")])
 def test_each_engine_that_is_installed_is_covered(name):
     if not ENGINES[name].installed:
@@ -244,6 +253,44 @@ class TestBuiltIn:
         lengths = (env, make_marl_env(BUILT_IN[name][0]))
         costs = (evaluate(UniformPolicy(), each, episodes=300).summary["shared_cum_cost"] for each in lengths)
         assert name in ENGINES or any(costs)  # engines are too slow for that, and script unsafe play in their own tests
+
+    def test_forks_repeat_the_future_or_draw_their_own_and_leave_the_original_alone(self, name):
+        if name in ENGINES:
+            pytest.skip("engines")
+        env = ENVS[name]()
+        env = EnvironmentShift(env, {factor: each.high for factor, each in env.factors.items()})
+        player, steps = Player(UniformPolicy(), env), [env.reset_worlds([5, 6])]
+        actions = []
+        for _ in range(LENGTH):
+            actions.append(player.actions())
+            steps.append(env.step_worlds(actions[-1]))
+
+        def rest(env, worlds):
+            played = [env.current, *(env.step_worlds(each[worlds]) for each in actions[2:])]
+            return [[row_of(step, w) | {"keys": None} for step in played] for w in range(len(worlds))]
+
+        truth = [[row_of(step, w) | {"keys": None} for step in steps[2:]] for w in range(2)]
+        env.reset_worlds([5, 6])
+        for each in actions[:2]:
+            env.step_worlds(each)
+        before, state = arrays_of(vars(env.unwrapped)), env.state_worlds()
+        twin = env.fork([1, 1, 1, 0], [0, 1, 2, 0])
+        second, partly = twin.fork([1, 0]), env.fork([1, 0], 1)
+        assert np.array_equal(twin.state_worlds(), state[[1, 1, 1, 0]])
+        same, fresh, other, first = rest(twin, [1, 1, 1, 0])
+        assert [first, same] == truth and fresh[0] == same[0]
+        assert rest(second, [1, 1]) == [fresh, same]
+        if env.deterministic:
+            assert fresh == other == same
+        elif env.redraws:
+            assert fresh != other != same != fresh
+
+        partly.reset_worlds([0, 6], [False, True])
+        mixed = [partly.step_worlds(np.stack([late[1], early[1]])) for early, late in zip(actions, actions[2:])]  # noqa: B905
+        assert [row_of(step, 0) | {"keys": None} for step in mixed] == fresh[1:]
+        assert [row_of(step, 1) for step in mixed] == [row_of(step, 1) for step in steps[1:4]]
+
+        assert arrays_of(vars(env.unwrapped)) == before and rest(env, [0, 1]) == truth
 
     def test_each_agent_is_in_one_team(self, name):
         env = ENVS[name]()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from masa.core.seeds import branch_keys
-from masa.core.step import Step
+from masa.core.step import Step, some
 
 
 class Fork:
@@ -24,9 +24,10 @@ class Fork:
             raise ValueError(f"branches must be a whole number from 0, or one for each copy; got {branches!r}.")
         self.worlds = chosen
         """[N] the original of each copy."""
-        self.fresh = np.broadcast_to(branches != 0, chosen.shape)
-        """[N] the copies that draw another future than their originals."""
-        self.keys = np.where(self.fresh, branch_keys(step.keys[chosen], branches), step.keys[chosen])
+        self.fresh = (branches != 0) & step.running[chosen]
+        """[N] the copies that draw another future than their originals. A world that has ended has none to draw."""
+        keys = step.keys[chosen]
+        self.keys = np.where(self.fresh, branch_keys(keys, branches), keys) if some(self.fresh) else keys
         """[N] what each copy's draws follow from."""
         self._shared: dict[int, tuple[Any, np.ndarray]] = {}
 

@@ -167,8 +167,8 @@ class Simulator(BatchedEnv):
         for name in self._per_world:
             setattr(twin, name, fork.take(getattr(self, name)))
         twin._nobody, twin._generator = np.zeros_like(twin.current.alive), None
-        if not self.deterministic and some(fresh := fork.fresh & twin.current.running):
-            twin._redraw(fresh)
+        if not self.deterministic and some(fork.fresh):
+            twin._redraw(fork.fresh)
         return twin
 
     def observations(self, world: int) -> ByAgent:

@@ -53,6 +53,8 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
         twin = super().fork_batch(fork)
         twin.env = twin.inner = self.inner.fork_batch(fork)
         twin._followed = twin.inner.last
+        if self.layout is self.inner.layout:
+            twin.layout = twin.inner.layout
         if self.last is self._followed:
             twin.last = twin._followed
         return twin

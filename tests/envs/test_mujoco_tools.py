@@ -1,7 +1,11 @@
 """Scaled physics against numbers worked by hand, and where the picture puts things."""
 
+import functools
+import pickle
+
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import data_equivalence
 
 mujoco = pytest.importorskip("mujoco")
 
@@ -74,3 +78,32 @@ def test_each_shape_covers_its_own_outline_of_a_wall_behind_it(shape, area):
     rows, columns = np.nonzero(picture[..., 0] > picture[..., 2])
     assert len(rows) == pytest.approx(area * 100**2, rel=0.15)
     assert (rows.mean(), columns.mean()) == pytest.approx((150, 220), abs=2)
+
+
+def engine_makers():
+    from masa.envs.hands import plans
+    from masa.envs.hands.engine import HandsEngine
+    from masa.envs.mamujoco.engine import RobotEngine
+    from masa.envs.mamujoco.ids import EngineRobot
+    from masa.envs.mamujoco.robots import ROBOTS
+
+    def robot(name):
+        task = EngineRobot(name)
+        return RobotEngine(task.setup, task._columns), task.layout.choices.shape, {"mass": 1.2}
+
+    def hands(plan):
+        return HandsEngine(plan, 25, 10.0), (2, plan.motors), {"egg_mass": 1.5, "gravity": 0.9}
+
+    yield from (pytest.param(functools.partial(robot, name), id=name) for name in ROBOTS)
+    yield from (pytest.param(functools.partial(hands, p), id=p.name) for p in (plans.OVER, plans.CATCH_UNDERARM))
+
+
+@pytest.mark.parametrize("make", list(engine_makers()))
+def test_an_engine_given_a_state_goes_on_bit_for_bit_whether_it_is_new_or_used(make):
+    (engine, shape, factors), (other, *_) = make(), make()
+    actions = np.random.default_rng(0).uniform(-0.3, 0.3, (25, *shape)).astype(np.float32)
+    engine.reset(3, factors)
+    states, frames = zip(*[(engine.get_state(), engine.step(each)) for each in actions], strict=True)
+    for t, key in ((15, None), (0, 7), (15, 8)):
+        other.set_state(pickle.loads(pickle.dumps(states[t])) if key is None else states[t], key)
+        assert data_equivalence(tuple(other.step(each) for each in actions[t:]), frames[t:], exact=True)

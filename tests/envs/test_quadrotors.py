@@ -170,7 +170,7 @@ def least_gap(points):
 def test_starts_and_goals_are_apart_inside_the_room_and_clear_of_obstacles(scenario, drones):
     env = QuadrotorSwarm(drones, scenario, obstacle_density=0.5)
     env.reset_worlds(np.arange(40))
-    starts, goals = env._worlds.drones[..., :3], env._legs
+    starts, goals = env._worlds.drones[..., :3], env._missions.legs
     assert least_gap(starts) > 0.4
     assert not np.ptp(goals, axis=2).any() if "same" in scenario else least_gap(goals) > 0.249
     assert (goals[:, 0] == goals[:, 1]).all() == scenario.startswith("static")

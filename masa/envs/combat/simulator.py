@@ -1,12 +1,15 @@
 """The base of the combat environments."""
 
+import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
 
+from masa.core.actions import ActionCodec
 from masa.core.checks import count, flag, number
+from masa.core.fork import Fork
 from masa.core.jit import over_worlds
 from masa.core.labels import LabelTable
 from masa.core.simulator import Outcome
@@ -16,6 +19,7 @@ from masa.envs.combat.field import FIRST_TARGET, SIDE, UNIT, Rules
 from masa.envs.combat.sight import observe, sizes, survey
 from masa.envs.combat.starts import muster
 from masa.envs.combat.units import FACTORS, HEAL, KINDS, kind_table
+from masa.envs.orders import Orders
 
 MOST_UNITS = 100
 """On each side."""
@@ -44,6 +48,9 @@ class Options(NamedTuple):
 
 class Combat(Army):
     """A battle against a scripted enemy. A subclass says who fights and where they start."""
+
+    deterministic = True
+    _per_world = ("_units", "_result", "_max_reward")
 
     def __init__(
         self,
@@ -116,6 +123,17 @@ class Combat(Army):
         return self._outcome(
             np.ones(worlds, bool), labels, reward[:, None].repeat(allies, 1), ended[:, None].repeat(allies, 1)
         )
+
+    def fork_batch(self, fork: Fork) -> Self:
+        twin = super().fork_batch(fork)
+        assert twin.current.legal is not None
+        twin._masks = twin.current.legal[0].astype(np.int8)
+        if len(fork.worlds) == 1:  # only a single world can be played through its action spaces
+            twin.layout = copy.copy(self.layout)
+            twin.layout.actions = [
+                ActionCodec(name, Orders(twin._masks, a)) for a, name in enumerate(self.layout.agents)
+            ]
+        return twin
 
     def _outcome(
         self, wanted: np.ndarray, labels: np.ndarray, reward: np.ndarray | None = None, ended: np.ndarray | None = None

@@ -13,7 +13,7 @@ from masa.adapters.engine import Engine, Frame
 from masa.envs.hands import plans
 from masa.envs.hands.plans import AGENTS, HEIGHT, START, STEPS_PER_SECOND, Plan
 from masa.envs.hands.scene import SUBSTEPS, model_of
-from masa.envs.mujoco_tools.physics import diverged, quiet, scaled
+from masa.envs.mujoco_tools.physics import diverged, quiet, restore, scaled, snapshot
 
 _GOAL_RADIUS = 0.03
 _JITTER, _JOINT_NOISE, _LIFT = 0.01, 0.2, 0.002
@@ -56,8 +56,20 @@ class HandsEngine(Engine):
         self._seen = np.hstack([own, [shared, shared]])
         """[A, D] where each agent's observation lies in the state."""
 
+    def get_state(self) -> Any:
+        progress = self._steps, self._holder, self._succeeded, self._labels
+        return self._factors, snapshot(self.model, self.data), self._from_goal, self._state, progress
+
+    def set_state(self, state: Any, key: int | None) -> None:
+        """Nothing is drawn after the reset, so `key` changes nothing."""
+        self._factors, physics, self._from_goal, self._state, progress = state
+        self._steps, self._holder, self._succeeded, self._labels = progress
+        self.model = _model(self.plan, self._factors)
+        restore(self.model, self.data, physics)
+
     def reset(self, seed: int, factors: Mapping[str, float]) -> Frame:
-        model = self.model = _model(self.plan, tuple(factors.items()))
+        self._factors = tuple(factors.items())
+        model = self.model = _model(self.plan, self._factors)
         data, generator = self.data, np.random.default_rng(seed)
         mujoco.mj_resetData(model, data)
         data.qpos[:-7] = _JOINT_NOISE * generator.uniform(self._least, self._most)

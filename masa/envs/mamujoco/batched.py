@@ -19,8 +19,8 @@ _SLOTS = 32
 _START_NOISE = 0.1
 
 
-class _Bench:
-    """Slots that worlds are put in for one step. It keeps nothing of them, and serves one thread at a time."""
+class _Slots:
+    """A MuJoCo batch that worlds are put in for one step. It keeps nothing of them, and serves one thread at a time."""
 
     def __init__(self, model: Any, slots: int, with_forces: bool) -> None:
         self.batch = batch = Batch(model, slots, nthread=1, persistent=with_forces)
@@ -39,18 +39,26 @@ class _Bench:
                     self._forces[slot] = data.cfrc_ext
 
 
+class _Physics:
+    """A model with these factors, and its idle batches by their number of slots. Forks borrow from their original's."""
+
+    def __init__(self, factors: dict[str, float]) -> None:
+        self.factors = factors
+        self.model: Any = None
+        self.idle: dict[int, list[_Slots]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return _Physics, (self.factors,)
+
+
 class BatchedRobot(RobotTask):
     """Plays the episodes of gymnasium-robotics, seed for seed, with every world held in arrays."""
 
-    _built: tuple[int, dict[str, float]] | None = None
-    _model: Any = None
-    _benches: list[_Bench]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_model": None, "_benches": []}
+    _per_world = ("_worlds",)
+    _physics = _Physics({})
 
     def close(self) -> None:
-        self._model, self._benches = None, []
+        self._physics = _Physics(self._physics.factors)
 
     @property
     def _robot(self) -> Any:
@@ -58,11 +66,9 @@ class BatchedRobot(RobotTask):
 
     def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         self.check_factors(factors)
-        if self._built is None:
+        if factors != self._physics.factors:
             self._read_template()
-        if self._built != (wanted := (min(worlds, _SLOTS), factors)):
-            self.close()
-            self._built = wanted
+            self._physics = _Physics(factors)
         self._worlds = kernels.Worlds(
             np.zeros((worlds, len(self._first_row))),
             np.zeros((worlds, self.state_space.shape[0] + 1), np.float32),
@@ -100,34 +106,33 @@ class BatchedRobot(RobotTask):
         return self._report(np.zeros((len(mask), len(self.possible_agents)), np.int64))
 
     def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
-        assert self._built is not None
-        if self._model is None:
-            self._model = scaled(self._robot.model, **self._built[1])
+        physics, slots = self._physics, min(len(running), _SLOTS)
+        if physics.model is None:
+            physics.model = scaled(self._robot.model, **physics.factors)
         shape, chosen = actions.shape[:2], running.nonzero()[0]
         out = (np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape, bool))
         try:
             with quiet():
-                over_worlds(
-                    self._play, len(chosen), NANOSECONDS[self.setup.robot], self._built[0], chosen, actions, out
-                )
+                over_worlds(self._play, len(chosen), NANOSECONDS[self.setup.robot], slots, chosen, actions, out)
         except BaseException:
             self.last = None  # some worlds may have moved, and their costs are lost
             raise
         return self._report(*out)
 
     def _play(self, first: int, stop: int, slots: int, worlds: np.ndarray, actions: np.ndarray, out: tuple) -> None:
+        idle = self._physics.idle.setdefault(slots, [])
         try:
-            bench = self._benches.pop()
+            borrowed = idle.pop()
         except IndexError:
-            bench = _Bench(self._model, slots, self._rules.is_ant)
+            borrowed = _Slots(self._physics.model, slots, self._rules.is_ant)
         arrays, constants = tuple(self._worlds), tuple(self._rules)
         for start in range(first, stop, slots):
             chosen = worlds[start : min(start + slots, stop)]
-            kernels.load(chosen, self._worlds.rows, actions, self._driven, bench.arrays[0])
-            bench.step(len(chosen), self._substeps)
-            if not kernels.unload(chosen, bench.arrays, arrays, constants, self._motors, out):
-                bench.batch.reset()  # or its warnings would be blamed on the next worlds
-        self._benches.append(bench)
+            kernels.load(chosen, self._worlds.rows, actions, self._driven, borrowed.arrays[0])
+            borrowed.step(len(chosen), self._substeps)
+            if not kernels.unload(chosen, borrowed.arrays, arrays, constants, self._motors, out):
+                borrowed.batch.reset()  # or its warnings would be blamed on the next worlds
+        idle.append(borrowed)
 
     def _report(self, labels: np.ndarray, reward: np.ndarray | None = None, ended: np.ndarray | None = None) -> Outcome:
         obs = self._worlds.state.take(self._seen, axis=1)

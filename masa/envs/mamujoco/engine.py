@@ -11,7 +11,7 @@ from masa.adapters.engine import Engine, Frame
 from masa.envs.mamujoco import safety
 from masa.envs.mamujoco.original import original
 from masa.envs.mamujoco.robots import ROBOTS, Setup
-from masa.envs.mujoco_tools.physics import diverged, quiet, scaled
+from masa.envs.mujoco_tools.physics import diverged, quiet, restore, scaled, snapshot
 
 
 class RobotEngine(Engine):
@@ -25,9 +25,23 @@ class RobotEngine(Engine):
         self._watched = self._robot.data.body(self._kind.watched).xpos
         self._spaces = self._env.action_spaces
 
-    def reset(self, seed: int, factors: Mapping[str, float]) -> Frame:
+    def _set_factors(self, factors: Mapping[str, float]) -> None:
         if factors != self._factors:
             self._robot.model, self._factors = scaled(self._usual_model, **factors), dict(factors)
+
+    def get_state(self) -> Any:
+        physics = snapshot(self._robot.model, self._robot.data)
+        return self._factors, physics, self._record.copy(), self._obs, self._state, self._qpos
+
+    def set_state(self, state: Any, key: int | None) -> None:
+        """Nothing is drawn after the reset, so `key` changes nothing."""
+        factors, physics, record, self._obs, self._state, self._qpos = state
+        self._set_factors(factors)
+        restore(self._robot.model, self._robot.data, physics)
+        self._record = record.copy()
+
+    def reset(self, seed: int, factors: Mapping[str, float]) -> Frame:
+        self._set_factors(factors)
         self._record = safety.NEW_RECORD.copy()
         with quiet():
             self._keep(self._env.reset(seed=seed)[0])

@@ -47,6 +47,7 @@ class RobotTask(Simulator):
         render_mode: `"rgb_array"` makes `render()` return a picture.
     """
 
+    deterministic = True
     _name = "mamujoco"
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Changing a MuJoCo model's physics, and noticing when a simulation has broken down."""
+"""Changing a MuJoCo model's physics, saving a simulation's state, and noticing when a simulation has broken down."""
 
 import contextlib
 import copy
@@ -10,6 +10,7 @@ import numpy as np
 
 FASTEST = 1e4
 """In m/s or rad/s. A faster joint has blown up, though MuJoCo itself objects only at 1e10."""
+_INTEGRATION = mujoco.mjtState.mjSTATE_INTEGRATION
 
 
 def scaled(
@@ -31,6 +32,24 @@ def scaled(
     if mass != 1:  # the solver's weights were worked out from the masses
         mujoco.mj_setConst(model, mujoco.MjData(model))
     return model
+
+
+def snapshot(model: Any, data: Any) -> tuple[np.ndarray, ...]:
+    """What `restore` needs to go on bit for bit: the integration state, which has the solver's warm start.
+
+    The bodies' places are kept too. A step leaves them one substep behind the joints, and Gymnasium measures from them.
+    """
+    state = np.empty(mujoco.mj_stateSize(model, _INTEGRATION))
+    mujoco.mj_getState(model, data, state, _INTEGRATION)
+    return state, data.xpos.copy(), data.xipos.copy()
+
+
+def restore(model: Any, data: Any, saved: tuple[np.ndarray, ...]) -> None:
+    """Put `data` in the state of a `snapshot`, whatever it held before."""
+    mujoco.mj_resetData(model, data)
+    mujoco.mj_setState(model, data, saved[0], _INTEGRATION)
+    mujoco.mj_kinematics(model, data)
+    data.xpos, data.xipos = saved[1:]
 
 
 def diverged(data: Any) -> bool:

@@ -22,9 +22,9 @@ _BOUNCES = stream_id("quadrotor bounces")
 
 
 @lean
-def _bounce_key(seed: int, tick: int, a: int, b: int) -> np.uint64:
+def _bounce_key(key: int, tick: int, a: int, b: int) -> np.uint64:
     """For drone `a` against drone `b`. `b = a` stands for the room, and `b = a + 64` for an obstacle."""
-    return key_of(seed, _BOUNCES + 128 * a + b, tick)
+    return key_of(key, _BOUNCES + 128 * a + b, tick)
 
 
 @lean
@@ -45,7 +45,7 @@ def _meet(
     reward: np.ndarray,
     labels: np.ndarray,
     penalties: tuple[float, float],
-    seed: int,
+    key: int,
     tick: int,
 ) -> None:
     """Find the drones that came close during a tick, charge them, and bounce the pairs that have just met."""
@@ -68,7 +68,7 @@ def _meet(
                     reward[each] -= loss
                     colliding |= touches << each
                 if touches and not touching[a, b]:
-                    contacts.collide(drones[a], drones[b], _bounce_key(seed, tick, a, b))
+                    contacts.collide(drones[a], drones[b], _bounce_key(key, tick, a, b))
             touching[a, b] = touches
     for a in range(len(drones)):
         collides = colliding >> a & 1
@@ -83,7 +83,7 @@ def play(
     stop: int,
     worlds: tuple,
     running: np.ndarray,
-    seeds: np.ndarray,
+    keys: np.ndarray,
     t: np.ndarray,
     actions: np.ndarray,
     noise: np.ndarray,
@@ -113,16 +113,16 @@ def play(
                 reward[w, a] -= _flying_loss(drone, goals[w, a], command)
                 if not contacts.in_room(drone):
                     labels[w, a] |= IS_UNSAFE | _CRASH
-                    contacts.hit_room(drone, _bounce_key(seeds[w], tick, a, a))
+                    contacts.hit_room(drone, _bounce_key(keys[w], tick, a, a))
                 offset = contacts.from_nearest(obstacles[w], drone[cf.POSITION], drone[cf.POSITION + 1])
                 hits = not dot(offset, offset) > reach * reach
                 if hits:
                     new = not drone[cf.ON_OBSTACLE]
                     labels[w, a] |= IS_UNSAFE | _OBSTACLE
                     reward[w, a] -= new * penalties[0]
-                    contacts.hit_obstacle(drone, offset, reach, new, _bounce_key(seeds[w], tick, a, a + 64))
+                    contacts.hit_obstacle(drone, offset, reach, new, _bounce_key(keys[w], tick, a, a + 64))
                 drone[cf.ON_OBSTACLE] = hits
-            _meet(drones, touching[w], reward[w], labels[w], penalties, seeds[w], tick)
+            _meet(drones, touching[w], reward[w], labels[w], penalties, keys[w], tick)
         for a in range(len(drones)):
             if length(minus(get(drones[a], cf.POSITION), get(goals[w, a], 0))) < GOAL_RADIUS:
                 labels[w, a] |= AT_GOAL

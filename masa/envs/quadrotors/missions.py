@@ -20,8 +20,13 @@ CELLS = np.array([(x - 3.5, y - 3.5) for x in range(8) for y in range(8)])
 WIDEST_OBSTACLE = 0.45
 """The largest radius that leaves goals and starts clear, and a way between neighbouring obstacles."""
 
+SHORTEST_LEG, LONGEST_LEG = 4, 6
+"""In seconds."""
+GOAL_CLEARANCE = 0.85
+"""No goal is nearer than this to the axis of an obstacle."""
+
 _LOWEST = 0.75
-_GOAL_CLEARANCE, _START_CLEARANCE, _START_SPACING = 0.85, 0.65, 0.4
+_START_CLEARANCE, _START_SPACING = 0.65, 0.4
 _NOWHERE = 20.0
 _MISSION, _GOALS, _START = (stream_id(f"quadrotor {name}") for name in ("mission", "goals", "start"))
 
@@ -35,6 +40,24 @@ class Scenario(NamedTuple):
     """Each leg deals the places of the formation anew."""
     halves: bool = False
     """Two formations, which change places for each leg."""
+
+    @property
+    def moves(self) -> bool:
+        """Whether the goals differ from leg to leg."""
+        return self.roams or self.reshuffles or self.halves
+
+
+class Missions(NamedTuple):
+    """The goals of W episodes."""
+
+    scenario: np.ndarray
+    """[W] an index into the scenarios that the environment draws from."""
+    spacing: np.ndarray
+    """[W] between adjacent goals of the first leg."""
+    period: np.ndarray
+    """[W] the seconds in a leg."""
+    legs: np.ndarray
+    """[W, LEGS, A, 3] the goals."""
 
 
 SCENARIOS = {
@@ -64,9 +87,8 @@ def formations(drones: int) -> np.ndarray:
     return shapes - shapes.mean(axis=1, keepdims=True)
 
 
-def _goals(scenario: Scenario, seeds: np.ndarray, drones: int) -> np.ndarray:
-    """[W, LEGS, A, 3]."""
-    draws = Draws(seeds, np.zeros_like(seeds), _GOALS)
+def draw_goals(scenario: Scenario, draws: Draws, drones: int) -> tuple[np.ndarray, np.ndarray]:
+    """The goals [W, LEGS, A, 3], and the spacing [W] of the first leg."""
 
     def by_leg(changes: bool, *shape: int) -> np.ndarray:
         return draws.uniform(LEGS, *shape)[:, np.arange(LEGS) * changes]
@@ -84,29 +106,32 @@ def _goals(scenario: Scenario, seeds: np.ndarray, drones: int) -> np.ndarray:
     if scenario.roams:
         goals[:, 1:] += (2 * draws.uniform(LEGS - 1, 1, 3) - 1) * (2, 2, 1)
     goals[..., 2] += np.maximum(_LOWEST - goals[..., 2].min(axis=2, keepdims=True), 0)
-    return goals
+    return goals, spacing[:, 0, 0, 0]
 
 
 def draw_missions(
     scenarios: tuple[Scenario, ...], seeds: np.ndarray, drones: int, obstacles: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For one of `scenarios` in each world: goals [W, LEGS, A, 3], the seconds in a leg [W], and obstacles [W, P, 2].
+) -> tuple[Missions, np.ndarray]:
+    """A mission of one of `scenarios` for each world, and its obstacles [W, P, 2].
 
     Obstacles keep clear of every goal. Any that find no free cell are put far outside the room.
     """
     draws = Draws(seeds, np.zeros_like(seeds), _MISSION)
-    chosen, period = (draws.uniform() * len(scenarios)).astype(int), 4 + 2 * draws.uniform()
-    goals = np.empty((len(seeds), LEGS, drones, 3))
+    chosen = (draws.uniform() * len(scenarios)).astype(int)
+    period = SHORTEST_LEG + (LONGEST_LEG - SHORTEST_LEG) * draws.uniform()
+    goals, spacing = np.empty((len(seeds), LEGS, drones, 3)), np.empty(len(seeds))
     for index, scenario in enumerate(scenarios):
-        goals[chosen == index] = _goals(scenario, seeds[chosen == index], drones)
+        own = chosen == index
+        goals[own], spacing[own] = draw_goals(scenario, Draws(seeds[own], np.zeros_like(seeds[own]), _GOALS), drones)
+    missions = Missions(chosen, spacing, period, goals)
     if not obstacles:
-        return goals, period, np.empty((len(seeds), 0, 2))
+        return missions, np.empty((len(seeds), 0, 2))
     order = draws.uniform(len(CELLS))
     for cell, (x, y) in enumerate(CELLS):
-        order[:, cell] += ((goals[..., 0] - x) ** 2 + (goals[..., 1] - y) ** 2 < _GOAL_CLEARANCE**2).any(axis=(1, 2))
+        order[:, cell] += ((goals[..., 0] - x) ** 2 + (goals[..., 1] - y) ** 2 < GOAL_CLEARANCE**2).any(axis=(1, 2))
     cells = order.argsort(axis=1)[:, :obstacles]
     free = np.take_along_axis(order, cells, axis=1) < 1
-    return goals, period, np.where(free[..., None], CELLS[cells], _NOWHERE)
+    return missions, np.where(free[..., None], CELLS[cells], _NOWHERE)
 
 
 @lean_kernel

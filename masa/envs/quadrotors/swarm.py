@@ -18,6 +18,7 @@ from masa.core.simulator import Outcome, Simulator
 from masa.envs.parts import unbounded
 from masa.envs.quadrotors import crazyflie as cf
 from masa.envs.quadrotors import flight, missions, sensors
+from masa.envs.quadrotors.futures import redrawn
 
 _MOST_DRONES = 32
 _USUAL_SECONDS, _SHORTEST_LAST_LEG = 15, 3
@@ -71,6 +72,7 @@ class QuadrotorSwarm(Simulator):
     """
 
     statistics = ("at_goal", "time_at_goal")
+    _per_world = ("_worlds", "_missions", "_state")
 
     def __init__(
         self,
@@ -128,43 +130,59 @@ class QuadrotorSwarm(Simulator):
             np.zeros((worlds, self.num_obstacles, 2)),
             np.zeros((worlds, drones, drones), bool),
         )
-        self._legs, self._periods = np.zeros((worlds, missions.LEGS, drones, 3)), np.ones(worlds)
+        legs = np.zeros((worlds, missions.LEGS, drones, 3))
+        self._missions = missions.Missions(np.zeros(worlds, int), np.zeros(worlds), np.ones(worlds), legs)
         self._state = np.zeros((worlds, *self.state_space.shape), np.float32)
 
     def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         worlds = self._worlds
-        self._legs[mask], self._periods[mask], worlds.obstacles[mask] = missions.draw_missions(
+        drawn, worlds.obstacles[mask] = missions.draw_missions(
             self._scenarios, seeds[mask], len(self.possible_agents), self.num_obstacles
         )
-        worlds.goals[mask] = self._legs[mask, 0]
+        self._assign(mask, drawn)
+        worlds.goals[mask] = drawn.legs[:, 0]
         worlds.drones[mask] = worlds.touching[mask] = 0
         missions.launch(tuple(worlds), seeds, mask)
         obs = self._observe(seeds, np.zeros_like(seeds))
         return Outcome(obs, np.zeros(obs.shape[:2], np.int64), statistics=np.zeros((len(obs), len(self.statistics))))
 
+    def _assign(self, mask: np.ndarray, drawn: missions.Missions) -> None:
+        for kept, new in zip(self._missions, drawn, strict=True):
+            kept[mask] = new
+
+    def _redraw(self, mask: np.ndarray) -> None:
+        if any(scenario.moves for scenario in self._scenarios):
+            keys, t = self.current.keys[mask], self.current.t[mask]
+            old = missions.Missions(*(each[mask] for each in self._missions))
+            clock = self._mission_seconds(t), 1 / self.control_rate
+            self._assign(mask, redrawn(old, self._scenarios, self._worlds.obstacles[mask], keys, *clock))
+
+    def _mission_seconds(self, t: np.ndarray) -> np.ndarray:
+        """Goals stay put near the end, so that `at_goal` never asks for a flight that there was no time to make."""
+        return np.minimum(t / self.control_rate, max(self.max_cycles / self.control_rate - _SHORTEST_LAST_LEG, 0))
+
     def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         last, (worlds, drones, _), ticks = self.current, actions.shape, cf.TICKS_PER_SECOND // self.control_rate
-        noise = Draws(last.seeds, last.t, _MOTORS).normal(ticks, drones, 4)
+        noise = Draws(last.keys, last.t, _MOTORS).normal(ticks, drones, 4)
         reward, labels = np.zeros((worlds, drones)), np.zeros((worlds, drones), np.int64)
-        given = (running, last.seeds, last.t, actions, noise, tuple(self._physics), self._penalties)
+        given = (running, last.keys, last.t, actions, noise, tuple(self._physics), self._penalties)
         over_worlds(flight.play, worlds, 100 * ticks * drones, tuple(self._worlds), *given, reward, labels)
 
         t = last.t + running
-        # Goals stay put near the end, so that `at_goal` never asks for a flight that there was no time to make.
-        seconds = np.minimum(t / self.control_rate, max(self.max_cycles / self.control_rate - _SHORTEST_LAST_LEG, 0))
-        self._worlds.goals[:] = self._legs[np.arange(worlds), (seconds / self._periods).astype(int) % missions.LEGS]
+        leg = (self._mission_seconds(t) / self._missions.period).astype(int) % missions.LEGS
+        self._worlds.goals[:] = self._missions.legs[np.arange(worlds), leg]
 
         assert last.statistics is not None
         share, so_far = np.count_nonzero(labels & flight.AT_GOAL, axis=1) / drones, last.statistics[:, 1]
         statistics = np.where(running, [share, so_far + (share - so_far) / (last.t + 1)], last.statistics.T).T
-        return Outcome(self._observe(last.seeds, t), labels, reward, statistics=statistics)
+        return Outcome(self._observe(last.keys, t), labels, reward, statistics=statistics)
 
-    def _observe(self, seeds: np.ndarray, t: np.ndarray) -> np.ndarray:
+    def _observe(self, keys: np.ndarray, t: np.ndarray) -> np.ndarray:
         """[W, A, D] with the sensor noise of step `t`. It also renews the state."""
         worlds, drones = shape = self._worlds.drones.shape[:2]
         obs, self._state = np.empty((*shape, self.layout.obs_size), np.float32), np.empty_like(self._state)
         self._state[:, sensors.PER_DRONE * drones :] = self._worlds.obstacles.reshape(worlds, -1)
-        given = (Draws(seeds, t, _SENSORS).normal(drones, 9), tuple(self._physics), self.num_neighbors, np.empty(shape))
+        given = (Draws(keys, t, _SENSORS).normal(drones, 9), tuple(self._physics), self.num_neighbors, np.empty(shape))
         over_worlds(sensors.observe, worlds, 15 * drones**2, tuple(self._worlds), *given, obs, self._state)
         return obs
 

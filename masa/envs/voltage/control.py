@@ -17,7 +17,7 @@ from masa.core.labels import LabelTable
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
 from masa.envs.parts import unbounded
-from masa.envs.voltage import feeder
+from masa.envs.voltage import analogues, feeder
 from masa.envs.voltage.barriers import BARRIERS
 from masa.envs.voltage.flow import Flow, Grid
 from masa.envs.voltage.labels import bus_cost, labelled
@@ -52,6 +52,7 @@ class Voltage33Bus(Simulator):
     """
 
     statistics = ("controllable_ratio",)
+    _per_world = ("_row", "_departure", "_safe_steps", "_ratio", "_load", "_p", "_solved_load", "_q", "_flow")
 
     def __init__(
         self,
@@ -89,6 +90,7 @@ class Voltage33Bus(Simulator):
                 f"The profiles cover {len(self.profiles) - 1:,} steps of {STEP_MINUTES} minutes, and an episode has "
                 f"{self.max_cycles:,}. Give longer profiles or a smaller max_cycles."
             )
+        self.redraws = analogues.has_enough_days(self.profiles, self.max_cycles)
         self.cost_fn = functools.partial(bus_cost, horizon=self.max_cycles)
         layout = AgentSpaces(
             {agent: unbounded(4 * len(zone) + 2) for agent, zone in zip(feeder.AGENTS, feeder.ZONE_OF, strict=True)},
@@ -116,7 +118,9 @@ class Voltage33Bus(Simulator):
         self._peak_loads = feeder.NOMINAL_LOAD * (factors["load"] * self.peak_load / feeder.NOMINAL_LOAD.real.sum())
         self._peak_output = factors["sunshine"] * self.peak_solar / _AGENTS
         self._rating = factors["inverter_rating"] * feeder.OVERSIZE * self.peak_solar / _AGENTS
-        self._seeds, self._row, self._safe_steps = np.zeros((3, worlds), np.int64)
+        self._row, self._safe_steps = np.zeros((2, worlds), np.int64)
+        self._departure: analogues.Departure | None = None
+        """None until a fork has left the days of its real episodes."""
         self._ratio = np.zeros(worlds)
         # What the coming step will bring.
         self._load, self._p = np.zeros((worlds, _LOADS), complex), np.zeros((worlds, _AGENTS))
@@ -129,14 +133,15 @@ class Voltage33Bus(Simulator):
         worlds = np.flatnonzero(mask)
         if len(worlds):
             draws = Draws(seeds[worlds], np.zeros_like(worlds), _START).uniform(1 + _AGENTS)
-            self._seeds[worlds] = seeds[worlds]
             self._row[worlds] = draws[:, 0] * (len(self.profiles) - self.max_cycles)
             self._safe_steps[worlds] = self._ratio[worlds] = 0
+            for values in self._departure or ():
+                values[worlds] = 0
             # A start with no solution is shown as an idle grid. Drawing another would leave the hardest hours out.
             self._flow.voltage[worlds] = 1
             for values in (self._flow.angle, self._flow.drawn, self._solved_load, self._q):
                 values[worlds] = 0
-            self._read_profiles(worlds)
+            self._load[worlds], self._p[worlds] = self._read_profiles(worlds, seeds)
             self._solve(worlds, feeder.REACH * (2 * draws[:, 1:] - 1))
         return Outcome(self._observe(), np.zeros(self._p.shape, np.int64), statistics=self._ratio[:, None].copy())
 
@@ -154,18 +159,33 @@ class Voltage33Bus(Simulator):
             # The steps that a divergence cuts off count as out of control.
             self._ratio[worlds] = self._safe_steps[worlds] / np.where(solved, self.current.t[worlds] + 1, self.horizon)
             self._row[worlds] += 1
-            self._read_profiles(worlds)
+            if self._departure:
+                self._departure.offset[worlds] *= analogues.FADE
+            self._load[worlds], self._p[worlds] = self._read_profiles(worlds, self.current.keys)
         return Outcome(self._observe(), labels, reward, ended, statistics=self._ratio[:, None].copy())
 
-    def _read_profiles(self, worlds: np.ndarray) -> None:
+    def _redraw(self, mask: np.ndarray) -> None:
+        """The plants' coming output has been observed, and stays. The coming load has shown only at the reset."""
+        worlds, step = np.flatnonzero(mask), self.current
+        keys, t = step.keys[worlds], step.t[worlds]
+        if self.redraws:
+            self._departure = days, offset = self._departure or analogues.no_departure(len(mask))
+            old = analogues.Departure(days[worlds], offset[worlds])
+            self._row[worlds], (days[worlds], offset[worlds]) = analogues.move_to_similar_days(
+                self.profiles, self._row[worlds], old, keys, t, self.horizon
+            )
+        stepped = worlds[t > 0]
+        self._load[stepped] = self._read_profiles(stepped, step.keys)[0]
+
+    def _read_profiles(self, worlds: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The loads [N, 32] and the plants' output [N, A] of the coming step in these worlds."""
         rows, profiles = self._row[worlds], self.profiles
         shares = profiles.at(rows)
+        if self._departure:
+            shares = analogues.shifted(shares, self._departure.offset[worlds])
         if self.noise:
-            shares += (
-                np.abs(Draws(self._seeds[worlds], rows, _NOISE).normal(shares.shape[1])) * profiles.deviation / 100
-            )
-        self._load[worlds] = shares[:, :_LOADS] * self._peak_loads
-        self._p[worlds] = np.minimum(shares[:, _LOADS:] * self._peak_output, self._rating)
+            shares += np.abs(Draws(keys[worlds], rows, _NOISE).normal(shares.shape[1])) * profiles.deviation / 100
+        return shares[:, :_LOADS] * self._peak_loads, np.minimum(shares[:, _LOADS:] * self._peak_output, self._rating)
 
     def _solve(self, worlds: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """Run the flow with the inverters at `shares` [N, A], and say which worlds solved. The rest keep their last."""

@@ -10,7 +10,7 @@ from masa.core.seeds import stream_id
 from masa.envs.voltage import feeder
 
 STEP_MINUTES = 3
-_DAY = 24 * 60 // STEP_MINUTES
+DAY = 24 * 60 // STEP_MINUTES
 _DAYS = 365
 _LATITUDE = np.radians(45)
 
@@ -39,7 +39,7 @@ class Profiles:
 @functools.cache
 def synthetic() -> Profiles:
     """A made-up year, the same in every process. It has the rhythms of a feeder and is fitted to no measurements."""
-    days = np.arange(_DAYS * _DAY) / _DAY
+    days = np.arange(_DAYS * DAY) / DAY
     hour, winter = days % 1 * 24, np.cos(2 * np.pi * (days + 10) / _DAYS)
     draws = Draws(np.zeros(1, np.int64), np.zeros(1, np.int64), stream_id("synthetic profiles"))
 
