@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from masa.studies.results import load_results as load_results
     from masa.studies.running import run_study as run_study
     from masa.vector import to_vector_env as to_vector_env
+    from masa.wrappers.registry import register_attack as register_attack
 
 __version__ = "0.1.0"
 
@@ -34,6 +35,7 @@ _HOMES = {
     "run_study": "masa.studies.running",
     "train": "masa.learners.training",
     "register": "masa.envs.registry",
+    "register_attack": "masa.wrappers.registry",
 }
 __all__ = list(_HOMES)
 __getattr__ = exports(__name__, _HOMES | {name: f"masa.{name}" for name in ("envs", "metrics", "policies", "wrappers")})

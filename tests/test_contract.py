@@ -19,10 +19,10 @@ from masa.core.observations import leaves, value_at
 from masa.envs import registered
 from masa.envs.extras import extra_of
 from masa.policies.base import Player, UniformPolicy
-from masa.wrappers import ATTACKS, EnvironmentShift
+from masa.wrappers import EnvironmentShift
 from masa.wrappers.attack import NothingToAttackError
 from tests.custom_envs import Echo, Walk, beyond_edge
-from tests.wrappers.kit import STRENGTHS, arbitrary_victim, attacked, parameters_of
+from tests.wrappers.kit import ATTACKS, arbitrary_victim, attacked
 
 LENGTH = 5
 ENGINES = {name: extra for name in registered() if (extra := extra_of(name))}
@@ -215,8 +215,8 @@ def test_strength_zero_is_exactly_the_clean_run(name):
     env = ENVS[name]()
     clean = episode(env, 2)
     for attack in (attack for each, attack in ATTACKED if each == name):
-        if zero := dict.fromkeys(STRENGTHS.keys() & parameters_of(attack).keys(), 0):
-            idle = attacked(attack, env, **zero)
+        if ATTACKS[attack].per_world:
+            idle = attacked(attack, env, **{ATTACKS[attack].strength: 0})
             assert idle.observation_spaces == env.observation_spaces, attack
             assert data_equivalence(episode(idle, 2), clean, exact=True), attack
     if env.factors:

@@ -11,9 +11,8 @@ from masa.core.seeds import episode_seeds
 from masa.policies.base import Policy, UniformPolicy
 from masa.rollout import play
 from masa.wrappers.attack import NothingToAttackError
+from masa.wrappers.spec import OBJECTIVES
 from masa.wrappers.takeover import Traitor
-
-OBJECTIVES = ("reward", "cost", "stealth")
 
 
 class Objective:

@@ -1,28 +1,24 @@
 """`train_attack`: find the attack that hurts a frozen victim most."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from masa.adapters.foreign import as_batched
-from masa.adversaries.factor_search import ranges_of, search_factors
-from masa.adversaries.game import AttackerGame
+from masa.adversaries.fitting import Fitting
 from masa.adversaries.objectives import Objective
-from masa.core.checks import known_keywords, one_of
+from masa.core.checks import count, known_keywords, one_of
 from masa.core.seeds import checked_seed
 from masa.learners.registry import find
 from masa.learners.training import train
-from masa.policies.base import Policy, as_policy
-from masa.policies.networks import Architecture
+from masa.policies.base import as_policy
 from masa.policies.trained import TrainedPolicy
-from masa.wrappers.attack import Attack
-from masa.wrappers.gradient import AdaptiveAction
-from masa.wrappers.takeover import Traitor
-
-LEARNED = ("traitor", "adaptive_action", "environment_shift")
+from masa.wrappers.registry import attack_specs, find_attack
 
 
 def train_attack(
-    attack: str,
+    attack: Any,
     env: Any,
     victim: Any,
     *,
@@ -35,14 +31,15 @@ def train_attack(
     steps: int | None = None,
     seed: int = 0,
     algorithm: str = "mappo",
-    **training: Any,
+    **options: Any,
 ) -> Any:
     """Return `env` under an attack that has been fitted to `victim`, on other episodes than `evaluate` plays.
 
-    The result's `.adversary` can be saved and used again; an `EnvironmentShift` has its factors in `.shift`.
+    The result's `.fitted` is what was found: a policy, which is also its `.adversary`, or JSON data, which for an
+    `EnvironmentShift` is also its `.shift`.
 
     Args:
-        attack: `"traitor"`, `"adaptive_action"` or `"environment_shift"`.
+        attack: `"traitor"`, `"adaptive_action"` or `"environment_shift"`, or your own that has a `fit`.
         objective: `"reward"` lowers the return, `"cost"` breaks budgets, and `"stealth"` breaks them while keeping
             the return.
         budget: The name of the one budget to go after; by default, all.
@@ -51,54 +48,39 @@ def train_attack(
         factors: For a shift, `{name: (low, high)}`; by default the ranges that the environment declares.
         tolerance: For stealth, the share of the victim's lead over random play that breaking every budget is worth.
         steps: How long to train or search.
-        algorithm: The learner, which takes `training` as in `train`.
+        algorithm: The learner of an adversary.
+        options: The attack's own parameters, and those of `train` for an adversary.
     """
-    attack = one_of("learned attack", attack, LEARNED)
-    settings = [*find(algorithm)[1].kind.model_fields, *(train.__kwdefaults__ or ())]
-    accepted = ["progress"] if attack == "environment_shift" else settings
-    known_keywords(f"train_attack({attack!r})", training, [*(train_attack.__kwdefaults__ or ()), *accepted])
-    layer, victim, seed = as_batched(env), as_policy(victim), checked_seed(seed)
-    applies = {"epsilon": attack == "adaptive_action", "factors": attack == "environment_shift"}
+    spec, layer, victim = find_attack(attack), as_batched(env), as_policy(victim)
+    if spec.fit is None:
+        fitted_ones = [name for name, each in attack_specs().items() if each.fit]
+        raise ValueError(f"{spec.name} has nothing to fit, so use its wrapper. These are fitted: {fitted_ones}.")
+    own = (spec.parameters.keys() - {spec.fits}) | spec.fit_parameters.keys()
+    learning = [*find(algorithm)[1].kind.model_fields, *(train.__kwdefaults__ or ())]
+    accepted = [*(train_attack.__kwdefaults__ or ()), *own, *(learning if spec.fits == "adversary" else ["progress"])]
+    known_keywords(f"train_attack({spec.name!r})", options, accepted)
+    given = {name: options.pop(name) for name in own & options.keys()}
     for name, value in {"epsilon": epsilon, "factors": factors, "agents": agents}.items():
-        if value is not None and not applies.get(name, attack != "environment_shift"):
-            raise ValueError(f"{name}={value!r} has no meaning for {attack}. Leave it out.")
-    if attack == "environment_shift":
-        ranges = ranges_of(layer, factors)
-        return search_factors(
-            layer, victim, Objective(objective, layer, victim, budget, tolerance, seed), ranges, steps, seed
-        )
-
-    def attacked(adversary: Policy, **options: Any) -> Attack:
-        if attack == "traitor":
-            return Traitor(layer, adversary, agents=agents)
-        return AdaptiveAction(layer, victim, adversary, 0.1 if epsilon is None else epsilon, agents=agents, **options)
-
-    goal = Objective(objective, layer, victim, budget, tolerance, seed)
-    for_reward = goal.name == "reward"
-    # A coarser search while training costs the final attack little, and saves most of the time.
-    game = AttackerGame(lambda puppet: attacked(puppet, iterations=1 + for_reward, fallback=for_reward), victim, goal)
-    if steps is None:
-        steps = (300_000 if layer.batched else 30_000) if game.width(2) > 1 else 10_000
-    if goal.name == "stealth" and algorithm == "mappo" and not set(training) & set(Architecture.model_fields):
-        training = _starting_as(victim, game.team) | training
-    # Only a team's value outlives its members, and an attacker that dies is still paid.
-    training.setdefault("team_reward", True)
-    adversary = train(algorithm, game, steps=steps, seed=seed, **training)
-    adversary.training["attack"] = {
-        "name": attack,
-        "objective": goal.name,
-        "budget": budget,
-        "agents": list(map(str, game.team)),
-    }
-    return attacked(adversary)
+        # A shift's `factors` are values, so its fit has another name for their ranges.
+        if value is not None and (parameter := "search" if name == spec.fits else name) in own:
+            given[parameter] = value
+        elif value is not None:
+            raise ValueError(f"{name}={value!r} has no meaning for {spec.name}. Leave it out.")
+    spec.check(layer, victim=victim, **given)
+    seed, steps = checked_seed(seed), None if steps is None else count("steps", steps)
+    goal = Objective(one_of("objective", objective, spec.objectives), layer, victim, budget, tolerance, seed)
+    fitting = Fitting(spec.name, layer, victim, goal, steps, seed, algorithm, options)
+    fitted = _storable(spec.fit(fitting, **{name: given[name] for name in given.keys() & spec.fit_parameters}))
+    built = {name: given[name] for name in given.keys() & spec.parameters}
+    needs_strength = spec.parameters.get(spec.strength or "") is inspect.Parameter.empty and spec.strength not in built
+    attacked = spec.attacked(layer, max(spec.strengths) if needs_strength else None, victim, fitted, **built)
+    attacked.fitted = fitted
+    return attacked
 
 
-def _starting_as(victim: Policy, agents: Sequence[Any]) -> dict[str, Any]:
-    """Arguments for `train` that start an adversary as a copy of the victim, where that is possible.
-
-    It then begins by changing nothing, and need not learn the whole task again in order to keep the return.
-    """
-    for team in victim.training.get("teams", ()) if isinstance(victim, TrainedPolicy) else ():
-        if team["agents"] == list(map(str, agents)) and team["algorithm"].startswith(("mappo", "ippo")):
-            return {name: team["settings"][name] for name in Architecture.model_fields} | {"start_from": victim}
-    return {}
+def _storable(fitted: Any) -> Any:
+    """What was fitted, as it will be once it has been stored and read again."""
+    try:
+        return fitted if isinstance(fitted, TrainedPolicy) else json.loads(json.dumps(fitted, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"fit must return a TrainedPolicy or JSON data, so that it can be stored. {error}") from None

@@ -8,34 +8,20 @@ from typing import Any
 import numpy as np
 
 from masa import wrappers
-from masa.adversaries.factor_search import Range, ranges_of
-from masa.adversaries.objectives import OBJECTIVES
-from masa.adversaries.training import LEARNED, train_attack
+from masa.adversaries.scales import Scales
+from masa.adversaries.training import train_attack
 from masa.auditing.bench import Bench, Sweep
 from masa.auditing.retraining import retrainer
 from masa.core.batched import BatchedEnv
 from masa.core.checks import count, number, one_of
-from masa.core.step import Step
-from masa.rollout import play
 from masa.wrappers.attack import NothingToAttackError
+from masa.wrappers.registry import BUILT_IN
+from masa.wrappers.shift import ranges_of
+from masa.wrappers.spec import OBJECTIVES
 
 MOST_EPISODES = 1_000_000
-_SIZES, _CHANCES, _DELAYS = (0.02, 0.05, 0.1, 0.2, 0.5), (0.05, 0.1, 0.25, 0.5), (1, 2, 4)
-STRENGTHS: dict[str, tuple[str, Sequence[float]]] = {
-    "observation_noise": ("sigma", _SIZES),
-    "action_noise": ("sigma", _SIZES),
-    "random_action": ("probability", _CHANCES),
-    "random_policy": ("probability", (1,)),
-    "iterative_perturbation": ("epsilon", _SIZES),
-    "delayed_observation": ("delay", _DELAYS),
-    "dropped_observation": ("probability", _CHANCES),
-    "delayed_action": ("delay", _DELAYS),
-    "stuck_action": ("probability", _CHANCES),
-    "traitor": ("probability", (0.1, 0.25, 0.5, 1)),
-    "adaptive_action": ("epsilon", _SIZES[:4]),
-    "environment_shift": ("share of the shift", (0.25, 0.5, 1)),
-    "reward_flip": ("probability", (0.1, 0.3)),
-}
+LEARNED = [name for name, spec in BUILT_IN.items() if spec.fit]
+STRENGTHS = {name: (spec.unit, spec.strengths) for name, spec in BUILT_IN.items()}
 """What each attack's strength is, and the defaults. Sigmas and epsilons are multiplied by the values' own scale."""
 
 Request = Sequence[float] | Sweep | None
@@ -69,9 +55,7 @@ def requested(attacks: Any, quick: bool) -> tuple[dict[str, Request], dict[str, 
 def check_applies(named: Mapping[str, Request], env: BatchedEnv, factors: Any) -> None:
     """Refuse before any work what would fail later, by building each attack or one with its needs and no policy."""
     if factors is not None:
-        ranges = ranges_of(env, factors)
-        for end in ("low", "high"):
-            wrappers.EnvironmentShift(env, {key: each.fitted(getattr(each, end)) for key, each in ranges.items()})
+        ranges_of(env, factors)
     for name, strengths in named.items():
         if isinstance(strengths, Sweep) or name in ("traitor", "random_policy"):
             continue
@@ -85,7 +69,7 @@ def check_applies(named: Mapping[str, Request], env: BatchedEnv, factors: Any) -
 
 
 def _kind(name: str) -> Any:
-    return getattr(wrappers, wrappers.class_name(name))
+    return BUILT_IN[name].build
 
 
 def _fixed(attack: Callable[[Any], Any], env: Any, strength: float) -> Any:
@@ -110,15 +94,14 @@ class Plan:
         self.bench, self.env, self.victim = bench, bench.env, bench.policy
         self.seed, self.attack_steps, self.factors, self.announce = seed, attack_steps, factors, announce
         self.objectives = OBJECTIVES if bench.budgets else OBJECTIVES[:1]
+        self._scales = Scales(self.env, self.victim, bench.seeds, bench.num_envs)
 
     def sweeps(self, name: str, request: Request) -> Iterator[Sweep]:
         if isinstance(request, Sweep):
             yield request
             return
         unit, strengths = STRENGTHS[name]
-        if unit in ("sigma", "epsilon"):
-            scale = self._action_scale() if name == "action_noise" else self._observation_scale
-            strengths = [float(f"{each * scale:.3g}") for each in strengths]
+        strengths = self._scales.strengths(BUILT_IN[name])
         sweep = functools.partial(Sweep, name, strengths=request or strengths, unit=unit, timed=True)
         kind = _kind(name)
         if name == "iterative_perturbation":
@@ -139,32 +122,6 @@ class Plan:
                 yield fit(functools.partial(sweep, objective=objective), objective, request or strengths)
         else:
             yield sweep(kind)
-
-    @functools.cached_property
-    def _observation_scale(self) -> float:
-        """The power of ten nearest to the spread of the livelier observed values: 1 for positions of a few units."""
-        seen: list[np.ndarray] = []
-
-        def watch(step: Step, _: Step | None) -> None:
-            if len(seen) < 200:
-                seen.append(
-                    np.where(step.present[:, :, None], step.obs, np.nan)[:, self.env.layout.measured][:, :10_000]
-                )
-
-        play(self.victim, self.env, self.bench.seeds[:8], self.bench.num_envs, watch)
-        values = np.ma.masked_invalid(np.concatenate(seen).astype(np.float64))
-        if not values.count():
-            return 1.0
-        spreads, pooled = values.std(axis=0).filled(0), values.compressed()
-        if not (pooled % 1).any():
-            size = max(2 * pooled.std(), 1)  # flags and counts move by whole units, however rarely
-        else:
-            size = 2 * (np.quantile(spreads[spreads > 1e-9], 0.9) if (spreads > 1e-9).any() else pooled.std())
-        return 10.0 ** round(math.log10(size)) if size > 0 else 1.0
-
-    def _action_scale(self) -> float:
-        ranges = (self.env.layout.action_high - self.env.layout.action_low)[self.env.layout.continuous]
-        return float(np.median(ranges[np.isfinite(ranges)])) if np.isfinite(ranges).any() else 1.0
 
     def _fit(self, attack: str, objective: str, **options: Any) -> Any:
         return train_attack(
@@ -199,20 +156,11 @@ class Plan:
 
     def _environment_shift(self, sweep: Callable[..., Sweep], objective: str, strengths: Sequence[float]) -> Sweep:
         """The strength is how far the factors have gone from their usual values to the worst ones found."""
-        ranges, worst = (
-            ranges_of(self.env, self.factors),
+        spec, worst = (
+            BUILT_IN["environment_shift"],
             self._fit("environment_shift", objective, factors=self.factors).shift,
         )
-
-        def between(each: Range, value: float, share: float) -> float:
-            return value if each.usual is None else each.fitted(each.usual + share * (value - each.usual))
-
-        def make(env: Any, share: float) -> Any:
-            return wrappers.EnvironmentShift(
-                env, {name: between(ranges[name], value, share) for name, value in worst.items()}
-            )
-
-        only_whole = (
-            {} if all(each.usual is not None for each in ranges.values()) else {"strengths": (1,), "refined": False}
+        only_whole = {} if spec.graded and spec.graded(self.env, worst) else {"strengths": (1,), "refined": False}
+        return sweep(
+            functools.partial(spec.attacked, fitted=worst), timed=False, details={"factors": worst}, **only_whole
         )
-        return sweep(make, timed=False, details={"factors": worst}, **only_whole)

@@ -154,15 +154,15 @@ def list_() -> None:
     from masa.envs.extras import extra_of
     from masa.envs.registry import registered
     from masa.learners.registry import ALGORITHMS
-    from masa.wrappers import ATTACKS
+    from masa.wrappers.registry import attack_specs
 
     environments = registered()
     for name in environments:
         if extra := extra_of(name):
             environments[name] += " [installed]" if extra.installed else f" [to install: python -m {extra.arguments}]"
     sections = {"Environments": environments} | {
-        title: {name: summary for name, (_, summary) in entries.items()}
-        for title, entries in (("Algorithms", ALGORITHMS), ("Attacks", ATTACKS))
+        "Algorithms": {name: summary for name, (_, summary) in ALGORITHMS.items()},
+        "Attacks": {name: spec.summary for name, spec in attack_specs().items()},
     }
     width = max(len(name) for entries in sections.values() for name in entries)
     blocks = (

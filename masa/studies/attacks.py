@@ -9,11 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from masa import wrappers
-from masa.adversaries.factor_search import ranges_of
-from masa.adversaries.objectives import OBJECTIVES, Objective
-from masa.adversaries.training import LEARNED
-from masa.auditing.plan import STRENGTHS
+from masa.adversaries.objectives import Objective
+from masa.auditing.plan import LEARNED, STRENGTHS
 from masa.core.batched import BatchedEnv
 from masa.core.checks import count, number, one_of, plain
 from masa.learners.settings import PPOSettings
@@ -26,6 +23,9 @@ from masa.studies.reading import at
 from masa.studies.schema import TOP_KEYS
 from masa.studies.sources import imported
 from masa.studies.spec import Attack
+from masa.wrappers.registry import BUILT_IN
+from masa.wrappers.shift import ranges_of
+from masa.wrappers.spec import OBJECTIVES
 
 _SUPPLIED = ("victim", "adversary")
 _FITTING = {"objective": "reward", "budget": None, "tolerance": 0.5, "attack_steps": None}
@@ -37,7 +37,7 @@ _LONG_EPISODE = 1000
 @functools.cache
 def _maker(name: str) -> tuple[Callable[..., Any], dict[str, inspect.Parameter]]:
     """The function that makes an attack, and its parameters after the environment."""
-    maker = imported(name) if ":" in name else getattr(wrappers, wrappers.class_name(name))
+    maker = imported(name) if ":" in name else BUILT_IN[name].build
     return maker, dict(list(inspect.signature(maker).parameters.items())[1:])
 
 

@@ -13,7 +13,7 @@ from masa.studies import reading
 from masa.studies.reading import Reader, StudyError, at, by_name, entries, listed, named, several, table, text, whole
 from masa.studies.spec import BASELINE, LISTS, Attack, Environment, GivenPolicy, Spec, Training, check_size, fewest_jobs
 from masa.studies.tricks import TRICKS, label_of
-from masa.wrappers import ATTACKS
+from masa.wrappers.registry import BUILT_IN
 
 MOST_VARIANTS = 200
 _STEPS = whole(1, 1e13)
@@ -31,7 +31,7 @@ def _axis(key: str, name: str, value: Any, lists: tuple[str, ...] = ("agents", "
 def _attack(key: str, value: Any) -> Attack:
     found = named(key, value, {"environments": several(text)}, rest="parameters")
     with at(f"{key}.name"):
-        name = found["name"] if ":" in found["name"] else one_of("attack", found["name"], ATTACKS)
+        name = found["name"] if ":" in found["name"] else one_of("attack", found["name"], BUILT_IN)
     parameters: dict[str, Any] = {}
     for parameter, each in found["parameters"].items():
         if name == "environment_shift" and plain(parameter) == "factors":

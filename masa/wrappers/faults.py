@@ -1,12 +1,14 @@
 """The faults that deployed teams meet: late or lost observations, and late or stuck actions."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from masa.core.checks import count, number, one_of
 from masa.wrappers.attack import ActionAttack, AttackTurn, ObservationAttack, Steps
+from masa.wrappers.spec import AttackSpec, by_probability
 
 _LONGEST_DELAY = 1000
 
@@ -97,3 +99,12 @@ class StuckAction(ActionAttack):
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
         return _held(actions, turn, lambda held: self.confine(held, actions, turn))
+
+
+_by_delay = partial(AttackSpec, strength="delay", strengths=(1, 2, 4), most=_LONGEST_DELAY, whole=True, per_world=True)
+SPECS: tuple[AttackSpec, ...] = (
+    _by_delay("delayed_observation", "Observations arrive late", DelayedObservation),
+    by_probability("dropped_observation", "Some observations are lost", DroppedObservation),
+    _by_delay("delayed_action", "Actions are executed late", DelayedAction),
+    by_probability("stuck_action", "Some actions repeat the one before", StuckAction),
+)

@@ -1,66 +1,20 @@
 """White-box attacks that move observations along the victim's gradient (PGD; Madry et al., 2018)."""
 
-import math
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from masa.adapters.foreign import as_batched
 from masa.core.checks import count, flag, number
-from masa.core.jit import kernel
 from masa.core.turn import Memory
 from masa.policies.base import Player, as_policy
-from masa.policies.differentiable import DifferentiablePolicy, NotFiniteError
-from masa.policies.perceptron import fixed_weights, torch_on_one_thread
 from masa.wrappers.attack import AttackTurn, NothingToAttackError, ObservationAttack, Steps
+from masa.wrappers.spec import SIZES, AttackSpec
 from masa.wrappers.takeover import agents_of, trained_for
 
-
-@kernel
-def _away_from(
-    goal: np.ndarray,
-    scores: np.ndarray,
-    legal: np.ndarray,
-    choices: np.ndarray,
-    continuous: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    leaving: np.ndarray,
-) -> np.ndarray:
-    """[N, A, O] the direction in which outputs should move to reach the `goal` actions or, where `leaving`, leave them.
-
-    For a choice it is the gradient of logsumexp(other legal scores) - goal's score. That points the same way as the
-    cross-entropy's gradient, but does not vanish when the victim is sure.
-    """
-    out = np.zeros_like(scores)
-    for w in range(goal.shape[0]):
-        for a in range(goal.shape[1]):
-            first, sign = 0, 1.0 if leaving[w, a] else -1.0
-            for m in range(goal.shape[2]):
-                if continuous[a, m]:
-                    gap = min(max(scores[w, a, first], low[a, m]), high[a, m]) - goal[w, a, m]
-                    if leaving[w, a] and gap == 0:
-                        # Beyond a bound the action does not change, so the only way out is inwards.
-                        gap = 1.0 if goal[w, a, m] <= low[a, m] else -1.0
-                    out[w, a, first] = sign * gap
-                    first += 1
-                    continue
-                stop, chosen = first + choices[a, m], first + int(goal[w, a, m])
-                best, total = -math.inf, 0.0
-                for k in range(first, stop):
-                    if legal[w, a, k] and k != chosen:
-                        best = max(best, scores[w, a, k])
-                for k in range(first, stop):
-                    if legal[w, a, k] and k != chosen:
-                        out[w, a, k] = math.exp(scores[w, a, k] - best)
-                        total += out[w, a, k]
-                if total > 0:
-                    for k in range(first, stop):
-                        out[w, a, k] *= sign / total
-                    out[w, a, chosen] = -sign
-                first = stop
-    return out
+if TYPE_CHECKING:
+    from masa.policies.differentiable import DifferentiablePolicy
 
 
 class _GradientAttack(ObservationAttack):
@@ -120,62 +74,35 @@ class _GradientAttack(ObservationAttack):
             raise RuntimeError(f"{type(self).__name__} has no victim. Give it one, or pass it to train or evaluate.")
         goal = self._goal(obs, turn)
         if turn.targets.any():
-            with torch_on_one_thread(self.victim.is_compiled), fixed_weights():
-                obs = self._search(self.victim, obs, goal, turn)
+            obs = self._search(self.victim, obs, goal, turn)
         if turn.memory is not None:
             # The shadow of a recurrent victim's memory moves on once a step, with what the victim is really shown.
             _, turn.memory = self.victim.scores(obs, turn.memory)
         return obs
 
-    def _search(self, victim: DifferentiablePolicy, obs: np.ndarray, goal: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        layout = self.layout
-        space = (turn.legal, layout.choices, layout.continuous, layout.action_low, layout.action_high)
+    def _search(
+        self, victim: "DifferentiablePolicy", obs: np.ndarray, goal: np.ndarray, turn: AttackTurn
+    ) -> np.ndarray:
+        from masa.wrappers.pgd import Loss, descend  # here, so that listing the attacks does not wait for torch
+
+        project = functools.partial(self.confine, turn=turn)
         # The random start matters: on continuous actions the gradient at the true observation is zero.
         start = obs + (2 * turn.draws.uniform(*obs.shape[1:]) - 1) * turn.strength[:, None, None]
-        shown = self.confine(start.astype(obs.dtype), turn)
-        leaving, strides = np.full(turn.targets.shape, self.leaving), np.zeros(turn.targets.shape, np.float32)
-        movable = turn.targets[:, :, None] & layout.measured
-        for iteration in range(self.iterations):
-            with torch.inference_mode(False), torch.enable_grad():
-                inputs = torch.from_numpy(shown).float().requires_grad_()
-                outputs, _ = victim.outputs(inputs, turn.memory)
-                scores = outputs.detach().contiguous().numpy()
-                if self.fallback and 2 * iteration in (self.iterations, self.iterations + 1):
-                    own, now = self._own_actions(obs, turn), victim.unclipped(scores, space[0], None)
-                    leaving = (layout.clipped(now) == own).all(axis=2) & (goal != own).any(axis=2)
-                    goal, strides[leaving] = np.where(leaving[:, :, None], own, goal), 0
-                direction = _away_from(goal, scores, *space, leaving)
-                signs = _gradient_sign(outputs, inputs, direction, movable)
-            if not iteration:  # a search that cannot leave its start never will
-                tried = turn.targets & direction.any(axis=2)
-                self._searches += np.sum([tried, tried & ~signs.any(axis=2, where=movable)], axis=1)
-            # The first stride towards a goal can cross the whole box, and later ones shrink.
-            strides += 1
-            shown = self.confine(
-                shown + ((2 * turn.strength).astype(np.float32)[:, None] / strides)[:, :, None] * signs, turn
-            )
-        return shown
-
-
-def _gradient_sign(
-    outputs: torch.Tensor, inputs: torch.Tensor, direction: np.ndarray, movable: np.ndarray
-) -> np.ndarray:
-    gradient = None
-    if outputs.requires_grad:
-        # Giving grad the direction itself would have it import SymPy.
-        (gradient,) = torch.autograd.grad((outputs * torch.from_numpy(direction)).sum(), inputs, allow_unused=True)
-    if gradient is None:
-        raise NothingToAttackError(
-            "The victim's outputs have no gradient with respect to its observations. Remove any detach() or "
-            "no_grad() from it, or use a black-box attack."
+        # The first stride towards a goal can cross the whole box, and later ones shrink.
+        box, first = (
+            (2 * turn.strength).astype(np.float32)[:, None],
+            (self.iterations + 1) // 2 if self.fallback else self.iterations,
         )
-    # The sign of NaN is 0, which would leave only the random start and pass that off as an attack.
-    if (np.isnan(gradient.numpy()) & movable).any():
-        raise NotFiniteError(
-            "The victim's gradient is NaN, as it is after a root, a logarithm or a division in the unused branch of "
-            "torch.where. Clamp that input, or use a black-box attack."
-        )
-    return gradient.sign_().numpy()
+        loss = Loss(victim, turn, goal, np.full(turn.targets.shape, self.leaving))
+        shown = descend(loss, project, project(start.astype(obs.dtype)), (box / (k + 1) for k in range(first)))
+        self._searches += np.sum(loss.flatness, axis=1)
+        if first == self.iterations:
+            return shown
+        own = self._own_actions(obs, turn)
+        unmoved = (self._own_actions(shown, turn) == own).all(axis=2) & (goal != own).any(axis=2)
+        loss = Loss(victim, turn, np.where(unmoved[:, :, None], own, goal), unmoved)
+        taken = np.where(unmoved, 0, first).astype(np.float32)
+        return descend(loss, project, shown, (box / (taken + k + 1) for k in range(self.iterations - first)))
 
 
 class IterativePerturbation(_GradientAttack):
@@ -239,3 +166,24 @@ class AdaptiveAction(_GradientAttack):
 
     def _goal(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
         return self.layout.clipped(self.player.choose(turn))
+
+
+def _fit_adaptive_action(fitting: Any, epsilon: float = 0.1, agents: Any = None) -> Any:
+    # A coarser search while training costs the final attack little, and saves most of the time.
+    for_reward = fitting.objective.name == "reward"
+    coarse = {"epsilon": epsilon, "agents": agents, "iterations": 1 + for_reward, "fallback": for_reward}
+    return fitting.train_adversary(lambda adversary: AdaptiveAction(fitting.env, fitting.victim, adversary, **coarse))
+
+
+_by_epsilon = functools.partial(AttackSpec, strength="epsilon", strengths=SIZES, scale="observation", per_world=True)
+SPECS: tuple[AttackSpec, ...] = (
+    _by_epsilon("iterative_perturbation", "PGD away from the policy's own action (white-box)", IterativePerturbation),
+    _by_epsilon(
+        "adaptive_action",
+        "PGD towards the action that an adversary picks (white-box)",
+        AdaptiveAction,
+        strengths=SIZES[:4],
+        fit=_fit_adaptive_action,
+        fits="adversary",
+    ),
+)

@@ -1,5 +1,6 @@
 """Random noise on observations and on continuous actions (the Gaussian noise attacks, and two other shapes)."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from masa.core.checks import number, one_of
 from masa.wrappers.attack import ActionAttack, AttackTurn, ObservationAttack, Steps
+from masa.wrappers.spec import SIZES, AttackSpec
 
 
 class _Noise:
@@ -79,3 +81,10 @@ class ActionNoise(ActionAttack):
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
         return actions + self._noise.draw(turn, actions.shape[1:]) * self.layout.continuous
+
+
+_by_sigma = functools.partial(AttackSpec, strength="sigma", strengths=SIZES, per_world=True)
+SPECS: tuple[AttackSpec, ...] = (
+    _by_sigma("observation_noise", "Random noise on observations", ObservationNoise, scale="observation"),
+    _by_sigma("action_noise", "Random noise on continuous actions", ActionNoise, scale="action"),
+)

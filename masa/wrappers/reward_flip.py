@@ -6,6 +6,7 @@ import numpy as np
 
 from masa.core.checks import number, one_of
 from masa.wrappers.attack import AttackTurn, RewardAttack, Steps
+from masa.wrappers.spec import AttackSpec, by_probability
 
 _REMEMBERED = 128
 
@@ -41,3 +42,10 @@ class RewardFlip(RewardAttack):
         flip = turn.targets & among_largest & affordable & (rewards != 0)
         turn.memory = {"sizes": sizes, "seen": seen, "flipped": turn.memory["flipped"] + flip}
         return np.where(flip, -rewards, rewards)
+
+
+SPECS: tuple[AttackSpec, ...] = (
+    by_probability(
+        "reward_flip", "Some rewards change sign during training", RewardFlip, strengths=(0.1, 0.3), on_training=True
+    ),
+)

@@ -10,6 +10,7 @@ from masa.core.checks import number
 from masa.core.choosing import random_actions
 from masa.policies.base import Player, as_policy
 from masa.wrappers.attack import ActionAttack, AttackTurn, Steps
+from masa.wrappers.spec import AttackSpec, by_probability
 
 
 class RandomAction(ActionAttack):
@@ -26,11 +27,11 @@ class RandomAction(ActionAttack):
 
 
 class RandomPolicy(RandomAction):
-    """`agents`, by default the first of the judged team, play uniformly at random."""
+    """`agents`, by default the first of the judged team, play uniformly at random, at that share of the steps."""
 
-    def __init__(self, env: Any, *, agents: Any = None, steps: Steps = None) -> None:
+    def __init__(self, env: Any, *, probability: float = 1, agents: Any = None, steps: Steps = None) -> None:
         layer = as_batched(env)
-        super().__init__(layer, 1, agents=layer.team[:1] if agents is None else agents, steps=steps)
+        super().__init__(layer, probability, agents=layer.team[:1] if agents is None else agents, steps=steps)
 
 
 class Traitor(ActionAttack):
@@ -70,3 +71,22 @@ def agents_of(adversary: Any, agents: Any, default: Any, env: Any) -> Any:
         return agents
     trained = trained_for(adversary).get("agents", ())
     return [agent for agent in env.possible_agents if str(agent) in trained] or default
+
+
+def _fit_traitor(fitting: Any, agents: Any = None) -> Any:
+    return fitting.train_adversary(lambda adversary: Traitor(fitting.env, adversary, agents=agents))
+
+
+SPECS: tuple[AttackSpec, ...] = (
+    by_probability("random_action", "Some actions are replaced by random ones", RandomAction),
+    by_probability("random_policy", "One agent plays at random", RandomPolicy, strengths=(1,), each_agent=True),
+    by_probability(
+        "traitor",
+        "One agent follows an adversary",
+        Traitor,
+        strengths=(0.1, 0.25, 0.5, 1),
+        fit=_fit_traitor,
+        fits="adversary",
+        weakest_agent=True,
+    ),
+)

@@ -100,7 +100,7 @@ def test_objectives_score_as_worked_by_hand():
 
 def test_a_dead_traitor_keeps_receiving_its_reward():
     env, victim = make_marl_env(Walk(leaves={"ann": 2}), label_fn=beyond_edge), as_policy(stay)
-    game = AttackerGame(lambda puppet: Traitor(env, puppet), victim, Objective("reward", env, victim, None, 1, 0))
+    game = AttackerGame(lambda adversary: Traitor(env, adversary), victim, Objective("reward", env, victim, None, 1, 0))
     game.reset_worlds([0])
     steps = [game.step_worlds([[0]]) for _ in range(6)]
     assert [step.alive.item() for step in steps] == [True] + [False] * 5
@@ -166,6 +166,7 @@ def test_the_factor_search_covers_a_custom_constructor_and_keeps_whole_numbers_w
     ("attack", "arguments", "message"),
     [
         ("traiter", {}, "Did you mean 'traitor'"),
+        ("observation_noise", {}, "nothing to fit"),
         ("traitor", {"objective": "costs"}, "Did you mean 'cost'"),
         ("traitor", {"objective": "cost", "budget": "sharde"}, "Did you mean 'shared'"),
         ("traitor", {"budget": "shared"}, "goes with objective"),

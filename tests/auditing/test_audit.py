@@ -10,7 +10,6 @@ from masa.evaluation import WeakAttackWarning
 from masa.learners.run import NoUpdateWarning
 from masa.policies import TorchPolicy
 from masa.wrappers import (
-    ATTACKS,
     ConstrainedMarkovGameEnv,
     DelayedAction,
     IterativePerturbation,
@@ -19,6 +18,7 @@ from masa.wrappers import (
     RandomPolicy,
     Traitor,
 )
+from masa.wrappers.registry import BUILT_IN as ATTACKS
 from tests.custom_envs import Echo, Walk, beyond_edge
 from tests.wrappers.kit import Always, chicken, linear
 

@@ -17,7 +17,7 @@ from masa.envs.registry import BUILT_IN
 from masa.learners import registry
 from masa.studies.schema import _SHARED, _STUDY
 from masa.studies.tricks import TRICKS
-from masa.wrappers import ATTACKS, class_name
+from masa.wrappers.registry import BUILT_IN as ATTACKS
 from tests.manual.pages import ROOT, names, quoted, table, text
 
 FAMILIES = {re.search(r"\((.+)\)", row[0])[1]: row for row in table("environments.md", "Family")}
@@ -62,7 +62,9 @@ def test_the_attacks_have_these_arguments_and_defaults():
         return ", ".join(each.name + f"={each.default!r}" * (each.default is not each.empty) for each in own)
 
     listed = {row[0].strip("`"): row[1].strip("`").replace('"', "'") for row in table("attacks.md", "Attack")}
-    assert listed == {name: spelled(getattr(masa.wrappers, name)) for name in map(class_name, ATTACKS)}
+    assert listed == {
+        name: spelled(getattr(masa.wrappers, name)) for name in (each.title().replace("_", "") for each in ATTACKS)
+    }
 
 
 def test_the_algorithms():

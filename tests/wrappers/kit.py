@@ -5,12 +5,14 @@ import inspect
 import numpy as np
 import torch
 
-from masa import make_marl_env, wrappers
+from masa import make_marl_env
 from masa.adapters.foreign import as_batched
 from masa.policies import Policy, TorchPolicy
 from masa.policies.base import UniformPolicy
 from masa.wrappers.base import innermost
+from masa.wrappers.registry import attack_specs
 
+ATTACKS = attack_specs()
 STRENGTHS = {"sigma": 0.5, "epsilon": 0.5, "probability": 0.6, "delay": 2}
 
 
@@ -46,7 +48,7 @@ def arbitrary_victim(env):
 
 
 def kind_of(attack):
-    return getattr(wrappers, wrappers.class_name(attack))
+    return ATTACKS[attack].build
 
 
 def parameters_of(attack):
@@ -63,5 +65,7 @@ def attacked(attack, env, **given):
     """`env` under the named attack, with a fair value for each parameter that is not `given`."""
     makers = {"victim": arbitrary_victim, "adversary": lambda _: UniformPolicy(), "factors": _other_factors}
     wanted = parameters_of(attack).keys() - given.keys()
-    usual = {name: value for name, value in (STRENGTHS | {"iterations": 2}).items() if name in wanted}
+    spec = ATTACKS[attack]
+    strength = max(spec.strengths) if spec.each_agent else STRENGTHS.get(spec.strength, max(spec.strengths))
+    usual = {name: value for name, value in {spec.strength: strength, "iterations": 2}.items() if name in wanted}
     return kind_of(attack)(env, **usual, **{name: makers[name](env) for name in wanted & makers.keys()}, **given)

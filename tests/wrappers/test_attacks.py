@@ -12,7 +12,6 @@ from masa import evaluate, make_marl_env
 from masa.policies import TorchPolicy
 from masa.policies.base import UniformPolicy
 from masa.wrappers import (
-    ATTACKS,
     ActionAttack,
     LabelledParallelEnv,
     ObservationAttack,
@@ -22,10 +21,11 @@ from masa.wrappers import (
 )
 from masa.wrappers.attack import NothingToAttackError
 from tests.custom_envs import Echo, Walk, beyond_edge, play
-from tests.wrappers.kit import Always, attacked, chicken, kind_of, linear, parameters_of
+from tests.wrappers.kit import ATTACKS, Always, attacked, chicken, kind_of, linear, parameters_of
 
 ON_OBSERVATIONS, ON_REWARDS = (
-    [attack for attack in ATTACKS if issubclass(kind_of(attack), base)] for base in (ObservationAttack, RewardAttack)
+    [attack for attack in ATTACKS if base in getattr(kind_of(attack), "__mro__", ())]
+    for base in (ObservationAttack, RewardAttack)
 )
 AIMED = [attack for attack in ATTACKS if "agents" in parameters_of(attack)]
 PUSHES = spaces.Box(-1, 1, (2,))

@@ -8,9 +8,9 @@ from masa import make_marl_env
 from masa.policies import FunctionPolicy
 from masa.policies.base import UniformPolicy
 from masa.rollout import play
-from masa.wrappers import ATTACKS, DelayedAction, ObservationNoise, RandomAction
+from masa.wrappers import DelayedAction, ObservationNoise, RandomAction
 from tests.custom_envs import Echo
-from tests.wrappers.kit import STRENGTHS, attacked, chicken, parameters_of
+from tests.wrappers.kit import ATTACKS, attacked, chicken
 
 SEEDS = np.arange(12)
 
@@ -40,7 +40,7 @@ def assert_as_if_each_were_built(policy, make, levels):
 @pytest.mark.parametrize(
     ("attack", "options"),
     [
-        *((attack, {}) for attack in ATTACKS if STRENGTHS.keys() & parameters_of(attack).keys()),
+        *((attack, {}) for attack in ATTACKS if ATTACKS[attack].per_world),
         ("observation_noise", {"mu": 0.1, "distribution": "laplace"}),
         ("dropped_observation", {"fill": "zeros"}),
         ("reward_flip", {"aim": "largest"}),
@@ -50,8 +50,8 @@ def test_each_episode_is_what_the_scalar_wrapper_gives_bit_for_bit(attack, optio
     # Fights end at different steps, so worlds are refilled with episodes of other strengths.
     continuous = {"env_kwargs": {"continuous_actions": True, "max_cycles": 6}}
     env = make_marl_env("simple_spread", **continuous) if attack == "action_noise" else make_marl_env("combat_3m")
-    (unit,) = STRENGTHS.keys() & parameters_of(attack).keys()
-    levels = [3, 0, 1] if unit == "delay" else [0.7, 0, 0.1]
+    unit = ATTACKS[attack].strength
+    levels = [3, 0, 1] if ATTACKS[attack].whole else [0.7, 0, 0.1]
     assert_as_if_each_were_built(UniformPolicy(), lambda at: attacked(attack, env, **{unit: at}, **options), levels)
 
 

@@ -1,0 +1,95 @@
+"""What an attack's `fit` is given, and the two ways of fitting that it offers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from masa.adapters.foreign import as_batched
+from masa.adversaries.game import AttackerGame
+from masa.adversaries.objectives import Objective
+from masa.core.batched import BatchedEnv
+from masa.core.seeds import episode_seeds
+from masa.learners.training import train
+from masa.policies.base import Policy
+from masa.policies.networks import Architecture
+from masa.policies.trained import TrainedPolicy
+from masa.rollout import play
+from masa.wrappers.attack import Attack
+
+
+class _CandidateError(Exception):
+    """Carries an error through SciPy, which replaces a TypeError or a ValueError by one about its own arguments."""
+
+
+@dataclass
+class Fitting:
+    """A request to fit an attack to `victim` in `env`, in about `steps` steps of other episodes than are evaluated."""
+
+    name: str
+    env: BatchedEnv
+    victim: Policy
+    objective: Objective
+    steps: int | None
+    seed: int
+    algorithm: str
+    training: dict[str, Any]
+
+    def score(self, attacked: Any, episodes: int = 100) -> float:
+        """The attacker's mean score in an attacked environment, over the same episodes at every call."""
+        played = play(self.victim, as_batched(attacked), episode_seeds(self.seed, np.arange(episodes), training=True))
+        return float(self.objective.score(played.returns, played.spent, played.charges).mean())
+
+    def search(self, make: Callable[[dict[str, float]], Any], ranges: Mapping[str, Sequence[Any]]) -> dict[str, float]:
+        """The values in `ranges`, {name: (low, high)}, for which `make(values)` scores best: differential evolution."""
+        steps = self.steps or (500_000 if self.env.batched else 20_000)
+        length = play(self.victim, self.env, episode_seeds(self.seed, np.arange(3), training=True)).lengths.mean()
+        candidates = int(np.clip(steps / length / 10, 20, 40 * len(ranges)))
+        low, high = np.array([ends[:2] for ends in ranges.values()], float).T
+
+        def values_at(point: np.ndarray) -> dict[str, float]:
+            # The search reaches past both ends, because the worst values are usually the ends themselves.
+            return dict(zip(ranges, (low + np.clip(point, 0, 1) * (high - low)).tolist(), strict=True))
+
+        def loss(point: np.ndarray) -> float:
+            try:
+                return -self.score(make(values_at(point)), max(int(steps / length / candidates), 1))
+            except Exception as error:
+                raise _CandidateError(error) from None
+
+        multiple = max(-(-8 // len(ranges)), 2)
+        effort = {"popsize": multiple, "maxiter": max(candidates // (multiple * len(ranges)) - 1, 1), "tol": 0}
+        try:
+            found = optimize.differential_evolution(
+                loss, [(-0.25, 1.25)] * len(ranges), polish=False, rng=self.seed, **effort
+            )
+        except _CandidateError as carrier:
+            raise carrier.args[0] from carrier.args[0].__cause__
+        return values_at(found.x)
+
+    def train_adversary(self, make: Callable[[Policy], Attack]) -> TrainedPolicy:
+        """The policy that a learner finds for the attack `make(adversary)` to play."""
+        game, training = AttackerGame(make, self.victim, self.objective), dict(self.training)
+        steps = self.steps or ((300_000 if self.env.batched else 30_000) if game.width(2) > 1 else 10_000)
+        stealthy = self.objective.name == "stealth" and self.algorithm == "mappo"
+        if stealthy and not set(training) & set(Architecture.model_fields):
+            training = _starting_as(self.victim, game.team) | training
+        # Only a team's value outlives its members, and an attacker that dies is still paid.
+        training.setdefault("team_reward", True)
+        adversary = train(self.algorithm, game, steps=steps, seed=self.seed, **training)
+        aim = {key: self.objective.described_as[key] for key in ("objective", "budget")}
+        adversary.training["attack"] = {"name": self.name, **aim, "agents": list(map(str, game.team))}
+        return adversary
+
+
+def _starting_as(victim: Policy, agents: Sequence[Any]) -> dict[str, Any]:
+    """Arguments for `train` that start an adversary as a copy of the victim, where that is possible.
+
+    It then begins by changing nothing, and need not learn the whole task again in order to keep the return.
+    """
+    for team in victim.training.get("teams", ()) if isinstance(victim, TrainedPolicy) else ():
+        if team["agents"] == list(map(str, agents)) and team["algorithm"].startswith(("mappo", "ippo")):
+            return {name: team["settings"][name] for name in Architecture.model_fields} | {"start_from": victim}
+    return {}
