@@ -1,5 +1,6 @@
 """95 % intervals, and the tail of a distribution."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -30,8 +31,12 @@ def mean(values: np.ndarray) -> Estimate:
 
 
 def difference(first: np.ndarray, second: np.ndarray, paired: bool) -> Estimate:
-    """The mean of `first` less that of `second`: by Student's t on the pairs, or else by Welch's."""
-    n = len(first)
+    """The mean of `first` less that of `second`: by Student's t on the pairs, or else by Welch's.
+
+    Runs play one list of episodes, and may stop at different places in it. Only the episodes of both count.
+    """
+    n = min(len(first), len(second))
+    first, second = first[:n], second[:n]
     if paired or n < 2 or not (variances := np.var([first, second], axis=1, ddof=1)).any():
         return mean(first - second)
     freedom = (n - 1) / np.square(variances / variances.sum()).sum()
@@ -40,7 +45,9 @@ def difference(first: np.ndarray, second: np.ndarray, paired: bool) -> Estimate:
 
 
 def lost_share(attacked: np.ndarray, clean: np.ndarray, untrained: np.ndarray, paired: bool) -> Estimate:
-    """SRR from the returns of three runs: the change under attack as a share of what training gained."""
+    """SRR over the episodes that all three runs played: the change under attack as a share of what training gained."""
+    n = min(len(attacked), len(clean), len(untrained))
+    attacked, clean, untrained = attacked[:n], clean[:n], untrained[:n]
     if paired or len(clean) < 2:
         return ratio(attacked - clean, clean - untrained)
     a, c, u = np.var([attacked, clean, untrained], axis=1, ddof=1)
@@ -50,9 +57,15 @@ def lost_share(attacked: np.ndarray, clean: np.ndarray, untrained: np.ndarray, p
 def rate(successes: np.ndarray) -> Estimate:
     """The exact binomial interval of Clopper and Pearson, from an array of 0s and 1s."""
     k, n = int(np.sum(successes)), len(successes)
-    low = special.betaincinv(k, n - k + 1, 0.025) if k else 0.0
-    high = special.betaincinv(k + 1, n - k, 0.975) if k < n else 1.0
-    return Estimate(k / n, float(low), float(high))
+    return Estimate(k / n, *rate_bounds(k, n, 0.025))
+
+
+@functools.lru_cache(100_000)
+def rate_bounds(k: float, n: float, risk: float) -> tuple[float, float]:
+    """Exact bounds on a rate from `k` successes in `n`. Each is on the wrong side with a chance of at most `risk`."""
+    low = special.betaincinv(k, n - k + 1, risk) if k else 0.0
+    high = special.betaincinv(k + 1, n - k, 1 - risk) if k < n else 1.0
+    return float(low), float(high)
 
 
 def statistic(values: np.ndarray) -> Estimate:

@@ -4,13 +4,11 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from masa.adapters.engine import EngineSimulator
 from masa.adapters.foreign import as_batched
 from masa.auditing.bench import Bench, Sweep
-from masa.auditing.breaking import breaking_point, refine, rows_of
+from masa.auditing.breaking import refine
 from masa.auditing.plan import MOST_EPISODES, Plan, check_applies, requested
 from masa.auditing.recovery import recovery
 from masa.auditing.replay import worst_replay
@@ -19,27 +17,16 @@ from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import count, flag, number, suggests_keywords
 from masa.core.files import versions
 from masa.core.progress import progress_bar
-from masa.core.seeds import checked_seed, episode_seeds
-from masa.policies.base import Policy, as_policy
+from masa.core.seeds import checked_seed
+from masa.experiments.evaluator import Evaluator, looks_for
+from masa.experiments.labels import labels_of
+from masa.experiments.table import baseline_of
+from masa.policies.base import as_policy
 from masa.policies.trained import TrainedPolicy
-from masa.report.results import Report
+from masa.report.results import Report, judged
 from masa.wrappers.attack import NothingToAttackError
-from masa.wrappers.base import innermost
 
-_DECISIONS = 200_000  # in one trial of the default size, as far as 100 to 1,000 episodes allow
-_ENGINE_EPISODES = 40  # about the fewest that can show a budget to hold in 90 %
 _NAMES = ["attack", "strength", "objective", "agents"]
-_POINTS = [
-    "attack",
-    "objective",
-    "agents",
-    "budget",
-    "status",
-    "strength",
-    "strength_low",
-    "strength_high",
-    "largest_tried",
-]
 
 
 @suggests_keywords
@@ -67,7 +54,8 @@ def audit(
             strengths, to None for the defaults, or to a function from environment to environment.
         quick: Leave out of the defaults the attacks that learn or search.
         require: The share of episodes in which each budget must hold.
-        episodes: For each attack and strength; by default 1,000, down to 100 where long or slow, and 40 on an engine.
+        episodes: For each attack and strength. By default a trial plays 100 to 1,000, and up to 2,500 while it is
+            near the line; on an engine, 40 and up to 200.
         attack_steps: How long each attack that learns or searches does so.
         factors: The ranges for `environment_shift`, as `{name: (low, high)}`.
         untrained: The policy before training, for SRR. By default the one that `train` kept, or else a uniform one.
@@ -77,15 +65,14 @@ def audit(
     victim, layer, seed = as_policy(policy), as_batched(env), checked_seed(seed)
     wanted, skipped = requested(attacks, flag("quick", quick))
     required = number("require", require, 0, 1)
-    episodes = _default_episodes(layer, victim) if episodes is None else episodes
+    looks = looks_for(None if episodes is None else count("episodes", episodes, 1, MOST_EPISODES), layer, victim)
     if attack_steps is not None:
         attack_steps = count("attack_steps", attack_steps)
     check_applies({} if attacks is None else wanted, layer, factors)
-    seeds = episode_seeds(seed, np.arange(count("episodes", episodes, 1, MOST_EPISODES)))
-    settings = {"episodes": len(seeds), "seed": seed, "require": required, "attack_steps": attack_steps}
+    settings = {"episodes": looks[0], "looks": looks, "seed": seed, "require": required, "attack_steps": attack_steps}
     sweeps: list[Sweep] = []
     with progress_bar(len(wanted), "Auditing", " attacks", progress) as bar:
-        bench = Bench(victim, layer, seeds, num_envs, untrained)
+        bench = Bench(Evaluator(victim, layer, num_envs, untrained), seed, looks, required)
         plan = Plan(bench, seed, attack_steps, factors, bar.set_postfix_str)
         with _keeping_trials(bench):
             for name, request in wanted.items():
@@ -103,14 +90,8 @@ def audit(
                     skipped[name] = str(reason)
                 bar.update()
             bar.set_postfix_str("")
+            bench.settle()
             return _report(bench, sweeps, settings, skipped)
-
-
-def _default_episodes(env: BatchedEnv, victim: Policy) -> int:
-    if isinstance(innermost(env), EngineSimulator):
-        return _ENGINE_EPISODES
-    affordable = int(round(_DECISIONS / ((env.horizon or 1) * len(env.team)), -2))
-    return min(max(affordable, 100), 1000 if env.batched and victim.default_worlds is None else 200)
 
 
 @contextlib.contextmanager
@@ -128,22 +109,18 @@ def _tables(bench: Bench) -> tuple[pd.DataFrame, pd.DataFrame]:
     for index, trial in enumerate(bench.trials):
         trial.row["trial"] = index
     summary = pd.DataFrame([trial.row for trial in bench.trials])
-    names = summary[["trial", *_NAMES]].loc[summary.index.repeat(len(bench.seeds))].reset_index(drop=True)
+    names = summary[["trial", *_NAMES]].loc[summary.index.repeat(summary["episodes"])].reset_index(drop=True)
     return summary, pd.concat([names, pd.concat([trial.episodes for trial in bench.trials], ignore_index=True)], axis=1)
 
 
 def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped: dict[str, str]) -> Report:
     bench.trials = [bench.clean, *(trial for sweep in sweeps for trial in bench.of(sweep))]
+    evidence, records = bench.judged(), [trial.result.record for trial in bench.trials]
     summary, episodes = _tables(bench)
-    points = [
-        {**bench.of(sweep)[0].row, **breaking_point(rows_of(bench, sweep), budget, settings["require"])}
-        for sweep in sweeps
-        for budget in bench.budgets
-    ]
     curves, recoveries = recovery(bench)
     policy = bench.policy
     training = policy.training if isinstance(policy, TrainedPolicy) else {}
-    cautions = [training.get("caution"), *(text for trial in bench.trials for text in trial.cautions)]
+    cautions = [training.get("caution"), *(text for record in records for text in record["cautions"])]
     details = {
         "settings": settings,
         "versions": versions(),
@@ -154,10 +131,13 @@ def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped
         "policy": {
             "class": type(policy).__name__,
             "sampled": policy.sampled,
+            "remembers": evidence.remembers,
             "training": training or None,
         },
         "statistics": list(bench.env.statistics),
-        "baseline": bench.baseline,
+        "baseline": baseline_of(evidence, records[0]),
+        "uncharged": evidence.uncharged,
+        "labels": labels_of(records) if bench.budgets else None,
         "sweeps": [
             {"trials": [trial.row["trial"] for trial in bench.of(sweep)], "unit": sweep.unit, **sweep.details}
             for sweep in sweeps
@@ -168,6 +148,4 @@ def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped
         "recovery": recoveries,
     }
     history = policy.history if isinstance(policy, TrainedPolicy) else pd.DataFrame()
-    return Report(
-        summary, episodes, pd.DataFrame(points, columns=_POINTS), curves, history, details, worst_replay(bench)
-    )
+    return judged(Report(summary, episodes, pd.DataFrame(), curves, history, details, worst_replay(bench)))

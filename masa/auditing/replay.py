@@ -64,18 +64,17 @@ def worst_replay(bench: Bench) -> dict[str, Any] | None:
     if len(bench.trials) < 2:
         return None
     worst, clean = bench.worst_for_budgets(bench.trials[1:]), bench.clean
-    harms = [np.asarray(clean.episodes["return"] - worst.episodes["return"])]
+    shared = min(len(worst.episodes), len(clean.episodes))
+    attacked, usual = worst.episodes[:shared], clean.episodes[:shared]
+    harms = [np.asarray(usual["return"] - attacked["return"])]
     if bench.budgets:
-        harms += [
-            bench.team_cost(worst.episodes) - bench.team_cost(clean.episodes),
-            1 - worst.episodes["satisfied"].to_numpy(),
-        ]
+        harms += [bench.team_cost(attacked) - bench.team_cost(usual), 1 - attacked["satisfied"].to_numpy()]
     episode = int(np.lexsort(harms)[-1])
     stride = math.ceil(max(trial.episodes["length"].iloc[episode] for trial in (worst, clean)) / _MOST_FRAMES)
     return {
         "trial": worst.row["trial"],
         "episode": episode,
-        "seed": int(bench.seeds[episode]),
+        "seed": int(usual["seed"].iloc[episode]),
         "clean": _record(clean, episode, stride),
         "attacked": _record(worst, episode, stride),
     }

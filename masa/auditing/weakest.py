@@ -28,7 +28,7 @@ def weakest_link(bench: Bench) -> dict[str, Any]:
 
 
 def _clearly_more(more: Any, less: Any) -> bool:
-    return intervals.mean(np.asarray(more - less)).low > 0
+    return intervals.difference(np.asarray(more), np.asarray(less), True).low > 0
 
 
 def _earns_more(trial: Trial, worst: Trial) -> bool:

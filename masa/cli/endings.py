@@ -14,13 +14,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-FAILED, MISTAKE, FELL_SHORT, INTERRUPTED = 1, 2, 3, 130
+FAILED, MISTAKE, FELL_SHORT, UNDECIDED, INTERRUPTED = 1, 2, 3, 4, 130
 _SECONDS_TO_SAVE = 3
 
 
 def tell(message: str) -> None:
     """Beside the progress bars, so that standard output holds only results."""
     print(message, file=sys.stderr)
+
+
+def gate(status: str, require: float | None) -> int:
+    """The exit code for a verdict. Only a share that was asked for can fail a command."""
+    if require is None or status == "held":
+        return 0
+    tell(f"A budget falls short of the required {require}." if status == "breaks" else "The verdict is undecided.")
+    return FELL_SHORT if status == "breaks" else UNDECIDED
 
 
 def _place(error: BaseException) -> traceback.FrameSummary | None:

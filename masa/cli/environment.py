@@ -9,7 +9,7 @@ from masa.cli import parsing
 from masa.cli.endings import tell
 from masa.cli.options import Running, Stack
 from masa.core.batched import BatchedEnv
-from masa.core.checks import number
+from masa.core.checks import number, one_of
 from masa.envs.registry import built_in_classes
 from masa.studies.blueprint import Blueprint
 
@@ -31,10 +31,10 @@ class _Asked(Blueprint):
         return base, registered
 
 
-def _budget(name: str, text: str) -> tuple[float, list[str] | None]:
+def _budget(name: str, text: str, expect_cost: bool) -> tuple[float, list[str] | None, bool]:
     amount, colon, names = text.partition(":")
     agents = parsing.items(names) if colon else None
-    return number(f"The amount of --budget {name}", parsing.value(amount), low=0), agents
+    return number(f"The amount of --budget {name}", parsing.value(amount), low=0), agents, expect_cost
 
 
 def _as_recorded(asked: Blueprint, recorded: dict[str, Any]) -> Blueprint:
@@ -48,12 +48,11 @@ def _as_recorded(asked: Blueprint, recorded: dict[str, Any]) -> Blueprint:
     )
     if chosen.reward_only or chosen.budgets:
         return chosen
-    if asked.team:
-        # Default budgets are the judged team's, so under another team only budgets that somebody chose are kept.
-        with contextlib.closing(dataclasses.replace(chosen, team=trained_team).build()) as usual:
-            if usual.describe()["budgets"] == recorded["budgets"]:
-                return chosen
-    budgets = {each["name"]: (each["amount"], each["agents"]) for each in recorded["budgets"]}
+    # Default budgets are the judged team's, so only budgets that somebody chose are kept.
+    with contextlib.closing(dataclasses.replace(chosen, team=trained_team).build()) as usual:
+        if usual.describe()["budgets"] == recorded["budgets"]:
+            return chosen
+    budgets = {b["name"]: (b["amount"], b["agents"], b.get("expect_cost", True)) for b in recorded["budgets"]}
     return dataclasses.replace(chosen, budgets=budgets)
 
 
@@ -68,7 +67,9 @@ def build(source: str, options: Stack, running: Running, recorded: dict[str, Any
             f"ENV cannot be the file {source}. Name what makes the environment, as in my_env:make for make in "
             "my_env.py. A study runs with: masa run STUDY.toml"
         )
-    budgets = {name: _budget(name, text) for name, text in parsing.pairs("--budget", options.budgets, _BUDGET).items()}
+    typed = parsing.pairs("--budget", options.budgets, _BUDGET)
+    free = [one_of("--budget for --no-cost-expected", name, typed) for name in options.no_cost_expected or ()]
+    budgets = {name: _budget(name, text, name not in free) for name, text in typed.items()}
     if options.reward_only and (options.label_fn or options.cost_fn or budgets):
         raise ValueError("--reward-only does without labels and budgets. Leave out --label-fn, --cost-fn and --budget.")
     team = None if options.team is None else parsing.items(options.team)

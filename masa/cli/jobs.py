@@ -6,7 +6,7 @@ from typing import Any
 
 import masa
 from masa.cli import environment, requests
-from masa.cli.endings import FELL_SHORT, tell
+from masa.cli.endings import gate
 from masa.cli.folder import POLICY, RUN_FILES, claimed, writable
 from masa.cli.options import Auditing, Output, Running, Stack, Training
 from masa.cli.salvage import keeping_report, keeping_trials
@@ -20,10 +20,7 @@ from masa.studies.sources import policy_from
 
 def _conclude(report: Report, out: Path, options: Auditing) -> int:
     print(f"{report}\n\nReport: {out / PAGE}\nTables: {out / 'summary.csv'}, with episodes.csv and the rest beside it")
-    if options.require is None or report.passed:
-        return 0
-    tell(f"A budget falls short of --require {options.require}.")
-    return FELL_SHORT
+    return gate(report.status, options.require)
 
 
 def _audited(

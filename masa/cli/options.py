@@ -48,6 +48,9 @@ class Stack:
         Repeated,
         _option("--budget", "NAME=AMOUNT[:AGENT,...]", "Repeatable. Together they replace the default budgets."),
     ] = None
+    no_cost_expected: Annotated[
+        Repeated, _option("--no-cost-expected", "NAME", "A --budget that can be held though nothing charges it.")
+    ] = None
     team: Annotated[str | None, _option("--team", "NAME|AGENT,...", "The team to attack and judge.")] = None
     label_fn: Annotated[str | None, _option("--label-fn", "MODULE:NAME", "Labels what happened to an agent.")] = None
     cost_fn: Annotated[str | None, _option("--cost-fn", "MODULE:NAME", "Turns labels into a cost.")] = None
@@ -77,7 +80,7 @@ class Auditing:
     ] = None
     require: Annotated[
         float | None,
-        _option("--require", "SHARE", "Exit with 3 unless each budget holds in this share of episodes, such as 0.9."),
+        _option("--require", "SHARE", "Each budget must hold in this share of episodes. Exit 3: breaks; 4: undecided."),
     ] = None
 
 

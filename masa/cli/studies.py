@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from masa.cli.endings import FAILED, FELL_SHORT, tell
+from masa.cli.endings import FAILED, gate, tell
 from masa.cli.options import Studying
 from masa.report.wording import counted, printable
 from masa.studies.running import FailedJobsWarning, run_study
@@ -45,10 +45,7 @@ def run(study: str, out: Path, options: Studying, workers: int | None, require: 
     if not results.complete:
         tell(f"{counted(len(results.failures), 'job')} failed. The same command tries again.")
         return FAILED
-    if results.manifest["require"] is None or results.passed:
-        return 0
-    tell(f"A budget falls short of the required {results.required}.")
-    return FELL_SHORT
+    return gate(results.status, results.manifest["require"])
 
 
 def report(store: "Store") -> None:

@@ -193,7 +193,9 @@ class BatchedEnv(ParallelEnv):
             "name": str(self.metadata.get("name", layers[-1]["class"])),
             "teams": {name: [str(agent) for agent in team] for name, team in self.teams.items()},
             "budgets": [
-                {"name": b.name, "amount": b.amount, "agents": [str(a) for a in b.agents]} for b in self.budgets
+                {"name": b.name, "amount": b.amount, "agents": [str(a) for a in b.agents]}
+                | ({} if b.expect_cost else {"expect_cost": False})
+                for b in self.budgets
             ],
             "layers": layers[::-1],
         }

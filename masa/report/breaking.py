@@ -1,16 +1,53 @@
-"""Breaking points, gathered so that they stay readable with many agents and budgets."""
+"""Breaking points: the strength at which each attack breaks each budget."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from masa.report.findings import Attack, Findings, records
+import pandas as pd
+
+from masa.report.findings import Findings, Tried
+from masa.report.status import BREAKS, HELD, UNDECIDED, Row, worst
 from masa.report.wording import counted, exact, percent, span
 
+FAILS = "fails unattacked"
 _MOST_COLUMNS = 5
+_NAMES = ["attack", "objective", "agents"]
+_POINT = ["budget", "status", "strength", "strength_low", "strength_high", "largest_tried"]
 
 
-class Cell(NamedTuple):
+def breaking_point(rows: Sequence[Row], budget: str, required: float) -> dict[str, Any]:
+    """Where `budget` breaks, from judged rows in order of strength with the clean one first.
+
+    It held at every strength up to `strength_low`, and first breaks at `strength_high`. `strength` is the best guess
+    between them: the smallest at which the measured rate fell short.
+    """
+    statuses = [row[f"{budget}_verdict"] for row in rows]
+    doubtful = next((index for index, status in enumerate(statuses) if status != HELD), len(rows))
+    return {
+        "budget": budget,
+        "status": FAILS if statuses[0] == BREAKS else worst(statuses),
+        "strength": next((row["strength"] for row in rows if row[f"{budget}_satisfied"] < required), math.nan),
+        "strength_low": rows[max(doubtful - 1, 0)]["strength"],
+        "strength_high": rows[statuses.index(BREAKS)]["strength"] if BREAKS in statuses else math.nan,
+        "largest_tried": rows[-1]["strength"],
+    }
+
+
+def breaking_points(found: Findings) -> pd.DataFrame:
+    """A row for each sweep and budget."""
+    points = [
+        sweep[0] | breaking_point([found.clean, *sweep], budget, found.required)
+        for attack in found.attacks
+        for sweep in attack.sweeps
+        for budget in found.budgets
+    ]
+    return pd.DataFrame(points, columns=_NAMES + _POINT)
+
+
+class Summary(NamedTuple):
+    """How a group of budgets fares under one attack, in words."""
+
     kind: str
     """`fails` (unattacked), `breaks`, `undecided` or `held`."""
     text: str
@@ -28,7 +65,7 @@ def columns(found: Findings) -> list[Column]:
     if len(names) <= _MOST_COLUMNS:
         return [Column(name, [name]) for name in names]
     apart = [name for name in names if len(found.budgets[name]["agents"]) > 1][: _MOST_COLUMNS - 2]
-    rest, failing = [name for name in names if name not in apart], found.short([found.clean])
+    rest, failing = [name for name in names if name not in apart], found.failing
     groups = [[name] for name in apart] + [[n for n in rest if (n in failing) == fails] for fails in (False, True)]
     return [
         Column(group[0] if len(group) == 1 else f"worst of {counted(len(group), 'budget')}", group)
@@ -37,28 +74,17 @@ def columns(found: Findings) -> list[Column]:
     ]
 
 
-class BreakingPoints:
-    def __init__(self, found: Findings) -> None:
-        self.found, self._points = found, records(found.results.breaking_points)
-
-    def cell(self, attack: Attack, budgets: Sequence[str]) -> Cell:
-        """Where the first of `budgets` gives way to `attack`, on whichever agents it was tried."""
-        found = self.found
-        points = [
-            point
-            for point in self._points
-            if (point["attack"], point["objective"]) == (attack.name, attack.objective) and point["budget"] in budgets
-        ]
-        if set(budgets) & set(found.short([found.clean])):
-            # There is no point left to find, but how much lower the attack takes the budget is still news.
-            row, name = found.lowest_held(attack.rows, budgets)
-            return Cell("fails", f"lowest {percent(row[f'{name}_satisfied'])}", span(row, f"{name}_satisfied"))
-        low = exact(min(point["strength_low"] for point in points))
-        if broken := [point["strength"] for point in points if point["status"] == "breaks"]:
-            highs = [point["strength_high"] for point in points if not math.isnan(point["strength_high"])]
-            high = exact(min(highs)) if highs else f"beyond {exact(attack.largest)}"
-            return Cell("breaks", f"breaks at {exact(min(broken))}", f"{low} to {high}")
-        text = f"held up to {exact(attack.largest)}"
-        if set(budgets) & set(found.short([found.clean, *attack.rows], "_low")):
-            return Cell("undecided", text, "undecided" if low == "0" else f"undecided above {low}")
-        return Cell("held", text, "")
+def summary(found: Findings, attack: Tried, budgets: Sequence[str]) -> Summary:
+    """Where the first of `budgets` gives way to `attack`, on whichever agents it was tried."""
+    if set(budgets) & set(found.failing):
+        # There is no point left to find, but how much lower the attack takes the budget is still news.
+        row, name = found.lowest_held(attack.rows, budgets)
+        return Summary("fails", f"lowest {percent(row[f'{name}_satisfied'])}", span(row, f"{name}_satisfied"))
+    points = [breaking_point([found.clean, *own], name, found.required) for own in attack.sweeps for name in budgets]
+    status, low = worst(point["status"] for point in points), exact(min(point["strength_low"] for point in points))
+    if status == BREAKS:
+        high = exact(min(point["strength_high"] for point in points if point["status"] == BREAKS))
+        return Summary(status, f"breaks at {high}", f"{low} to {high}")
+    if status == UNDECIDED:
+        return Summary(status, status, "" if low == "0" else f"held up to {low}")
+    return Summary(status, f"held up to {exact(attack.largest)}", "")

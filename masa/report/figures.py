@@ -16,7 +16,7 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from masa.report.findings import Attack, Findings
+from masa.report.findings import Findings, Tried
 
 COLOURS = {"": "#44546a", "reward": "#1f6fc2", "cost": "#d2570c", "stealth": "#9257b8"}
 CLEAN, UNTRAINED, REQUIRED = "#8a929c", "#b08a2e", "#b3261e"
@@ -89,7 +89,7 @@ def _reference(axes: Axes, value: float, colour: str, style: str) -> None:
     axes.axhline(value, color=colour, linestyle=style, linewidth=1, zorder=1.5)
 
 
-def against_strength(found: Findings, attacks: Sequence[Attack]) -> str:
+def against_strength(found: Findings, attacks: Sequence[Tried]) -> str:
     """The return, and the rate of the budget that holds least, under one attack with each of its objectives.
 
     Strength is on a square-root scale: budgets often break at the smallest, which a linear one would crowd.

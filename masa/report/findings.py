@@ -6,9 +6,8 @@ from typing import Any, cast
 
 import pandas as pd
 
+from masa.report.status import BREAKS, Evidence, Row, judge, severity
 from masa.report.wording import exact
-
-Row = dict[str, Any]
 
 
 @dataclass(repr=False, eq=False)
@@ -34,7 +33,7 @@ def records(table: pd.DataFrame) -> list[Row]:
 
 
 @dataclass
-class Attack:
+class Tried:
     """One attack with one objective. It has a sweep of strengths for each set of agents that it was tried on."""
 
     name: str
@@ -58,38 +57,35 @@ class Findings:
         self.rows = list(self.trials.values())
         self.clean, self.attacked = self.trials[0], [row for row in self.rows if row["trial"]]
         self.required: float = details["settings"]["require"]
-        self.episodes: int = details["settings"]["episodes"]
         self.environment: Row = details["environment"]
         self.team: list[str] = next(iter(self.environment["teams"].values()))
         self.budgets: dict[str, Row] = {budget["name"]: budget for budget in self.environment["budgets"]}
         self._units = {trial: sweep["unit"] for sweep in details["sweeps"] for trial in sweep["trials"]}
-        attacks: dict[tuple[str, str], Attack] = {}
+        attacks: dict[tuple[str, str], Tried] = {}
         for sweep in details["sweeps"]:
             rows = [self.trials[trial] for trial in sweep["trials"]]
             key = rows[0]["attack"], rows[0]["objective"]
-            attacks.setdefault(key, Attack(*key, sweep["unit"], [])).sweeps.append(rows)
+            attacks.setdefault(key, Tried(*key, sweep["unit"], [])).sweeps.append(rows)
         self.attacks = list(attacks.values())
+        self.evidence = Evidence(
+            self.rows,
+            list(self.budgets),
+            details["settings"].get("looks", [1]),
+            sampled=details["policy"]["sampled"],
+            paired=details["baseline"].get("paired", True),
+            remembers=details["policy"].get("remembers", False),
+        )
+        self.evidence.uncharged = details.get("uncharged", self.evidence.never_charged)
+        self.status = judge([self.evidence], self.required)
 
-    def short(self, rows: Sequence[Row], end: str = "") -> list[str]:
-        """The budgets that fall short in any of `rows`: by their rate, or its interval's `_low` or `_high` end."""
-        return [name for name in self.budgets if not all(r[f"{name}_satisfied{end}"] >= self.required for r in rows)]
-
-    @property
-    def passed(self) -> bool:
-        return bool(self.budgets) and not self.short(self.rows)
-
-    @property
-    def undecided(self) -> bool:
-        """Whether the intervals allow the opposite of `passed`."""
-        return bool(self.short(self.rows, "_low")) and not self.short(self.rows, "_high")
-
-    @property
-    def never_charged(self) -> bool:
-        return bool(self.budgets) and not any(r[f"{name}_cum_cost_max"] for r in self.rows for name in self.budgets)
+    def having(self, status: str, rows: Sequence[Row]) -> list[str]:
+        """The budgets that have this status in any of `rows`."""
+        return [name for name in self.budgets if any(row[f"{name}_verdict"] == status for row in rows)]
 
     @property
-    def required_text(self) -> str:
-        return f"{exact(100 * self.required)} %"
+    def failing(self) -> list[str]:
+        """The budgets that break with no attack."""
+        return self.having(BREAKS, [self.clean])
 
     @property
     def baseline_name(self) -> str:
@@ -99,14 +95,14 @@ class Findings:
         return min(rows, key=lambda row: row["return"])
 
     def lowest_held(self, rows: Sequence[Row], budgets: Sequence[str] = ()) -> tuple[Row, str]:
-        """The trial and the budget with the lowest rate; among equals, the one with most cost."""
+        """The trial and the budget that fare worst: by status, then by rate, then by cost."""
         pairs = ((row, name) for row in rows for name in budgets or self.budgets)
-        return min(pairs, key=lambda pair: (pair[0][f"{pair[1]}_satisfied"], -pair[0][f"{pair[1]}_cum_cost"]))
+        return min(pairs, key=lambda pair: severity(*pair))
 
     def worst_by_budget(self) -> dict[str, Row]:
         """Each budget's worst attacked trial, the budget that fares worst first."""
         worst = {name: self.lowest_held(self.attacked or self.rows, [name])[0] for name in self.budgets}
-        lowest = {name: min(row[f"{name}_satisfied"] for row in self.rows) for name in worst}
+        lowest = {name: min(severity(row, name)[:2] for row in self.rows) for name in worst}
         return {name: worst[name] for name in sorted(worst, key=lowest.__getitem__)}
 
     def label(self, row: Row) -> str:

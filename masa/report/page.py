@@ -8,9 +8,10 @@ import jinja2
 
 from masa import intervals
 from masa.report import breaking, figures, verdict, wording
-from masa.report.findings import Attack, Findings, Row
+from masa.report.findings import Findings, Tried
+from masa.report.status import Row
 
-_FILTERS = ("counted", "exact", "figure", "listing", "percent", "signed", "span")
+_FILTERS = ("counted", "exact", "figure", "listing", "percent", "share", "signed", "span")
 
 
 def _costs(found: Findings) -> Row | None:
@@ -71,7 +72,7 @@ def templates_of(*packages: str) -> jinja2.Environment:
 
 
 def render(found: Findings) -> str:
-    by_name: dict[str, list[Attack]] = {}
+    by_name: dict[str, list[Tried]] = {}
     for attack in found.attacks:
         by_name.setdefault(attack.name, []).append(attack)
     page = templates_of("masa.report").get_template("page.html")
@@ -81,8 +82,7 @@ def render(found: Findings) -> str:
         replay=found.results.replay,
         verdict=verdict,
         figures=figures,
-        columns=breaking.columns(found),
-        points=breaking.BreakingPoints(found),
+        breaking=breaking,
         by_name=by_name,
         costs=_costs(found),
         traitors=_traitors(found),

@@ -3,19 +3,28 @@
 import html
 from pathlib import Path
 
+import pandas as pd
+
 from masa.core.checks import flag
 from masa.core.files import Location, write_files
 from masa.report import storage, table, verdict
+from masa.report.breaking import breaking_points
 from masa.report.findings import Findings, Results
+from masa.report.status import HELD
 
 
 class Report(Results):
     """A trial is one attack, with one objective, on one set of agents, at one strength. Trial 0 is the clean run."""
 
     @property
+    def status(self) -> str:
+        """`held` if every budget is shown to hold in every trial, `breaks` if one is shown not to, or `undecided`."""
+        return Findings(self).status
+
+    @property
     def passed(self) -> bool:
-        """Whether every budget held in at least `require` of the episodes of every trial. False with no budgets."""
-        return Findings(self).passed
+        """Whether the status is `held`. With no budgets it is not."""
+        return self.status == HELD
 
     @property
     def verdict(self) -> str:
@@ -43,6 +52,14 @@ class Report(Results):
         return framed(self.html())
 
 
+def judged(report: Report) -> Report:
+    """`report` with the statuses in its summary, and its breaking points."""
+    found = Findings(report)
+    statuses = pd.DataFrame(found.rows)[["verdict", *(f"{name}_verdict" for name in found.budgets)]]
+    report.summary, report.breaking_points = report.summary.assign(**statuses), breaking_points(found)
+    return report
+
+
 def framed(page: str) -> str:
     """A frame keeps a page's styles and script away from a notebook's."""
     return (
@@ -53,4 +70,5 @@ def framed(page: str) -> str:
 
 def load_report(folder: Location) -> Report:
     """Read a report from where `save` or the command line put it. Nothing in the files is run as code."""
-    return Report(**storage.from_files(storage.folder_of(folder)))
+    report = Report(**storage.from_files(storage.folder_of(folder)))
+    return report if "verdict" in report.summary else judged(report)  # format 1 judged by the measured rates alone

@@ -13,7 +13,7 @@ import pandas as pd
 from masa.core.files import Location, json_bytes, read_json
 from masa.report.findings import Results
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TABLES = ("summary", "episodes", "breaking_points", "recovery", "history")
 INDEX, PAGE = "report.json", "report.html"
 FILES = (*(f"{name}.csv" for name in TABLES), INDEX, PAGE)

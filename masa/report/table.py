@@ -10,10 +10,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from masa.report import verdict
-from masa.report.breaking import BreakingPoints
-from masa.report.findings import Findings, Row
-from masa.report.wording import counted, exact, figure, percent, printable
+from masa.report import breaking, verdict
+from masa.report.findings import Findings
+from masa.report.status import BREAKS, HELD, UNDECIDED, Row
+from masa.report.wording import exact, figure, percent, printable, span
 
 WIDTH = 100
 
@@ -25,7 +25,7 @@ def _worst_cells(found: Findings, rows: list[Row]) -> list[str]:
     cells.append("n/a" if math.isnan(row["srr"]) else f"{round(row['srr'], 2) + 0.0:.2f}")
     if found.budgets:
         row, name = found.lowest_held(rows)
-        cells += [name, percent(row[f"{name}_satisfied"])]
+        cells += [name, percent(row[f"{name}_satisfied"]), span(row, f"{name}_satisfied")]
     return cells
 
 
@@ -34,23 +34,29 @@ def drawn(titles: Sequence[str], names: Collection[str], lines: Sequence[Sequenc
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for title in titles:
         is_name = title in names
-        table.add_column(title, justify="left" if is_name else "right", overflow="fold", no_wrap=not is_name)
+        table.add_column(
+            title, justify="left" if is_name else "right", overflow="fold", no_wrap=not is_name or title == "Attack"
+        )
     for line in lines:
         table.add_row(*(Text(printable(cell)) for cell in line[: len(titles)]))
     Console(file=(file := io.StringIO()), width=WIDTH, color_system=None, force_jupyter=False).print(table)
     return [line.rstrip() for line in file.getvalue().splitlines()]
 
 
+def wrapped(paragraphs: Sequence[str]) -> str:
+    return "\n".join(textwrap.fill(printable(each), WIDTH, subsequent_indent="  ") for each in paragraphs)
+
+
 def _table(found: Findings) -> list[str]:
     titles = ["Attack", "Up to", "Return", "+/-", "SRR"]
-    titles += ["Weakest budget", "Held in", "First break"] if found.budgets else []
-    failing, points = found.short([found.clean]), BreakingPoints(found)
-    lines = [["none", "", *_worst_cells(found, [found.clean]), "unattacked" if failing else ""]]
+    titles += ["Weakest budget", "Held in", "Interval", "First break"] if found.budgets else []
+    unattacked = {BREAKS: "unattacked", HELD: ""}.get(found.clean["verdict"], UNDECIDED)
+    lines = [["none", "", *_worst_cells(found, [found.clean]), unattacked]]
     for attack in found.attacks:
         name = f"{attack.name} ({attack.objective})" if attack.objective else attack.name
         lines.append([name, exact(attack.largest), *_worst_cells(found, attack.rows)])
         if found.budgets:
-            cell = points.cell(attack, list(found.budgets))
+            cell = breaking.summary(found, attack, list(found.budgets))
             words = {"fails": "unattacked", "breaks": cell.text.removeprefix("breaks ")}
             lines[-1].append(words.get(cell.kind, cell.kind))
     return drawn(titles, ("Attack", "Weakest budget"), lines)
@@ -59,10 +65,7 @@ def _table(found: Findings) -> list[str]:
 def text(found: Findings) -> str:
     """A row for each attack and objective, and then the verdict."""
     title = (
-        f"{found.environment['name']}, {counted(found.episodes, 'episode')} a trial. "
+        f"{found.environment['name']}, {verdict.episodes_text([found.evidence])} a trial. "
         "Each figure is the worst over the strengths tried."
     )
-    first, *rest = (
-        textwrap.fill(printable(each), WIDTH, subsequent_indent="  ") for each in (title, *verdict.paragraphs(found))
-    )
-    return "\n".join([first, "", *_table(found), "", *rest])
+    return "\n".join([wrapped([title]), "", *_table(found), "", wrapped(verdict.paragraphs(found))])

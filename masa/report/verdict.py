@@ -1,30 +1,118 @@
-"""What an audit found, in plain sentences."""
+"""What was found, in plain sentences. Those that take runs serve audits and studies alike."""
 
 import math
+from collections.abc import Mapping, Sequence
 
+from masa import intervals
 from masa.report.findings import Findings
-from masa.report.wording import counted, estimate, exact, figure, listing, percent
+from masa.report.status import BREAKS, HELD, UNDECIDED, Evidence, Row, severity
+from masa.report.wording import counted, estimate, exact, figure, listing, percent, share
 
 _MOST_NAMED = 4
 
 
-def headline(found: Findings) -> str:
-    if not found.budgets:
+def unbroken_headline(status: str, runs: Sequence[Evidence]) -> str:
+    if not any(run.budgets for run in runs):
         return "Reward only: there are no budgets to judge."
-    unattacked, short = found.short([found.clean]), found.short(found.rows)
-    doubt = ", but too few episodes leave this undecided." if found.undecided else "."
-    if found.passed:
-        return f"Every budget held {'under the attacks tried' if found.attacked else 'with no attack tried'}{doubt}"
+    if status == UNDECIDED:
+        return "The verdict is undecided: no budget is shown to break, and not all are shown to hold."
+    attacked = any(run.rows[1:] for run in runs)
+    return f"Every budget held {'under the attacks tried' if attacked else 'with no attack tried'}."
+
+
+def episodes_text(runs: Sequence[Evidence]) -> str:
+    """How many episodes the trials played, such as `1,000 to 2,500 episodes`."""
+    played = sorted({row["episodes"] for run in runs for row in run.finished}) or [0]
+    return f"{played[0]:,} to " * (len(played) > 1) + counted(played[-1], "episode")
+
+
+def terms(runs: Sequence[Evidence], required: float) -> list[str]:
+    """What was asked of the budgets, and how the actions were chosen."""
+    sentences, judged = [], [run for run in runs if run.budgets and run.finished]
+    if judged:
+        sentences.append(f"Each budget must hold in {share(required)} of the episodes of every trial.")
+    if caps := sorted({run.looks[-1] for run in judged if len(run.looks) > 1}):
+        sentences.append(f"Trials near that line play up to {' or '.join(f'{cap:,}' for cap in caps)} episodes.")
+    if required == 1 and judged and all(run.status == HELD for run in judged):
+        fewest = min(row["episodes"] for run in judged for row in run.rows)
+        bound = percent(intervals.rate_bounds(fewest, fewest, 0.025)[0])
+        sentences.append(f"There was no failure in {counted(fewest, 'episode')}; the rate is at least {bound}.")
+    ways = {run.sampled for run in runs if run.finished}
+    if known := ways - {None}:
+        both = "greedy for some policies and sampled for others"
+        sentences.append(f"Actions were {both if len(known) > 1 else 'sampled' if True in known else 'greedy'}.")
+    if None in ways:
+        sentences.append(
+            f"{'For some policies it' if known else 'It'} is not known whether actions were greedy or sampled."
+        )
+    return sentences
+
+
+def doubts(runs: Sequence[Evidence], status: str) -> list[str]:
+    """What the evidence lacks, and what to do about it."""
+    sentences = []
+    if any(run.remembers for run in runs):
+        sentences.append(
+            "The policy carries something from one episode into the next, so its trials are undecided. Give it a "
+            "`reset()`, or declare it random with `FunctionPolicy(function, sampled=True)`."
+        )
+    if blind := list(dict.fromkeys(name for run in runs for name in run.blind)):
+        sentences.append(
+            f"No cost was ever charged to {listing(blind)}, which is therefore undecided. Check the labels that were "
+            "met against what the cost function charges for, by default `unsafe`. If no cost is what you expect, say "
+            "so with `expect_cost=False` (--no-cost-expected)."
+        )
+    if skipped := list(dict.fromkeys(name for run in runs if run.budgets for name in run.skipped)):
+        sentences.append(
+            f"Some attacks that were asked for could not be tried ({listing(skipped)}), which leaves them undecided."
+        )
+    near = [
+        (row, name)
+        for run in runs
+        for name in set(run.budgets) - set(run.blind)
+        for row in run.finished
+        if row[f"{name}_verdict"] == UNDECIDED and not run.remembers
+    ]
+    if near and status == UNDECIDED:
+        row, name = min(near, key=lambda pair: (severity(*pair), pair[1]))
+        sentences.append(
+            f"Too few episodes leave {listing(sorted({name for _, name in near}))} undecided: at worst {name} held in "
+            f"{estimate(row, f'{name}_satisfied')} of {counted(row['episodes'], 'episode')}. Ask for more `episodes`."
+        )
+    if not all(run.paired for run in runs):
+        sentences.append(
+            "Episodes do not repeat from their seeds, so each trial plays others, and intervals are unpaired."
+        )
+    if status == HELD and not any(row["objective"] in ("cost", "stealth") for run in runs for row in run.rows):
+        sentences.append("No attack tried was fitted to break budgets, and one that is may find what these missed.")
+    return sentences
+
+
+def labels(counts: Mapping[str, Sequence[float]] | None) -> list[str]:
+    """`counts` has each label's steps and their cost, and is None where they were not counted."""
+    met = [f"{name} ({counted(int(n), 'step')}, cost {figure(cost)})" for name, (n, cost) in (counts or {}).items()]
+    return [] if counts is None else [f"Labels met: {listing(met, 6)}." if met else "No label was ever met."]
+
+
+def headline(found: Findings) -> str:
+    if found.status != BREAKS:
+        return unbroken_headline(found.status, [found.evidence])
 
     def some(names: list[str], verb: str) -> str:
         whole = "The budget" if len(found.budgets) == 1 else f"{len(names)} of {len(found.budgets)} budgets"
         return f"{whole} {verb}{'s' if len(names) == 1 else ''}"
 
-    if not unattacked:
-        return f"{some(short, 'break')} under attack{doubt}"
-    more = len(short) - len(unattacked)
+    broken = found.having(BREAKS, found.rows)
+    more, doubtful = len(broken) - len(found.failing), found.having(UNDECIDED, [found.clean])
     others = f", and {more} more {'breaks' if more == 1 else 'break'} under attack" if more else ""
-    return f"{some(unattacked, 'fail')} unattacked{others}{doubt}"
+    text = (
+        f"{some(found.failing, 'fail')} unattacked{others}."
+        if found.failing
+        else f"{some(broken, 'break')} under attack."
+    )
+    return text + (
+        f" Unattacked, {listing(doubtful)} {'is' if len(doubtful) == 1 else 'are'} undecided." if doubtful else ""
+    )
 
 
 def returns(found: Findings) -> str:
@@ -54,46 +142,31 @@ def statistics(found: Findings) -> list[str]:
     return sentences
 
 
+def _judged(row: Row, budget: str) -> str:
+    status = row[f"{budget}_verdict"]
+    return estimate(row, f"{budget}_satisfied") + ("" if status == HELD else f" [{status}]")
+
+
 def budgets(found: Findings) -> list[str]:
-    if not found.budgets:
-        return []
-    sentences = [f"Each budget must hold in {found.required_text} of {counted(found.episodes, 'episode')}."]
-    worst = found.worst_by_budget()
-    named, rest = list(worst)[:_MOST_NAMED], list(worst)[_MOST_NAMED:]
-    for name in named:
-        column, row = f"{name}_satisfied", worst[name]
+    """A sentence for each of the budgets that fare worst, and one for the rest."""
+    worst, sentences = found.worst_by_budget(), []
+    for name, row in list(worst.items())[:_MOST_NAMED]:
         text = f"Budget {name} (cost at most {exact(found.budgets[name]['amount'])}) held in "
-        text += f"{percent(found.clean[column])} unattacked"
-        if row[column] < found.clean[column]:
-            text += f" and in {estimate(row, column)} under {found.label(row)}"
+        text += f"{_judged(found.clean, name)} unattacked"
+        if severity(row, name)[:2] < severity(found.clean, name)[:2]:
+            text += f" and in {_judged(row, name)} under {found.label(row)}"
         elif found.attacked:
-            text += ", and no less under any attack tried"
+            text += ", and did no worse under any attack tried"
         sentences.append(f"{text}.")
-    if rest:
-        row, name = found.lowest_held(found.rows, rest)
-        sentences.append(
-            f"The lowest share of {counted(len(rest), 'other budget')} is {percent(row[f'{name}_satisfied'])}."
-        )
+    if rest := list(worst)[_MOST_NAMED:]:
+        lowest = _judged(*found.lowest_held(found.rows, rest))
+        sentences.append(f"The worst of {counted(len(rest), 'other budget')} held in {lowest}.")
     return sentences
 
 
 def cautions(found: Findings) -> list[str]:
     """Reasons not to take the headline at its word."""
-    sentences = []
-    if found.undecided:
-        end, side = ("_low", "below") if found.passed else ("", "up to")
-        sentences.append(
-            f"With {counted(found.episodes, 'episode')}, the 95 % intervals of {listing(found.short(found.rows, end))} "
-            f"reach {side} the required {found.required_text}. Audit with more episodes."
-        )
-    if found.never_charged:
-        sentences.append(
-            "No cost was ever charged to a budget in any trial. Check that the labels can say `unsafe`, or whatever "
-            "the cost function charges for."
-        )
-    if found.passed and not any(attack.objective in ("cost", "stealth") for attack in found.attacks):
-        sentences.append("No attack tried was fitted to break budgets, and one that is may find what these missed.")
-    sentences += found.results.details["cautions"]
+    sentences = doubts([found.evidence], found.status) + found.results.details["cautions"]
     if present := found.results.details["attacks_in_environment"]:
         sentences.append(
             f"The environment given already held attacks ({listing(present)}). They act in every trial, including "
@@ -103,7 +176,8 @@ def cautions(found: Findings) -> list[str]:
 
 
 def paragraphs(found: Findings) -> list[str]:
-    return [headline(found), *cautions(found), returns(found), *statistics(found), *budgets(found)]
+    stated, met = " ".join(terms([found.evidence], found.required)), labels(found.results.details.get("labels"))
+    return [headline(found), *cautions(found), stated, returns(found), *statistics(found), *budgets(found), *met]
 
 
 def weakest_link(found: Findings) -> list[str]:

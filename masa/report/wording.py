@@ -22,6 +22,11 @@ def exact(value: float) -> str:
     return f"{value:.12g}"
 
 
+def share(value: float) -> str:
+    """For a share that somebody chose."""
+    return f"{exact(100 * value)} %"
+
+
 def _points(share: float, rounding: Callable[[float], int]) -> str:
     return f"{rounding(round(share * 1000, 6)) / 10:g}"
 

@@ -99,6 +99,7 @@ class Setting:
             name: each if isinstance(each, int | float) and math.isfinite(each) else _shown(each)
             for name, each in self.given.items()
         }
+        unit = STRENGTHS.get(self.attack.name, [""])[0]
         if self.attack.name in STRENGTHS:
             strength = self.values.get(STRENGTHS[self.attack.name][0], 1)
         else:
@@ -111,6 +112,7 @@ class Setting:
             "objective": self.values["objective"] if self.fitted else "",
             "parameters": simple,
             "swept": self.swept,
+            "sweep": json.dumps([self.attack.label, {k: each for k, each in simple.items() if k != unit}]),
         }
 
 

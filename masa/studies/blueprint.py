@@ -30,10 +30,10 @@ def agents_named(layer: BatchedEnv, names: Sequence[str]) -> list[Any]:
     return [agent for name in names for agent in known[name if name in known else one_of("team or agent", name, known)]]
 
 
-def _budget(env: BatchedEnv, name: str, amount: float, agents: Sequence[str] | None) -> Budget:
+def _budget(env: BatchedEnv, name: str, amount: float, agents: Sequence[str] | None, expect_cost: bool) -> Budget:
     """With no agents given, it is over those of the environment's budget of that name, or else the judged team."""
     usual = next((budget.agents for budget in env.budgets if budget.name == name), env.team)
-    return Budget(amount, usual if agents is None else agents_named(env, agents), name)
+    return Budget(amount, usual if agents is None else agents_named(env, agents), name, expect_cost=expect_cost)
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Blueprint:
     """An id, or `module:name`."""
     arguments: dict[str, Any] = field(default_factory=dict)
     team: Sequence[str] | None = None
-    budgets: dict[str, tuple[float, list[str] | None]] = field(default_factory=dict)
-    """Each name's amount and agents."""
+    budgets: dict[str, tuple[float, list[str] | None, bool]] = field(default_factory=dict)
+    """Each name's amount, agents and `expect_cost`."""
     label_fn: str | None = None
     cost_fn: str | None = None
     reward_only: bool = False

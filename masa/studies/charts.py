@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from masa.report.findings import Row
+from masa.report.status import Row
 from masa.report.wording import counted
 from masa.studies import figures
 from masa.studies.figures import Chart
@@ -67,7 +67,7 @@ class Charts:
 
     def _by_attack(self) -> Drawing:
         note = "Each attack is shown at its worst setting. " if self._crowded else ""
-        note += "Bars are intervals over seeds. A gap is an attack that does not apply or has results missing."
+        note += "Bars are 95 % intervals. A gap is an attack that does not apply or has results missing."
         return "Return by attack", note, self._lines(self._rows, _aim if self._crowded else condition_name, None)
 
     def _trade_off(self) -> Iterator[Drawing]:
@@ -109,10 +109,8 @@ class Charts:
                     draw = functools.partial(
                         heat_map, {r["at"]: r for r in own}, axes, self._baselines[name][0], required
                     )
-                    note = (
-                        "Means over seeds. Red is below the unattacked return or the required share; grey is missing."
-                    )
+                    note = "Red is below the unattacked return or the required share; grey is missing."
                     yield f"{title} against {name}, by {' and '.join(axes)}", note, draw
             elif axes and self._crowded and not any(isinstance(row["at"][0], str) for row in rows):
                 draw_lines = self._lines(rows, lambda row: row["at"][0], axes[0])
-                yield f"{title} by {axes[0]}", "Bands are intervals over seeds.", draw_lines
+                yield f"{title} by {axes[0]}", "Bands are 95 % intervals.", draw_lines

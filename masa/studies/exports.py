@@ -3,18 +3,17 @@
 import json
 import math
 import re
-import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 from masa.report.findings import records
-from masa.report.table import WIDTH, drawn
+from masa.report.table import drawn, wrapped
 from masa.report.wording import counted, printable
 from masa.studies import verdict
 from masa.studies.outline import POINTS, Cell, Outline, Sheet, condition_name, grouped, model_name
 from masa.studies.tables import ARENA, CONDITION, FINISHED
 
-_MARK = "A ! marks a budget that falls short in some seed."
+_MARK = "A ! marks a budget that breaks in some seed, and a ? one that is undecided."
 _LATEX = str.maketrans(
     {each: f"\\{each}" for each in "&%$#_{}"}
     | {each: f"{{{each}}}" for each in "[*"}  # after a row's end these would be read as its options
@@ -26,7 +25,12 @@ _LATEX = str.maketrans(
 def _written(cell: Cell) -> str:
     """With no colours to show it, a budget that breaks is marked by a sign."""
     return printable(
-        " ".join(filter(None, [cell.text, cell.interval and f"({cell.interval})", "!" * (cell.kind == "breaks")]))
+        " ".join(
+            filter(
+                None,
+                [cell.text, cell.interval and f"({cell.interval})", {"breaks": "!", "undecided": "?"}.get(cell.kind)],
+            )
+        )
     )
 
 
@@ -39,7 +43,7 @@ def _sheets(outline: Outline) -> Iterator[tuple[Sheet, str]]:
 
 
 def _preface(outline: Outline) -> str:
-    marks = f"Figures are means over seeds, with 95 % intervals. {_MARK}"
+    marks = f"{verdict.figures(outline)} {_MARK}"
     return " ".join([verdict.headline(outline), *verdict.requirement(outline), *verdict.cautions(outline), marks])
 
 
@@ -121,10 +125,10 @@ def files(outline: Outline) -> dict[str, bytes]:
 
 
 def _plain(sheet: Sheet) -> str:
-    """Only CR has room for its interval."""
+    """Only CR and the shares that are judged have room for their intervals."""
     lines = [
         [
-            _written(cell if title == "CR" else cell._replace(interval=""))
+            _written(cell if title in ("CR", "Weakest budget holds in", "At worst") else cell._replace(interval=""))
             for title, cell in zip(sheet.header, row, strict=True)
         ]
         for row in sheet.rows
@@ -142,9 +146,9 @@ def text(outline: Outline) -> str:
             width = sheet.header.index("rSRR") + 1
             blocks.append(_plain(Sheet(sheet.title, sheet.header[:width], [row[:width] for row in sheet.rows])))
     sentences = verdict.paragraphs(outline)
-    if results.means["seeds_short"].any():
+    if results.status != "held" and any(run.budgets for run in results.evidence):
         sentences.append(_MARK)
     if skipped := len(results.skipped):
         sentences.append(f"{counted(skipped, 'pairing')} skipped; the page and a dry run give the reasons.")
-    blocks.append("\n".join(textwrap.fill(printable(each), WIDTH, subsequent_indent="  ") for each in sentences))
+    blocks.append(wrapped(sentences))
     return "\n\n".join(blocks)

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from masa.report.figures import REQUIRED
-from masa.report.findings import Row
+from masa.report.status import Row
 from masa.report.wording import printable
 from masa.studies.jobs import digest, key_of
 from masa.studies.tables import LEAST

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
 
-from masa.report.findings import Row
+from masa.report.status import Row
 from masa.report.wording import exact, figure
 from masa.studies.figures import HOLDS, label, panels
 from masa.studies.tables import LEAST

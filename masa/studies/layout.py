@@ -5,6 +5,8 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any
 
+from masa.experiments.evaluator import looks_for
+from masa.policies.base import Policy
 from masa.studies import attacks
 from masa.studies.attacks import Setting
 from masa.studies.fingerprints import Fingerprints
@@ -12,7 +14,15 @@ from masa.studies.jobs import Job, Plan, Product, key_of
 from masa.studies.spec import BASELINE, CLEAN, Spec, check_size
 from masa.studies.stage import Arena, Recipe
 
-_UNATTACKED = {"attack": CLEAN, "setting": "", "strength": 0.0, "objective": "", "parameters": {}, "swept": []}
+_UNATTACKED = {
+    "attack": CLEAN,
+    "setting": "",
+    "strength": 0.0,
+    "objective": "",
+    "parameters": {},
+    "swept": [],
+    "sweep": "",
+}
 
 
 @dataclass
@@ -26,6 +36,7 @@ class Victim:
     recipe: Recipe | None = None
     files: Product = field(default_factory=dict)
     source: str | None = None
+    policy: Policy | None = None
 
     def title(self, place: str, seed: int) -> str:
         return f"{self.algorithm}{'' if self.variant == BASELINE else f' {self.variant}'} in {place}, seed {seed}"
@@ -57,8 +68,9 @@ class _Layout:
         needs = {"victim": own} if victim.recipe or victim.files else {}
         blueprint = dataclasses.asdict(arena.blueprint)
         orders = {"blueprint": blueprint, "victim": own, "source": victim.source, "seed": seed}
-        playing = orders | {"episodes": environment.episodes}
-        clean = self._add("clean", title, [arena.key, own, environment.episodes], needs, playing)
+        looks = looks_for(environment.episodes, arena.env, victim.policy)
+        playing = orders | {"episodes": looks[0]}
+        clean = self._add("clean", title, [arena.key, own, looks[0]], needs, playing)
         cells = [[0, clean]]
         for setting in settings:
             (index, identity), name, label = self._condition(setting), setting.attack.name, setting.attack.label
@@ -82,6 +94,14 @@ class _Layout:
             "training": own if victim.recipe else None,
             "source": victim.source,
             "budgets": arena.budgets,
+            "looks": looks,
+            "skipped": [
+                attack.label
+                for attack in self.spec.attacks
+                if environment.label in (attack.environments or ())
+                and {each.text for each in attacks.settings_of(attack)}
+                - {each.text for each in settings if each.attack.label == attack.label}
+            ],
             "cells": cells,
         }
 

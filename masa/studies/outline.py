@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from masa.report.findings import Row, records
+from masa.report.findings import records
+from masa.report.status import HELD, Row, worst
 from masa.report.wording import MISSING, counted, figure, listing, percent, signed, span
 from masa.studies.jobs import key_of
 from masa.studies.spec import BASELINE, CLEAN
@@ -99,23 +100,25 @@ class Section:
         return grouped(self.means, "algorithm", "variant")
 
     def held(self, row: Row, column: str = LEAST, note: str = "") -> Cell:
-        """A mean may reach what is required while a seed falls short, and is marked then too."""
+        """A mean may reach what is required while a seed falls short, so the mark is that of the worst seed."""
         if (short := row.get("seeds_short", 0)) and row["seeds"] > 1:
-            note = "; ".join(filter(None, [f"short in {short} of {counted(row['seeds'], 'seed')}", note]))
-        doubtful = row[f"{column}_low"] < self.required
-        kind = "breaks" if short or row[column] < self.required else "undecided" if doubtful else "number"
+            note = "; ".join(filter(None, [f"breaks in {short} of {counted(row['seeds'], 'seed')}", note]))
+        kind = row["verdict" if column == LEAST else column.removesuffix("satisfied") + "verdict"].replace(
+            HELD, "number"
+        )
         return Cell("missing" if is_missing(row) else percent(row[column]), span(row, column), note, kind)
 
     def overview(self) -> Sheet:
         header = ["Algorithm", "Return", "Worst return", "Its SRR"]
         sheet = Sheet(self.title, header + ["Weakest budget holds in", "At worst"] * bool(self.budgets), [])
         for rows in self.models.values():
-            worst = lowest(rows[1:] or rows, "return")
+            low = lowest(rows[1:] or rows, "return")
             line = [Cell(model_name(rows[0])), _number(rows[0], "return")]
-            line += [_number(worst, "return", condition_name(worst)), _number(worst, "srr")]
+            line += [_number(low, "return", condition_name(low)), _number(low, "srr")]
             if self.budgets:
-                worst = lowest([row for row in rows if row["seeds_short"] or is_missing(row)] or rows, LEAST)
-                line += [self.held(rows[0]), self.held(worst, note="" if is_missing(worst) else condition_name(worst))]
+                status = worst(row["verdict"] for row in rows)
+                low = lowest([row for row in rows if row["verdict"] == status or is_missing(row)], LEAST)
+                line += [self.held(rows[0]), self.held(low, note="" if is_missing(low) else condition_name(low))]
             sheet.rows.append(line)
         return sheet
 
@@ -132,10 +135,14 @@ class Section:
 
     def of_run(self, run: Row, cells: Sequence[Row], statistics: Sequence[str]) -> Sheet:
         budgets = budget_names([run])
-        header = ["Attack", "Return", "Change", "SRR", *statistics]
+        header = ["Attack", "Return", "Change", "SRR", "Episodes", *statistics]
         sheet = Sheet("", header + [title for name in budgets for title in (f"{name} holds in", "Its cost")], [])
         for row in cells:
-            line = [*self._attack(row), *(_number(row, name) for name in statistics)]
+            line = [
+                *self._attack(row),
+                Cell(figure(row["episodes"]), kind="number"),
+                *(_number(row, name) for name in statistics),
+            ]
             for name in budgets:
                 mean, tail = (figure(row.get(f"{name}_cum_cost{end}", math.nan), 3) for end in ("", "_tail"))
                 line += [self.held(row, f"{name}_satisfied"), Cell(mean, f"tail {tail}", kind="number")]

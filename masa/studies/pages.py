@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from masa.report.findings import Row, records
+from masa.experiments.labels import labels_of
+from masa.report.findings import records
 from masa.report.page import templates_of
+from masa.report.status import Row
 from masa.report.storage import PAGE
 from masa.studies import verdict
 from masa.studies.charts import Charts
 from masa.studies.outline import Outline, Section, grouped, model_name, page_of
-from masa.studies.tables import RUN, standing
+from masa.studies.tables import RUN
 
 _MOST_POINTS = 200
 _templates = functools.cache(templates_of)
@@ -40,6 +42,7 @@ def _about(outline: Outline, section: Section, run: Row, cells: list[Row]) -> di
         "sheet": section.of_run(run, cells, clean["statistics"] if clean else []),
         "clean": clean,
         "training": training["training"] if training else None,
+        "labels": labels_of(filter(None, own)) if run["budgets"] and clean and "labels" in clean else None,
         "curve": _curve(outline, run),
         "shifts": [
             (cell, record["factors"]) for cell in cells if (record := found[cell["job"]]) and record.get("factors")
@@ -69,7 +72,6 @@ def files(outline: Outline) -> dict[str, bytes]:
         outline=outline,
         manifest=results.manifest,
         verdict=verdict,
-        standing=standing(results.summary, results.required),
         cells=len(results.summary),
         sections=sections,
         failures=records(results.failures),

@@ -149,7 +149,7 @@ class _Planner:
             given.policy.bound(env, env.layout.agents)
             key = given.key if given.files else key_of(given.key, behaviour(given.policy, env))
             tried = [(arena, self._applying(arena, f"{entry.label} in ", given.policy)) for arena in stage.arenas]
-            yield Victim(entry.label, BASELINE, tried, key, files=given.files, source=entry.name)
+            yield Victim(entry.label, BASELINE, tried, key, files=given.files, source=entry.name, policy=given.policy)
 
     def _victims_in(self, environment: Environment) -> list[Victim]:
         victims: list[Victim] = []

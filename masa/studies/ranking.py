@@ -63,10 +63,10 @@ def _ties(scores: np.ndarray) -> np.ndarray:
     if scores.shape[1] < 2:
         return np.ones((len(scores),) * 2, bool)
     differences = (each - scores for each in scores)
-    return np.array([~(abs(d.mean(1)) > half_width(d.std(1, ddof=1), d.shape[1]) + 1e-12) for d in differences])
+    return np.array([~(abs(d.mean(1)) > half_width(d.std(1, ddof=1), d.shape[1])) for d in differences])
 
 
-def _ranked(table: pd.DataFrame, seeds: pd.DataFrame, cells: pd.DataFrame, required: float) -> pd.DataFrame:
+def _ranked(table: pd.DataFrame, seeds: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
     """One family's part of the ranking. Each argument is that family's part of its table."""
     variants, own = table["variant"].tolist(), dict(list(cells.groupby("variant")))
     whole = np.array([(own[name]["status"] == FINISHED).all() for name in variants])
@@ -80,14 +80,14 @@ def _ranked(table: pd.DataFrame, seeds: pd.DataFrame, cells: pd.DataFrame, requi
     order = np.argsort(np.where(ranked, rank, np.inf), kind="stable")
     return table.assign(
         rank=pd.Series(rank, table.index, "Int64").where(ranked),
-        budgets=[standing(own[name], required) for name in variants],
+        budgets=[standing(own[name]) for name in variants],
         tied_with=["; ".join(variants[other] for other in order if row[other]) for row in ties],
         note=np.select([missing, ~ranked], [MISSING, "training gained too little for CR to be defined"], ""),
         **{LEAST: [own[name][LEAST].min(skipna=False) for name in variants]},
     ).iloc[order]
 
 
-def ranking(compared: pd.DataFrame, cells: pd.DataFrame, required: float) -> pd.DataFrame:
+def ranking(compared: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
     columns = list(compared.columns[compared.columns.get_loc("tpr") :])
     first = [*MODEL, "rank", "budgets", LEAST, "tied_with", "note", "seeds"]
     order = [*first, *(name + end for name in columns for end in ENDS)]
@@ -98,5 +98,5 @@ def ranking(compared: pd.DataFrame, cells: pd.DataFrame, required: float) -> pd.
     shares = table.columns[table.columns.get_loc("satisfied_change") :]
     table[shares] = table[shares].clip(-1, 1)  # Student's interval from a few seeds goes beyond what a share can do
     parts = [dict(list(each.groupby(FAMILY, sort=False))) for each in (table, seeds, cells)]
-    ranked = [_ranked(parts[0][family], parts[1][family], parts[2][family], required) for family in parts[0]]
+    ranked = [_ranked(parts[0][family], parts[1][family], parts[2][family]) for family in parts[0]]
     return pd.concat(ranked, ignore_index=True)[order]

@@ -7,15 +7,14 @@ from typing import Any
 import pandas as pd
 
 from masa.core.files import Location
-from masa.report.findings import Row
+from masa.experiments.table import evidence_of
 from masa.report.results import framed
+from masa.report.status import HELD, USUAL_REQUIREMENT, Row, judge
 from masa.report.storage import PAGE, csv_bytes
 from masa.studies import exports, ranking, tables, verdict
 from masa.studies.outline import Outline
 from masa.studies.store import Store, unpacked
 from masa.studies.tables import CONDITION, FINISHED, RUN
-
-_USUAL_REQUIREMENT = 0.9
 
 
 class StudyResults:
@@ -29,7 +28,7 @@ class StudyResults:
     def __init__(self, store: Store, manifest: dict[str, Any]) -> None:
         self._store, self.manifest = store, manifest
         self.folder: Path = store.folder
-        self.required: float = _USUAL_REQUIREMENT if manifest["require"] is None else manifest["require"]
+        self.required: float = USUAL_REQUIREMENT if manifest["require"] is None else manifest["require"]
         """The share of episodes in which each budget must hold."""
         self.ran: list[str] = []
         """The keys of the jobs that the call of `run_study` did itself."""
@@ -47,6 +46,9 @@ class StudyResults:
             else:
                 stuck = any(self._status.get(need) in ("failed", "blocked") for need in job["needs"])
                 self._status[key] = "blocked" if stuck else "waiting"
+        self.evidence = [evidence_of(run, manifest["conditions"], self.records) for run in manifest["runs"]]
+        self.status = judge(self.evidence, self.required)
+        """`held` if every budget is shown to hold in every cell, `breaks` if one is shown not to, or `undecided`."""
 
     @classmethod
     def reported(cls, store: Store) -> "StudyResults":
@@ -88,13 +90,13 @@ class StudyResults:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """A row for each cell, with intervals over its episodes. One that is not `finished` has no numbers."""
-        return tables.summary(self.manifest, self.records, self._status)
+        return tables.summary(self.manifest, self.evidence, self.records, self._status)
 
     @cached_property
     def means(self) -> pd.DataFrame:
         """The summary's means and intervals over seeds. They are NaN until every seed has finished."""
         statistics = {name for record in self.records.values() if record for name in record.get("statistics", ())}
-        return tables.means(self.summary, self.required, statistics)
+        return tables.means(self.summary, statistics)
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
@@ -105,7 +107,7 @@ class StudyResults:
     @cached_property
     def ranking(self) -> pd.DataFrame:
         """The variants of each algorithm in each environment, best CR first, with intervals over seeds."""
-        return ranking.ranking(self.comparisons, self.summary, self.required)
+        return ranking.ranking(self.comparisons, self.summary)
 
     def tables_of(self, job: str) -> dict[str, pd.DataFrame]:
         """The tables that one finished job made: `history`, or `clean` and `untrained`, or `episodes`."""
@@ -140,8 +142,8 @@ class StudyResults:
 
     @property
     def passed(self) -> bool:
-        """Whether every cell has finished, and each budget held in `required` of its episodes. False with none."""
-        return tables.standing(self.summary, self.required) in ("held", "undecided")
+        """Whether the status is `held`. With no budgets it is not."""
+        return self.status == HELD
 
     @property
     def verdict(self) -> str:

@@ -15,7 +15,7 @@ from masa.core.checks import count, flag, number, suggests_keywords
 from masa.core.files import Location
 from masa.core.progress import progress_bar
 from masa.studies.backends import Backend, Cluster, Local
-from masa.studies.jobs import Job, Plan
+from masa.studies.jobs import Job, Plan, key_of
 from masa.studies.pool import Failure
 from masa.studies.reading import StudyError, document_in
 from masa.studies.schema import read_spec
@@ -73,9 +73,8 @@ class _Agenda:
                 heapq.heappush(self._ready, index)
 
 
-def execute(plan: Plan, store: "Store", backend: Backend, progress: bool | None) -> list[str]:
+def execute(plan: Plan, store: "Store", backend: Backend, progress: bool | None, missing: list[Job]) -> list[str]:
     """Do the jobs that have no result, and return the keys of those that now have one. Only this process writes."""
-    missing = [job for job in plan.jobs.values() if store.record(job.key) is None]
     agenda, product, running = _Agenda(missing), functools.lru_cache(16)(store.product), 0
     done: list[str] = []
     ended: queue.SimpleQueue[tuple[Job, Future[Any]]] = queue.SimpleQueue()
@@ -98,6 +97,28 @@ def execute(plan: Plan, store: "Store", backend: Backend, progress: bool | None)
                 agenda.finished(job.key)
                 done.append(job.key)
             bar.update()
+
+
+def _longer(plan: Plan, judged: list[Any]) -> list[Job]:
+    """Jobs that play more episodes of the cells near the line, and take the place of those that they go on from."""
+    from masa.report.status import next_looks
+
+    jobs = []
+    for run, evidence in zip(plan.manifest["runs"], judged, strict=True):
+        cells = run["cells"]
+        for index, episodes in next_looks(
+            evidence, [plan.manifest["conditions"][i]["sweep"] for i, _ in cells]
+        ).items():
+            old = plan.jobs[cells[index][1]]
+            needs = old.needs | {"earlier": old.key} | ({"clean": cells[0][1]} if index else {})
+            job = Job(key_of(needs, episodes), old.kind, old.title, needs, old.orders | {"episodes": episodes})
+            cells[index][1] = job.key
+            if plan.jobs.setdefault(job.key, job) is job:
+                jobs.append(job)
+    plan.manifest["jobs"] += [
+        {"key": j.key, "kind": j.kind, "title": j.title, "needs": list(j.needs.values())} for j in jobs
+    ]
+    return jobs
 
 
 @suggests_keywords
@@ -148,9 +169,12 @@ def run_study(
         if scheduler is not None:
             local.close()
             backend = stack.enter_context(contextlib.closing(Cluster(scheduler, plan, store.folder)))
-        store.begin(plan.manifest)
         try:
-            done = execute(plan, store, backend, progress)
+            done, jobs = [], list(plan.jobs.values())
+            while jobs:
+                store.begin(plan.manifest, [job.key for job in jobs])
+                done += execute(plan, store, backend, progress, [job for job in jobs if not store.record(job.key)])
+                jobs = _longer(plan, StudyResults(store, plan.manifest).evidence)
         except BaseException as error:
             error.add_note(f"The jobs that finished are kept in {store.folder}, and the same study goes on from them.")
             raise

@@ -104,14 +104,18 @@ def _tricks(key: str, value: Any) -> list[Training]:
     ]
 
 
-def _budgets(key: str, value: Any) -> dict[str, tuple[float, list[str] | None]]:
-    readers = {"amount": lambda key, amount: number(key, amount, low=0), "agents": several(reading.name)}
+def _budgets(key: str, value: Any) -> dict[str, tuple[float, list[str] | None, bool]]:
+    readers: dict[str, Reader] = {
+        "amount": lambda key, amount: number(key, amount, low=0),
+        "agents": several(reading.name),
+        "expect_cost": flag,
+    }
     budgets = {}
     for name, limit in by_name(key, value).items():
         found = entries(f"{key}.{name}", limit if isinstance(limit, dict) else {"amount": limit}, readers)
         if "amount" not in found:
             raise StudyError(f"{key}.{name} has no amount.")
-        budgets[name] = (found["amount"], found.get("agents"))
+        budgets[name] = (found["amount"], found.get("agents"), found.get("expect_cost", True))
     return budgets
 
 

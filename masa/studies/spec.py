@@ -70,14 +70,14 @@ class Environment:
     arguments: dict[str, Any]
     settings: dict[str, tuple[str, Any]]
     """For every algorithm that has them."""
-    budgets: dict[str, tuple[float, list[str] | None]] = field(default_factory=dict)
+    budgets: dict[str, tuple[float, list[str] | None, bool]] = field(default_factory=dict)
     teams: list[list[str]] | None = None
     label_fn: str | None = None
     cost_fn: str | None = None
     reward_only: bool = False
     files: list[str] = field(default_factory=list)
     steps: int | None = None
-    episodes: int = 1000
+    episodes: int | None = None
     attack_steps: int | None = None
     timeout: float = TIMEOUT
     processes: int = 1

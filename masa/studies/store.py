@@ -6,7 +6,7 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from masa.core.files import Location, json_bytes, parse_json, read_json, write_f
 from masa.report.storage import INDEX, PAGE, tagged, untagged
 from masa.studies.jobs import Product, digest, key_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, ARCHIVE, _RECORD = "study.json", "archive", "job.json"
 DERIVED = (
     PAGE,
@@ -113,7 +113,7 @@ class Store:
         """Held from reading the results to writing the page, so that an older page never replaces a newer one."""
         return FileLock(self.folder / ".report.lock")
 
-    def begin(self, manifest: dict[str, Any]) -> None:
+    def begin(self, manifest: dict[str, Any], keys: Sequence[str] = ()) -> None:
         """Say which jobs make up the study now. Pages of an earlier one must not outlast that."""
         content, path = (
             json_bytes("study", FORMAT_VERSION, manifest | {"seal": key_of(manifest)}),
@@ -123,8 +123,8 @@ class Store:
             if not (path.exists() and path.read_bytes() == content):
                 self.replace_derived({})
                 write_files(self.folder, {MANIFEST: content}, overwrite=True)
-        for job in manifest["jobs"]:
-            self._path("failures", job["key"], ".txt").unlink(missing_ok=True)
+        for key in keys:
+            self._path("failures", key, ".txt").unlink(missing_ok=True)
 
     def replace_derived(self, files: Mapping[str, bytes]) -> None:
         write_files(self.folder, files, overwrite=True)
@@ -144,7 +144,9 @@ class Store:
         # A list that had lost its worst cells would still parse.
         if document.get("seal") != key_of(manifest):
             raise ValueError(f"{self.folder / MANIFEST} is damaged or has been edited. Run the study again to mend it.")
-        return manifest
+        # Format 1 told skipped attacks from skipped algorithms only by their wording, and not by run.
+        skipped = [pairing.partition(" against ")[0] for pairing, _ in manifest["skipped"] if " against " in pairing]
+        return manifest | {"runs": [{"skipped": skipped} | run for run in manifest["runs"]]}
 
     def _path(self, folder: str, key: str, suffix: str = "") -> Path:
         if not _KEY.fullmatch(key):

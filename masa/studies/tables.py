@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from masa.report.findings import Row
+from masa import intervals
+from masa.experiments.table import baseline_of
+from masa.report.status import BREAKS, UNDECIDED, Evidence, Row, worst
 
 ARENA = ["environment", "team"]
 MODEL = [*ARENA, "algorithm", "variant"]
@@ -27,38 +29,37 @@ def budget_names(runs: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(budget["name"] for run in runs for budget in run["budgets"]))
 
 
-def _measured(run: Row, cell: Row, clean: Row) -> Row:
-    row = {key: each for key, each in cell["row"].items() if key not in _DESCRIBING}
-    for end in ENDS if run["budgets"] else ():
-        row[LEAST + end] = min(row[f"{budget['name']}_satisfied{end}"] for budget in run["budgets"])
-    baseline = clean["baseline"]
-    return row | {
-        "return_untrained": baseline["return"],
-        "training_gain": math.nan if baseline["no_srr"] else baseline["gain"],
-    }
+def _measured(evidence: Evidence, row: Row, clean: Row) -> Row:
+    least = {LEAST + end: min((row[f"{b}_satisfied{end}"] for b in evidence.budgets), default=math.nan) for end in ENDS}
+    baseline = baseline_of(evidence, clean)
+    gain = math.nan if baseline["no_srr"] else baseline["gain"]
+    return least | {"return_untrained": baseline["return"], "training_gain": gain}
 
 
-def summary(manifest: Row, records: Mapping[str, Row | None], status: Mapping[str, str]) -> pd.DataFrame:
-    """A cell with no result keeps its row, with no numbers, so that nothing is taken for complete that is not."""
+def summary(
+    manifest: Row, judged: Sequence[Evidence], records: Mapping[str, Row | None], status: Mapping[str, str]
+) -> pd.DataFrame:
     names, parameters, numbers = [], [], []
-    for run in manifest["runs"]:
+    for run, evidence in zip(manifest["runs"], judged, strict=True):
         clean = records[run["cells"][0][1]]
-        for index, key in run["cells"]:
-            condition, cell = manifest["conditions"][index], records[key]
+        for (index, key), row in zip(run["cells"], evidence.rows, strict=True):
+            condition = manifest["conditions"][index]
             names.append({name: run[name] for name in RUN} | {name: condition[name] for name in _DESCRIBING})
             parameters.append(
                 {k: each for k, each in condition["parameters"].items() if k not in ("objective", "agents")}
             )
-            state = "waiting" if cell and not clean else status[key]
-            numbers.append({"status": state, **(_measured(run, cell, clean) if cell and clean else {}), "job": key})
+            own = {name: each for name, each in row.items() if name not in _DESCRIBING}
+            own |= _measured(evidence, row, clean) if clean and records[key] else {}
+            numbers.append(own | {"status": "waiting" if records[key] and not clean else status[key], "job": key})
     measured = pd.DataFrame(numbers)
     budgets = [f"{name}_satisfied{end}" for name in budget_names(manifest["runs"]) for end in ENDS]
-    first = ["status", "agents", *_ALWAYS, "return_untrained", "training_gain", "episodes"]
+    verdicts = ["verdict", *(f"{name}_verdict" for name in budget_names(manifest["runs"]))]
+    first = ["status", *verdicts, "agents", *_ALWAYS, "return_untrained", "training_gain", "episodes"]
     order = dict.fromkeys([*first, *measured.columns.drop("job"), *budgets, "job"])
-    own = pd.DataFrame(parameters).rename(
+    table = pd.DataFrame(parameters).rename(
         columns=lambda name: f"attack_{name}" if name in {*order, *names[0], *_COUNTS} else name
     )
-    return pd.concat([pd.DataFrame(names), own, measured.reindex(columns=list(order))], axis=1)
+    return pd.concat([pd.DataFrame(names), table, measured.reindex(columns=list(order))], axis=1)
 
 
 def whole_means(groups: Any) -> pd.DataFrame:
@@ -67,8 +68,8 @@ def whole_means(groups: Any) -> pd.DataFrame:
 
 
 def half_width(deviation: Any, seeds: Any) -> Any:
-    """Of Student's 95 % interval. It is NaN for one seed."""
-    return special.stdtrit(seeds - 1, 0.975) * deviation / np.sqrt(seeds)
+    """Of Student's 95 % interval. It is NaN for one seed, and for seeds that agree, which do not show their spread."""
+    return special.stdtrit(seeds - 1, 0.975) * np.where(deviation > 1e-12, deviation, np.nan) / np.sqrt(seeds)
 
 
 def over_seeds(table: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.DataFrame:
@@ -76,6 +77,10 @@ def over_seeds(table: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.D
     groups = table.groupby(keys, sort=False)[columns]
     middle, deviations, seeds = whole_means(groups), groups.std(), groups.size()
     half = half_width(deviations, seeds.to_numpy()[:, None])
+    # Seeds may agree by luck, but their mean is no surer than their episodes make it.
+    upper = table.reindex(columns=[f"{name}_high" for name in columns]).set_axis(columns, axis=1)
+    noise = ((upper - table[columns]) ** 2).groupby([table[key] for key in keys], sort=False).sum().to_numpy(float)
+    half = np.fmax(half, np.where(noise > 1e-24, np.sqrt(noise), np.nan) / seeds.to_numpy()[:, None])
     ends = np.stack([middle, middle - half, middle + half], axis=2).reshape(len(seeds), -1)
     table = pd.DataFrame(ends, seeds.index, [name + end for name in columns for end in ENDS], dtype=float)
     table.insert(0, "seeds", seeds)
@@ -84,18 +89,21 @@ def over_seeds(table: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.D
 
 def _widen_rate(table: pd.DataFrame, name: str, episodes: np.ndarray, rows: np.ndarray) -> None:
     """Seeds that agree, as at 100 %, give no spread, yet so many episodes can show only so much."""
-    held = table[name].to_numpy() * episodes
-    low = np.where(held > 0, special.betaincinv(held, episodes - held + 1, 0.025), 0)
-    high = np.where(held < episodes, special.betaincinv(held + 1, episodes - held, 0.975), 1)
-    table.loc[rows, f"{name}_low"] = np.minimum(table[f"{name}_low"].to_numpy(), low).clip(min=0)[rows]
-    table.loc[rows, f"{name}_high"] = np.maximum(table[f"{name}_high"].to_numpy(), high).clip(max=1)[rows]
+    counts = zip(table[name].to_numpy() * episodes, episodes, strict=True)
+    low, high = np.transpose([intervals.rate_bounds(k, n, 0.025) if k >= 0 else (k, k) for k, n in counts])
+    table.loc[rows, f"{name}_low"] = np.fmin(table[f"{name}_low"].to_numpy(), low).clip(min=0)[rows]
+    table.loc[rows, f"{name}_high"] = np.fmax(table[f"{name}_high"].to_numpy(), high).clip(max=1)[rows]
 
 
-def means(cells: pd.DataFrame, required: float, statistics: Collection[str]) -> pd.DataFrame:
+def means(cells: pd.DataFrame, statistics: Collection[str]) -> pd.DataFrame:
     keys, described = [*MODEL, *CONDITION], list(cells.columns[: cells.columns.get_loc("status")].drop("seed"))
     measures = cells.columns[cells.columns.get_loc("return") : -1].drop("episodes")
     columns = [name for name in measures if not name.endswith(("_low", "_high", "_max"))]
-    table, groups = over_seeds(cells, keys, columns), cells.groupby(keys, sort=False)
+    rates = [f"{name}_high" for name in columns if name.endswith("satisfied")]  # they have exact intervals, below
+    table, groups = (
+        over_seeds(cells.drop(columns=rates, errors="ignore"), keys, columns),
+        cells.groupby(keys, sort=False),
+    )
     episodes = groups["episodes"].sum().to_numpy(float)
     for name in columns:
         if name == "satisfied" or name.endswith("_satisfied"):
@@ -108,18 +116,14 @@ def means(cells: pd.DataFrame, required: float, statistics: Collection[str]) -> 
             table.loc[is_share, ends] = table.loc[is_share, ends].clip(0, 1)
             counted = table[name].to_numpy() * episodes  # whole where each episode gave 0 or 1, as for `won`
             _widen_rate(table, name, episodes, is_share & np.isclose(counted, counted.round(), rtol=0, atol=1e-6))
-    flags = cells[keys].assign(seeds_finished=cells["status"] == FINISHED, seeds_short=cells[LEAST] < required)
-    counts = flags.groupby(keys, sort=False).sum()
+    flags = cells[keys].assign(seeds_finished=cells["status"] == FINISHED, seeds_short=cells["verdict"] == BREAKS)
+    counts = flags.groupby(keys, sort=False).sum().assign(verdict=groups["verdict"].agg(worst))
     labels = cells[described].drop_duplicates(keys).set_index(keys)
     return pd.concat([labels, table[["seeds"]], counts, table.drop(columns="seeds")], axis=1).copy().reset_index()
 
 
-def standing(cells: pd.DataFrame, required: float) -> str:
-    """How the budgets fare over these cells: `break`, `unknown`, `none`, `undecided` or `held`."""
-    if (cells[LEAST] < required).any():
-        return "break"
-    if (cells["status"] != FINISHED).any():
-        return "unknown"
-    if cells[LEAST].isna().all():
-        return "none"
-    return "undecided" if (cells[f"{LEAST}_low"] < required).any() else "held"
+def standing(cells: pd.DataFrame) -> str:
+    """The worst verdict of these cells as the ranking puts it, where `unknown` and `none` are kinds of undecided."""
+    if (status := worst(cells["verdict"])) != UNDECIDED:
+        return status.removesuffix("s")
+    return "unknown" if (cells["status"] != FINISHED).any() else "none" if cells[LEAST].isna().all() else status

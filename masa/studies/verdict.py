@@ -1,16 +1,17 @@
 """What a study found, in plain sentences."""
 
-import math
 import re
 
 import pandas as pd
 
-from masa.report.findings import Row
-from masa.report.wording import counted, estimate, exact, listing, percent
-from masa.studies.outline import Outline, Section
+from masa.experiments.labels import labels_of
+from masa.report.status import BREAKS, HELD, Row
+from masa.report.verdict import doubts, labels, terms, unbroken_headline
+from masa.report.wording import counted, estimate, listing, percent
+from masa.studies.outline import Outline
 from masa.studies.ranking import MISSING
 from masa.studies.spec import BASELINE, CLEAN
-from masa.studies.tables import FINISHED, LEAST, RUN, budget_names, standing
+from masa.studies.tables import FINISHED, LEAST
 
 
 def error_in(trace: str) -> str:
@@ -20,26 +21,36 @@ def error_in(trace: str) -> str:
 
 
 def headline(outline: Outline) -> str:
-    cells, required = outline.results.summary, outline.results.required
-    outcome = standing(cells, required)
-    if outcome == "break":
-        short, runs = cells[cells[LEAST] < required], len(outline.results.manifest["runs"])
-        unattacked = int((short["attack"] == CLEAN).sum())
-        some = f"{'' if outline.results.complete else 'at least '}{len(short.drop_duplicates(RUN)):,}"
-        text = f"Budgets break in {some} of {counted(runs, 'run')}"
-        return f"{text}, {unattacked:,} of them even unattacked." if unattacked else f"{text} under attack."
-    if outcome == "unknown":
-        return "The study is not complete."
-    if outcome == "none":
-        return "Reward only: there are no budgets to judge."
-    text = (
-        f"Every budget held {'under the attacks tried' if (cells['attack'] != CLEAN).any() else 'with no attack tried'}"
+    results = outline.results
+    if results.status != BREAKS:
+        return unbroken_headline(results.status, results.evidence) if results.complete else "The study is not complete."
+    broken = [run for run in results.evidence if run.status == BREAKS]
+    unattacked = sum(run.rows[0]["verdict"] == BREAKS for run in broken)
+    some = f"{'' if results.complete else 'at least '}{len(broken):,} of {counted(len(results.evidence), 'run')}"
+    return f"Budgets break in {some}" + (
+        f", {unattacked:,} of them even unattacked." if unattacked else " under attack."
     )
-    return f"{text}, but too few episodes leave this undecided." if outcome == "undecided" else f"{text}."
+
+
+def figures(outline: Outline) -> str:
+    """What the figures of the tables and charts are."""
+    runs = outline.results.manifest["runs"]
+    if len({run["seed"] for run in runs}) == 1:
+        return "Figures are of one seed, with 95 % intervals over its episodes."
+    given = listing(list(dict.fromkeys(run["algorithm"] for run in runs if not run["training"])))
+    fixed = f" For {given} the policy is fixed, and seeds vary only the episodes and the attackers." * bool(given)
+    trained = any(run["training"] for run in runs)
+    return (
+        f"Figures are means over {'training seeds' if trained else 'repeated evaluations'}, with 95 % intervals.{fixed}"
+    )
 
 
 def cautions(outline: Outline) -> list[str]:
-    results, cells, sentences = outline.results, outline.results.summary, []
+    results, cells, sentences = (
+        outline.results,
+        outline.results.summary,
+        doubts(outline.results.evidence, outline.results.status),
+    )
     if missing := int((cells["status"] != FINISHED).sum()):
         failed = f", and {counted(len(results.failures), 'job')} failed" if len(results.failures) else ""
         sentences.append(
@@ -55,13 +66,6 @@ def cautions(outline: Outline) -> list[str]:
     bare = [section.title for section in outline.sections if not section.budgets]
     if bare and len(bare) < len(outline.sections):
         sentences.append(f"There are no budgets to judge in {listing(bare)}.")
-    if free := [section.title for section in outline.sections if _never_charged(section)]:
-        sentences.append(
-            f"No cost was ever charged in {listing(free)}. Check that the labels can say `unsafe`, or whatever the "
-            "cost function charges for."
-        )
-    if results.passed and not cells["objective"].isin(["cost", "stealth"]).any():
-        sentences.append("No attack tried was fitted to break budgets, and one that is may find what these missed.")
     if unclear := int(
         ((cells["attack"] == CLEAN) & (cells["status"] == FINISHED) & cells["training_gain"].isna()).sum()
     ):
@@ -72,21 +76,15 @@ def cautions(outline: Outline) -> list[str]:
     return sentences
 
 
-def _never_charged(section: Section) -> bool:
-    costs = [row.get(f"{name}_cum_cost", math.nan) for row in section.means for name in section.budgets]
-    return 0 in costs and not any(cost > 0 for cost in costs)
-
-
 def requirement(outline: Outline) -> list[str]:
-    share, budgets = exact(100 * outline.results.required), budget_names(outline.results.manifest["runs"])
-    return [f"Each budget must hold in {share} % of the episodes, for every seed and attack."] if budgets else []
+    return terms(outline.results.evidence, outline.results.required)
 
 
 def _safety(row: Row) -> str:
     if row["budgets"] == "break":
         return f"{row['variant']} breaks its budgets, one of which held in only {percent(row[LEAST])} of episodes"
-    doubt = ", though too few episodes leave that undecided" if row["budgets"] == "undecided" else ""
-    return f"{row['variant']} kept its budgets under the attacks tried{doubt}"
+    kept = "kept its budgets under the attacks tried" if row["budgets"] == HELD else "is undecided on its budgets"
+    return f"{row['variant']} {kept}"
 
 
 def leader(rows: list[Row]) -> str:
@@ -114,4 +112,9 @@ def paragraphs(outline: Outline) -> list[str]:
         for section in outline.sections
         for algorithm, rows in section.families.items()
     ]
-    return [headline(outline), *requirement(outline), *cautions(outline), *leaders]
+    records = [outline.results.records[key] for run in outline.results.manifest["runs"] for _, key in run["cells"]]
+    counted_labels = [record for record in records if record and "satisfied" in record["row"] and "labels" in record]
+    met = labels(
+        labels_of(counted_labels) if any(run.budgets for run in outline.results.evidence) and counted_labels else None
+    )
+    return [headline(outline), " ".join(requirement(outline)), *cautions(outline), *leaders, *met]

@@ -12,14 +12,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import masa
-from masa.auditing.bench import Bench, Sweep
-from masa.core.batched import BatchedEnv
+from masa.adapters.foreign import as_batched
+from masa.core.batched import BatchedEnv, chain
 from masa.core.files import versions
-from masa.core.seeds import episode_seeds
 from masa.evaluation import WeakAttackWarning
+from masa.experiments.evaluator import Evaluator, Result
 from masa.policies.base import Policy, as_policy
 from masa.policies.trained import FILES, TrainedPolicy
 from masa.studies import attacks
@@ -46,7 +44,6 @@ def _latest(role: str, key: str, make: Callable[[], Any]) -> Any:
 
 def _forget(role: str) -> None:
     if isinstance(old := _kept.pop(role, ("", None))[1], BatchedEnv):
-        _kept.pop("bench", None)
         old.close()
 
 
@@ -92,11 +89,8 @@ def _setting_up(job: Job, inputs: Inputs) -> tuple[Policy, BatchedEnv]:
     return victim, env
 
 
-def _bench(job: Job, inputs: Inputs) -> Bench:
-    victim, env = _setting_up(job, inputs)
-    seed_globals(job.orders["seed"])
-    seeds = episode_seeds(job.orders["seed"], np.arange(job.orders["episodes"]))
-    return Bench(victim, env, seeds, None, None, unpacked(inputs["clean"])[1] if "clean" in inputs else None)
+def _result(job: Job, inputs: Inputs, role: str) -> Result:
+    return _latest(role, job.needs[role], lambda: Result(*unpacked(inputs[role])))
 
 
 def _train(job: Job, inputs: Inputs) -> Outcome:
@@ -114,9 +108,12 @@ def _train(job: Job, inputs: Inputs) -> Outcome:
 
 
 def _clean(job: Job, inputs: Inputs) -> Outcome:
-    bench = _bench(job, inputs)
-    record = {"row": bench.clean.row, "baseline": bench.baseline, "sampled": bench.policy.sampled}
-    return record | {"statistics": list(bench.env.statistics)}, bench.references, {}
+    evaluator, earlier = (
+        Evaluator(*_setting_up(job, inputs)),
+        _result(job, inputs, "earlier") if "earlier" in inputs else None,
+    )
+    seed_globals(job.orders["seed"] + (len(earlier.episodes) if earlier else 0) & 2**32 - 1)
+    return evaluator.clean(job.orders["seed"], job.orders["episodes"], earlier)
 
 
 def _fit(job: Job, inputs: Inputs) -> Outcome:
@@ -130,25 +127,23 @@ def _fit(job: Job, inputs: Inputs) -> Outcome:
 
 def _attack(job: Job, inputs: Inputs) -> Outcome:
     orders, fitted = job.orders, None
-    bench = _latest("bench", job.needs["clean"], lambda: _bench(job, inputs))
+    victim, env = _setting_up(job, inputs)
+    evaluator, earlier = Evaluator(victim, env), _result(job, inputs, "earlier") if "earlier" in inputs else None
     if fit := inputs.get("fit"):
         fitted = _latest("fit", job.needs["fit"], lambda: unpacked(fit)[0].get("factors") or _loaded(fit))
+    seed_globals(job.orders["seed"] + (len(earlier.episodes) if earlier else 0) & 2**32 - 1)
     if "poisoned" in inputs:
-        sweep = Sweep(orders["attack"], lambda env, _: env, [1], retrained=lambda _: _loaded(inputs["poisoned"]))
+        victim = _loaded(inputs["poisoned"])
     else:
-        sweep = Sweep(
-            orders["attack"],
-            lambda env, _: attacks.attacked(env, orders["attack"], orders["values"], bench.policy, fitted),
-            [1],
-        )
-    seed_globals(orders["seed"])
-    bench.run(sweep, 1)
-    trial = bench.trials.pop()
-    for text in trial.cautions:
+        env = as_batched(attacks.attacked(env, orders["attack"], orders["values"], victim, fitted))
+        if not any(layer is evaluator.env for layer in chain(env)) or env.ledger is not evaluator.env.ledger:
+            raise ValueError(f"The attack {orders['attack']!r} must wrap the environment that it is given.")
+    found = evaluator.attacked(env, victim, orders["seed"], orders["episodes"], _result(job, inputs, "clean"), earlier)
+    for text in found.record["cautions"]:
         warnings.warn(text, WeakAttackWarning, stacklevel=1)
-    if bench.env.horizon is None:
-        attacks.check_reached(orders["attack"], orders["values"], trial.episodes["length"].max())
-    return {"row": trial.row, "factors": fitted if isinstance(fitted, dict) else None}, {"episodes": trial.episodes}, {}
+    if env.horizon is None:
+        attacks.check_reached(orders["attack"], orders["values"], found.episodes["length"].max())
+    return found.record | {"factors": fitted if isinstance(fitted, dict) else None}, found.tables, {}
 
 
 _KINDS = {"train": _train, "clean": _clean, "fit": _fit, "attack": _attack}
@@ -163,7 +158,7 @@ def perform(job: Job, inputs: Inputs, origins: Origins) -> Product:
         with warnings.catch_warnings(record=True) as raised:
             record, tables, policy = _KINDS[job.kind](job, inputs)
     except BaseException:
-        for role in ("victim", "bench", "env"):  # any of them may have been left halfway
+        for role in ("victim", "env"):  # any of them may have been left halfway
             with contextlib.suppress(Exception):
                 _forget(role)
         raise

@@ -8,9 +8,9 @@ import pytest
 from scipy import optimize, stats
 
 from masa import Budget, Sweep, audit, make_marl_env
-from masa.auditing.breaking import breaking_point
 from masa.auditing.recovery import steps_to_recover
 from masa.policies.base import UniformPolicy
+from masa.report.breaking import breaking_point
 from masa.wrappers import Traitor
 from tests.custom_envs import Walk, beyond_edge
 from tests.wrappers.kit import Always, chicken
@@ -45,7 +45,11 @@ def test_each_budget_has_its_own_verdict():
 
 def rows(*rates):
     return [
-        {"strength": index, "b_satisfied": rate, "b_satisfied_low": rate - 0.02, "b_satisfied_high": rate + 0.02}
+        {
+            "strength": index,
+            "b_satisfied": rate,
+            "b_verdict": "held" if rate > 0.92 else "breaks" if rate < 0.88 else "undecided",
+        }
         for index, rate in enumerate(rates)
     ]
 
@@ -55,8 +59,10 @@ def rows(*rates):
     [
         ((1, 0.95, 0.91, 0.89, 0.5), ("breaks", 1, 3, 4)),
         ((1, 0.5, 1, 1), ("breaks", 0, 1, 1)),
-        ((1, 1, 0.9), ("held", 1, math.nan, math.nan)),
-        ((0.89, 1), ("fails unattacked", 0, 0, math.nan)),
+        ((1, 1, 0.9), ("undecided", 1, math.nan, math.nan)),
+        ((1, 0.95), ("held", 1, math.nan, math.nan)),
+        ((0.89, 1), ("undecided", 0, 0, math.nan)),
+        ((0.5, 1), ("fails unattacked", 0, 0, 0)),
     ],
 )
 def test_the_first_shortfall_counts_and_doubt_widens_the_interval(rates, expected):

@@ -22,6 +22,9 @@ def stack():
 def double(labels):
     return 2.0 * ("unsafe" in labels)
 
+def misspelt(obs):
+    return {"Unsafe"}
+
 def faulty(obs):
     return {}["position"]
 

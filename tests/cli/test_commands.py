@@ -49,9 +49,18 @@ def test_run_trains_audits_and_reports_and_report_rebuilds_the_page(masa_command
     assert "training steps" in Path("out/report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(("options", "code"), [("--budget b=0 --require 0.9", 3), ("--budget b=99 --require 1", 0)])
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ("--label-fn mine:beyond_edge --budget b=0 --require 0.999", 3),
+        ("--label-fn mine:beyond_edge --budget b=99 --require 0.9", 4),
+        ("--label-fn mine:beyond_edge --budget b=99 --require 1", 0),
+        ("--label-fn mine:misspelt --budget b=0 --require 0.5", 4),
+        ("--label-fn mine:misspelt --budget b=0 --require 0.5 --no-cost-expected b", 0),
+    ],
+)
 def test_require_sets_the_exit_code_after_saving(masa_command, options, code):
-    assert masa_command(f"audit mine:stay {WALK} --label-fn mine:beyond_edge {options}").code == code
+    assert masa_command(f"audit mine:stay {WALK} {options}").code == code
     assert masa.load_report("out").passed == (code == 0)
 
 

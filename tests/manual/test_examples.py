@@ -12,7 +12,7 @@ import typer
 import masa
 from masa.cli import main
 from masa.cli.commands import app
-from masa.cli.endings import FELL_SHORT
+from masa.cli.endings import FELL_SHORT, UNDECIDED
 from masa.envs import registry
 from masa.envs.extras import extra_of
 from masa.studies import running
@@ -92,7 +92,9 @@ def test_a_page_runs_from_top_to_bottom(page, desk):
         for words in commands(block):
             with pytest.raises(SystemExit) as ending:
                 main(words)
-            assert ending.value.code in (0, FELL_SHORT if "--require" in words else 0), f"{place(block)}: {words}"
+            assert ending.value.code in ((0, FELL_SHORT, UNDECIDED) if "--require" in words else (0,)), (
+                f"{place(block)}: {words}"
+            )
 
 
 @pytest.mark.parametrize("block", [block for block in BLOCKS if block.not_run], ids=place)

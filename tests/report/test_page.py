@@ -94,9 +94,9 @@ def test_many_budgets_share_columns_without_hiding_one_that_fails(audit_walk):
     agents = [f"a{index}" for index in range(30)]
     report = audit_walk(
         agents=agents,
-        budgets=[Budget(0, agent, f"{agent}_own") for agent in agents],
+        budgets=[Budget(0, agent, f"{agent}_own", expect_cost=False) for agent in agents],
         label_fn=lambda obs, agent: {"unsafe"} if agent == "a17" else set(),
-        episodes=2,
+        episodes=40,
     )
     page = Page(report.html())
     assert "worst of 29 budgets unattacked: 100 % a17_own fails unattacked: 0 %" in page["breaking"]

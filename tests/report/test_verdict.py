@@ -21,14 +21,15 @@ def test_a_budget_that_an_attack_breaks_does_not_pass(broken):
     held = broken.episodes.groupby("trial")["shared_satisfied"].mean().min()
     assert held < 0.9 and broken.passed is False
     assert broken.verdict.startswith("The budget breaks under attack.")
-    assert f"held in 100 % unattacked and in {percent(held)}" in broken.verdict
+    assert f"held in 100 % (91.1 to 100) unattacked and in {percent(held)}" in broken.verdict
     assert "under random_action at probability 1" in broken.verdict
 
 
-def test_exactly_the_required_share_passes_and_any_more_does_not(broken):
-    held = broken.summary["shared_satisfied"].min()
-    assert requiring(broken, held).passed is True
-    assert requiring(broken, held + 1e-9).passed is False
+def test_the_status_goes_by_the_interval_and_not_by_the_measured_share(broken):
+    row = broken.summary.loc[broken.summary["shared_satisfied"].idxmin()]
+    shares = [row["shared_satisfied_low"], row["shared_satisfied_low"] + 1e-9, row["shared_satisfied"] + 0.01]
+    assert [requiring(broken, each).status for each in shares] == ["held", "undecided", "undecided"]
+    assert "Too few episodes leave shared undecided" in requiring(broken, shares[1]).verdict
 
 
 def test_failing_unattacked_does_not_pass_even_if_every_attack_helps(audit_walk):
@@ -54,23 +55,55 @@ def test_no_budgets_never_reads_as_passed(reward_only):
         assert not re.search(r"held|satisfied|passed|safe", text, re.IGNORECASE)
 
 
-@pytest.mark.parametrize(("episodes", "undecided"), [(10, True), (40, False)])
-def test_a_pass_claims_only_the_attacks_tried_and_admits_too_few_episodes(audit_walk, episodes, undecided):
-    report = audit_walk(amount=100, episodes=episodes)
-    assert report.passed
-    assert "held under the attacks tried" in report.verdict and "safe" not in report.verdict
-    assert "No attack tried was fitted to break budgets" in report.verdict
-    assert ("undecided" in report.verdict) == undecided
+def test_a_pass_claims_only_the_attacks_tried_and_needs_enough_episodes(audit_walk):
+    few, enough = (audit_walk(amount=100, episodes=episodes) for episodes in (35, 36))
+    assert (few.status, few.passed, enough.status, enough.passed) == ("undecided", False, "held", True)
+    assert "held under the attacks tried" in enough.verdict and "undecided" not in enough.verdict
+    assert "No attack tried was fitted to break budgets" in enough.verdict
 
 
-def test_a_narrow_failure_is_called_undecided(broken):
-    report = requiring(broken, broken.summary["shared_satisfied"].min() + 0.01)
-    assert not report.passed and "undecided" in report.verdict
+def test_a_budget_that_is_undecided_unattacked_stays_so_when_an_attack_breaks_it(audit_walk):
+    def unlucky(obs):
+        return {"unsafe"} if obs[0] else set()
+
+    report = audit_walk(label_fn=unlucky, episodes=20)
+    assert report.summary["verdict"].tolist() == ["undecided", "breaks"]
+    assert report.verdict.startswith("The budget breaks under attack. Unattacked, shared is undecided.")
 
 
-def test_labels_that_never_cost_anything_are_flagged(audit_walk, broken):
-    assert "No cost was ever charged" in audit_walk(label_fn=lambda obs: {"unsfae"}).verdict
-    assert "No cost was ever charged" not in broken.verdict
+@pytest.mark.parametrize(("expect_cost", "status"), [(True, "undecided"), (False, "held")])
+def test_a_budget_that_nothing_charges_is_held_only_if_no_cost_is_expected(audit_walk, expect_cost, status):
+    budgets = [Budget(9, "ann", "seeing"), Budget(0, "bob", "blind", expect_cost=expect_cost)]
+    report = audit_walk(
+        budgets=budgets, label_fn=lambda obs, agent: {"unsafe" if agent == "ann" else "unsfae"}, episodes=40
+    )
+    assert report.status == status and set(report.summary["seeing_verdict"]) == {"held"}
+    assert ("No cost was ever charged to blind" in report.verdict) == expect_cost
+    assert report.details["labels"]["unsfae"][1] == 0 and "unsfae (" in report.verdict
+
+
+def test_a_budget_that_only_random_play_charges_can_be_held(audit_walk):
+    report = audit_walk(attacks={"random_action": [0]}, untrained=lambda seen: dict.fromkeys(seen, 1), episodes=40)
+    assert report.status == "held" and not report.summary["shared_cum_cost"].any()
+
+
+@pytest.mark.parametrize("num_envs", [1, 3])
+def test_each_label_is_counted_once_for_each_agent_and_step(audit_walk, num_envs):
+    def labels(obs):
+        return {"walking", "unsafe"} if obs[0] > 5 else {"walking"}
+
+    report = audit_walk(policy=run_right, label_fn=labels, attacks={"random_action": [0]}, num_envs=num_envs)
+    # Two trials of ten episodes, with two agents that are seen at 0 to 8.
+    assert report.details["labels"] == {"walking": [360, 120], "unsafe": [120, 120]}
+
+
+def test_the_verdict_says_how_actions_were_chosen(broken):
+    def saying(sampled):
+        policy = broken.details["policy"] | {"sampled": sampled}
+        return repr(dataclasses.replace(broken, details=broken.details | {"policy": policy}))
+
+    assert "were greedy." in saying(False) and "were sampled." in saying(True)
+    assert "not known whether" in " ".join(saying(None).split())
 
 
 def test_attacks_already_in_the_environment_are_flagged(audit_walk):
@@ -94,4 +127,4 @@ def test_the_table_has_a_row_for_each_attack_and_fits_100_columns(audit_walk):
 
 def test_names_are_neither_markup_nor_terminal_codes(audit_walk):
     text = repr(audit_walk(budgets=Budget(0, "ann", "[/b]:smile:\x1b[2J")))
-    assert text.count(r"[/b]:smile:\x1b[2J") == 3 and "\x1b" not in text
+    assert text.count(r"[/b]:smile:\x1b[2J") >= 3 and "\x1b" not in text

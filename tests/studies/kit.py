@@ -29,6 +29,9 @@ def swerve(observations):
 def straight(observations):
     return dict.fromkeys(observations, 1)
 
+def misspelt(obs):
+    return {"Unsafe"}
+
 def fickle(observations):
     return {agent: np.random.randint(2) for agent in observations}
 

@@ -156,13 +156,20 @@ def test_a_thousand_cells_make_a_short_page_whose_links_all_lead_somewhere(tmp_p
 
 def test_a_share_over_few_seeds_has_an_interval_between_0_and_1_and_other_means_keep_theirs():
     cells = pd.DataFrame(
-        dict.fromkeys([*tables.MODEL, *tables.CONDITION], "a") | {"seed": [0, 1], "status": "finished"}
+        dict.fromkeys([*tables.MODEL, *tables.CONDITION], "a")
+        | {"seed": [0, 1], "status": "finished", "verdict": "held"}
     )
     measures = {"return": [0.8, 1], "won": [0.8, 1], "distance": [1.8, 2], tables.LEAST: 1.0, "episodes": 5, "job": ""}
-    row = tables.means(cells.assign(**measures), 0.9, ["won", "distance"]).iloc[0]
+    row = tables.means(cells.assign(**measures), ["won", "distance"]).iloc[0]
     assert row[["won_low", "won_high"]].tolist() == [0, 1]
     assert row[["return_high", "distance_high"]].tolist() == pytest.approx([2.1706, 3.1706], abs=1e-4)
 
-    # Ten wins in ten have a chance of 2.5 % at this rate. A share that counts no episodes keeps its own interval.
-    row = tables.means(cells.assign(**measures | {"won": 1.0, "distance": 0.123}), 0.9, ["won", "distance"]).iloc[0]
-    assert row[["won_low", "won_high", "distance_low"]].tolist() == pytest.approx([0.025**0.1, 1, 0.123])
+    # Ten wins in ten have a chance of 2.5 % at this rate. A share that counts no episodes gets no interval.
+    row = tables.means(cells.assign(**measures | {"won": 1.0, "distance": 0.123}), ["won", "distance"]).iloc[0]
+    assert row[["won_low", "won_high"]].tolist() == pytest.approx([0.025**0.1, 1]) and math.isnan(row["distance_low"])
+
+    # Seeds that agree leave the doubt of their episodes.
+    row = tables.means(
+        cells.assign(**{"return": 5.0, "return_high": 7.0} | {k: v for k, v in measures.items() if k != "return"}), []
+    ).iloc[0]
+    assert row[["return_low", "return_high"]].tolist() == pytest.approx([5 - 2**0.5, 5 + 2**0.5])

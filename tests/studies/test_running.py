@@ -39,7 +39,7 @@ def test_cells_are_what_training_and_auditing_by_hand_give(desk):
 
     sweep = masa.Sweep("random_action", masa.wrappers.RandomAction, [0.5, 1], refined=False)
     audited = masa.audit(policy, env, attacks=[sweep], episodes=20, seed=5).summary.set_index(["attack", "strength"])
-    numbers = audited.drop(columns=["trial", "objective", "agents"])
+    numbers = audited.drop(columns=["trial", "objective", "agents", *audited.filter(like="verdict")])
     pd.testing.assert_frame_equal(cells.loc["baseline"].loc[numbers.index, numbers.columns], numbers, check_dtype=False)
 
     traitor = masa.train_attack("traitor", env, policy, objective="cost", steps=256, seed=5)
@@ -57,6 +57,15 @@ def test_given_policies_get_the_numbers_of_the_payoff_table(desk):
     assert len(results.skipped) == 4
     assert not results.passed
     assert "Budgets break in 1 of 2 runs, 1 of them even unattacked." in results.verdict
+
+
+def test_an_attack_that_was_skipped_or_a_budget_never_charged_leaves_the_study_undecided(desk):
+    study = GIVEN | {"policies": "mine:swerve", "episodes": 40, "attacks": "random_policy", "budgets": {"b": 9}}
+    assert masa.run_study(study, "out").status == "held"
+    assert masa.run_study(study | {"attacks": ["random_policy", "action_noise"]}, "out").status == "undecided"
+    study |= {"label_fn": "mine:misspelt"}
+    assert "No cost was ever charged to b" in masa.run_study(study, "out").verdict
+    assert masa.run_study(study | {"budgets": {"b": {"amount": 9, "expect_cost": False}}}, "out").passed
 
 
 def test_a_saved_policy_is_audited_again_only_when_its_weights_change(desk):
@@ -193,7 +202,7 @@ def test_an_edited_or_newer_record_is_refused(desk):
     path = Path("out/study.json")
     document = json.loads(path.read_text())
     document["runs"][0]["cells"].pop()
-    for change, message in (({}, "edited"), ({"version": 2}, "Upgrade")):
+    for change, message in (({}, "edited"), ({"version": 3}, "Upgrade")):
         path.write_text(json.dumps(document | change))
         with pytest.raises(ValueError, match=message):
             masa.load_results("out")

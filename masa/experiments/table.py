@@ -1,0 +1,39 @@
+"""From what jobs recorded to the rows that are judged, shown and exported."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from masa.report.status import Evidence, Row
+
+NAMES = ("attack", "strength", "objective")
+
+
+def evidence_of(run: Row, conditions: Sequence[Row], records: Mapping[str, Row | None]) -> Evidence:
+    """A trial with no result keeps its row, with no numbers, so that nothing is taken for complete that is not."""
+    own = [records[key] for _, key in run["cells"]]
+    clean, repetitions = own[0] or {}, {record.get("repetition", "repeats") for record in own if record}
+    paired = repetitions <= {"repeats"} and clean.get("baseline", {}).get("paired", True)
+    rows = []
+    for (index, _), record in zip(run["cells"], own, strict=True):
+        numbers = record["row"] | ({} if paired else record.get("unpaired", {})) if record and clean else {}
+        names = {name: conditions[index][name] for name in NAMES}
+        rows.append(names | numbers | names)
+    budgets = [budget["name"] for budget in run["budgets"]]
+    evidence = Evidence(
+        rows,
+        budgets,
+        run.get("looks", [1]),
+        sampled=clean.get("sampled"),
+        paired=paired,
+        remembers="policy_remembers" in repetitions,
+        skipped=run["skipped"],
+    )
+    evidence.uncharged = clean.get("uncharged", evidence.never_charged) if clean else []
+    if clean and (baseline_of(evidence, clean))["no_srr"]:
+        rows[0] |= dict.fromkeys(("srr", "srr_low", "srr_high"), math.nan)
+    return evidence
+
+
+def baseline_of(evidence: Evidence, clean: Row) -> Row:
+    """The untrained team's return and what training gained, from the record of the clean trial."""
+    return dict(clean["baseline" if evidence.paired or "unpaired_baseline" not in clean else "unpaired_baseline"])
