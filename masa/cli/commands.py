@@ -112,11 +112,14 @@ def audit(
     auditing: Auditing,
     running: Running,
     stack: Stack,
+    as_given: Annotated[
+        bool, typer.Option("--env-as-given", help="Audit in ENV although POLICY was trained with other settings.")
+    ] = False,
 ) -> int:
     """Attack a policy, and write the report."""
     from masa.cli import jobs
 
-    return jobs.audit(policy, env, output, running, stack, auditing)
+    return jobs.audit(policy, env, output, running, stack, auditing, as_given)
 
 
 @_command

@@ -59,7 +59,7 @@ def _interruption(error: BaseException | None) -> list[BaseException]:
 
 
 class _CtrlC:
-    """Makes each Ctrl-C count once."""
+    """Makes each Ctrl-C count once. SIGTERM, with which schedulers and containers stop a job, counts as one."""
 
     def __init__(self) -> None:
         self._deaf_until = 0.0
@@ -74,7 +74,7 @@ class _CtrlC:
         """Python prints and forgets one that lands in a finaliser or a callback from C, so it is sent again."""
         if _interruption(report.exc_value):
             self._deaf_until = 0.0
-            threading.Timer(0.01, _thread.interrupt_main).start()
+            threading.Timer(0.01, _thread.interrupt_main, [signal.SIGTERM]).start()
         else:
             sys.__unraisablehook__(report)
 
@@ -82,17 +82,19 @@ class _CtrlC:
 @contextlib.contextmanager
 def own_process() -> Iterator[None]:
     """Settings that a command may change only when the whole process is its own."""
-    if listening := signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job is not
-        ctrl_c = _CtrlC()
-        signal.signal(signal.SIGINT, ctrl_c.pressed)
-        sys.unraisablehook = ctrl_c.dropped
+    ctrl_c, listening = _CtrlC(), [signal.SIGTERM]
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores Ctrl-C
+        listening.append(signal.SIGINT)
+    for each in listening:
+        signal.signal(each, ctrl_c.pressed)
+    sys.unraisablehook = ctrl_c.dropped
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal can show the table's lines
     try:
         yield
     finally:
-        if listening:  # all is saved, and exit handlers would answer with a traceback
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        for each in listening:  # all is saved, and exit handlers would answer with a traceback
+            signal.signal(each, signal.SIG_DFL)
 
 
 @contextlib.contextmanager

@@ -8,8 +8,9 @@ from masa.adapters.workers import checked_workers
 from masa.cli import parsing
 from masa.cli.endings import tell
 from masa.cli.options import Running, Stack
-from masa.core.batched import BatchedEnv
+from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import number, one_of
+from masa.core.description import own_arguments
 from masa.envs.registry import built_in_classes
 from masa.studies.blueprint import Blueprint
 
@@ -85,18 +86,50 @@ def build(source: str, options: Stack, running: Running, recorded: dict[str, Any
         raise
 
 
-def for_policy(policy: Any, source: str | None, options: Stack, running: Running) -> BatchedEnv:
+def _settings(description: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    """What an environment was set up with, by the option that would give each."""
+    layers = [layer["arguments"] for layer in description["layers"]]
+    made = [each["make"] for each in layers if isinstance(each.get("make"), dict)]
+    given = arguments | layers[0] | {name: value for each in made for name, value in each.items() if name != "function"}
+    return {f"--env-arg {name}": value for name, value in given.items()} | {
+        "--label-fn": [each["label_fn"] for each in layers if "label_fn" in each],
+        "--cost-fn": [each["cost_fn"] for each in layers if "cost_fn" in each],
+        "--team": next(iter(description["teams"].values())),
+        "--budget": [
+            f"{each['name']}={each['amount']:g}:{','.join(each['agents'])}" for each in description["budgets"]
+        ],
+    }
+
+
+def _differences(training: dict[str, Any], env: BatchedEnv, options: Stack) -> list[str]:
+    """What the policy was trained with and `env` is without, unless an option has asked for that."""
+    trained = _settings(training["environment"], training.get("arguments", {}))
+    now = _settings(env.describe(), own_arguments(chain(env)))
+    asked = {f"--env-arg {name}": True for name in parsing.pairs("--env-arg", options.env_args)} | {
+        "--label-fn": options.label_fn or options.reward_only,
+        "--cost-fn": options.cost_fn or options.reward_only,
+        "--team": options.team,
+        "--budget": options.budgets or options.reward_only or options.team,
+    }
+    return [
+        f"{option}={value!r}" if " " in option else f"{option} {', '.join(map(str, value))}"
+        for option, value in trained.items()
+        if value != now.get(option) and (value or " " in option) and not asked.get(option)
+    ]
+
+
+def for_policy(policy: Any, source: str | None, options: Stack, running: Running, as_given: bool = False) -> BatchedEnv:
     """The environment to audit in. A saved file chooses among built-in ids only, so it never names code to run."""
-    training = getattr(policy, "training", None)
+    training: Any = getattr(policy, "training", None)
     recorded = training.get("environment") if isinstance(training, dict) else None
     if source is not None:
         env = build(source, options, running)
-        if (
-            recorded
-            and env.describe()["budgets"] != recorded["budgets"]
-            and not (options.budgets or options.reward_only)
-        ):
-            tell(f"Note: the policy was trained with other budgets. This audit uses those of {source}.")
+        if recorded and (differences := _differences(training, env, options)):
+            message = f"The policy was trained with {'; '.join(differences)}, and {source} is not set up so."
+            if not as_given:
+                env.close()
+                raise ValueError(f"{message} Give each again, or audit in {source} as it is with --env-as-given.")
+            tell(f"Note: {message}")
         return env
     give = "Give ENV after POLICY, as an id or module:name."
     if not recorded:
@@ -111,6 +144,6 @@ def for_policy(policy: Any, source: str | None, options: Stack, running: Running
         if any(key in layer["arguments"] for layer in wrappers) and not (getattr(options, key) or options.reward_only):
             raise ValueError(
                 f"The policy was trained with its own {key}, and a saved policy holds no code. Give it again with "
-                f"--{key.replace('_', '-')} module:name, or give ENV to use that environment's own."
+                f"--{key.replace('_', '-')} module:name, or give ENV and --env-as-given to use that environment's own."
             )
     return build(known, options, running, recorded)

@@ -1,17 +1,21 @@
 """What `masa run`, `masa train`, `masa audit` and `masa report` do outside a study."""
 
 import contextlib
+import functools
+import shutil
 from pathlib import Path
 from typing import Any
 
 import masa
-from masa.cli import environment, requests
+from masa.cli import environment, parsing, requests
 from masa.cli.endings import gate
 from masa.cli.folder import POLICY, RUN_FILES, claimed, writable
 from masa.cli.options import Auditing, Output, Running, Stack, Training
 from masa.cli.salvage import keeping_report, keeping_trials
 from masa.core.batched import BatchedEnv
+from masa.core.description import described
 from masa.core.files import check_free, write_files
+from masa.learners.checkpoints import OtherRunError
 from masa.report.results import Report
 from masa.report.storage import FILES, PAGE, folder_of
 from masa.report.wording import counted, figure
@@ -42,12 +46,25 @@ def run(
     out, settings = output.folder, requests.for_training(training, running)
     with contextlib.closing(environment.build(source, stack, running)) as env:
         audit_settings = requests.for_audit(auditing, running, env) if auditing else {}
-        identity = {"training": settings, "environment": env.describe(), "code": [stack.label_fn, stack.cost_fn]}
+        # These name the folder. `train` checks the rest of what the run depends on, such as the user's source.
+        named = {name: each for name, each in settings.items() if name != "version"}
+        identity = {"training": named, "environment": env.describe(), "code": [stack.label_fn, stack.cost_fn]}
         with claimed(out, identity, output.overwrite) as checkpoint:
             replacing = output.overwrite and any((out / name).exists() for name in RUN_FILES)
-            policy = masa.train(
-                env=env, device=training.device or "cpu", checkpoint=checkpoint, progress=True, **settings
+            train = functools.partial(
+                masa.train, env=env, device=training.device or "cpu", checkpoint=checkpoint, progress=True, **settings
             )
+            try:
+                policy = train()
+            except OtherRunError as error:
+                if not output.overwrite:
+                    error.add_note(
+                        "On the command line, --overwrite starts afresh, and --set version=1 gives a version."
+                    )
+                    raise
+                shutil.rmtree(checkpoint)
+                policy = train()
+            policy.training["arguments"] |= described(parsing.values("--env-arg", stack.env_args))
             files = {f"{POLICY}/{name}": content for name, content in policy.files().items()}
             # Old results stay whole until all of the new ones exist; meanwhile the checkpoint holds the policy.
             if not (auditing and replacing):
@@ -67,9 +84,14 @@ def run(
     return code
 
 
-def audit(name: str, source: str | None, output: Output, running: Running, stack: Stack, auditing: Auditing) -> int:
+def audit(
+    name: str, source: str | None, output: Output, running: Running, stack: Stack, auditing: Auditing, as_given: bool
+) -> int:
     out, policy = output.folder, policy_from(name)
-    with contextlib.closing(environment.for_policy(policy, source, stack, running)) as env, writable(out, FILES):
+    with (
+        contextlib.closing(environment.for_policy(policy, source, stack, running, as_given)) as env,
+        writable(out, FILES),
+    ):
         settings = requests.for_audit(auditing, running, env) | {"num_envs": running.num_envs}
         if not output.overwrite:
             check_free(out, FILES)

@@ -1,9 +1,10 @@
 """Writing results without losing any, and reading them back with clear errors."""
 
+import hashlib
 import json
 import os
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
@@ -12,6 +13,7 @@ from typing import Any
 import masa
 
 Location = str | os.PathLike[str]
+_MOST_FILES, _MOST_BYTES = 20_000, 4e9
 
 
 class WouldOverwriteError(FileExistsError, ValueError):
@@ -91,6 +93,27 @@ def read_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
     if not path.is_file():
         raise ValueError(f"There is no {kind} in {path.parent}: it has no {path.name}.")
     return parse_json(path.read_bytes(), path, kind, newest)
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_named(
+    name: Location, is_output: Callable[[Path], bool] = lambda _: False, *, limited: bool = True
+) -> list[Path] | None:
+    """The file of this name, or all in the folder, if there is one. None if they would take too long to read."""
+    path = Path(os.path.expanduser(name))
+    found = [path] if os.path.isfile(path) else []
+    for folder, inner, names in os.walk(path, followlinks=True) if name and os.path.isdir(path) else ():
+        if is_output(Path(folder)) or Path(folder).name in ("__pycache__", ".git"):
+            inner.clear()
+        else:
+            found += filter(Path.is_file, (Path(folder, each) for each in names))
+        if limited and len(found) > _MOST_FILES:
+            return None
+    return None if limited and sum(each.stat().st_size for each in found) > _MOST_BYTES else sorted(found)
 
 
 def versions() -> dict[str, str]:

@@ -4,11 +4,11 @@ Each world is one stream of rows. An episode's final observation has a row of it
 next state of row i is always row i + 1.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -71,20 +71,11 @@ class Sample(NamedTuple):
         return values.gather(0, self.rows[..., None].expand(-1, -1, values.shape[-1]))
 
 
-def free_memory(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-def check_room(example: Batch, rows: int) -> None:
-    """Refuse a batch of `rows` rows like `example` that the system would answer by killing the process."""
-    needed = 2 * (rows + 1) * sum(each.nbytes for each in example.values())  # as rows, and again when stacked
-    if needed > (room := free_memory(example["t"].device)):
-        raise ValueError(
-            f"A batch of {rows:,} steps in each of {example['t'].shape[1]:,} worlds needs {needed / 2**30:,.1f} GiB, "
-            f"and there is room for {room / 2**30:,.1f}. Lower num_envs or rollout, or shrink the observations."
-        )
+def check_room(what: str, needed: float, device: torch.device, advice: str) -> None:
+    """Refuse to take so many bytes that the system would answer by killing the process."""
+    room = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    if needed > room:
+        raise ValueError(f"{what} needs {needed / 2**30:,.1f} GiB, and there is room for {room / 2**30:,.1f}. {advice}")
 
 
 class Replay:
@@ -100,12 +91,8 @@ class Replay:
         length = max(-(-self.steps // example["t"].shape[1]), self.window + 1)
         # What the ring already holds is no longer free memory, so it must not be counted again.
         names = [name for name in example if name not in ("scores", "spent", *self.rows)]
-        needed = sum(length * example[name][0].nbytes for name in names)
-        if needed > (room := 0.8 * free_memory(example["t"].device)):
-            raise ValueError(
-                f"A replay buffer of {self.steps:,} steps needs {needed / 2**30:,.1f} GiB, and there is room for "
-                f"{room / 2**30:,.1f}. Set buffer_size={int(self.steps * room / needed / 2):_} or less."
-            )
+        if needed := sum(length * example[name][0].nbytes for name in names):
+            check_room(f"A replay buffer of {self.steps:,} steps", needed, example["t"].device, "Lower buffer_size.")
         for name in names:
             # Rows take up memory only once they are written, and none is read before.
             self.rows[name] = example[name].new_empty((length, *example[name].shape[1:]))

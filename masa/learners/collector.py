@@ -37,8 +37,8 @@ class Collector:
     def __init__(self, env: BatchedEnv, policy: TrainedPolicy, frozen: Player | None, seed: int, worlds: int) -> None:
         self.env, self.policy, self.frozen, self.seed = env, policy, frozen, seed
         self.episodes = np.arange(worlds)
-        """[W] the number of the episode in each world."""
         self.steps = 0
+        """With `episodes` [W], the number of the episode in each world, as of the last batch that was learned from."""
         self._memory = Memory(policy.initial_memory)
         self._row: dict[str, Any] = {}
 
@@ -50,6 +50,8 @@ class Collector:
     def collect(self, rows: int, learners: Sequence[Learner], device: torch.device) -> tuple[Batch, list[Played]]:
         """A batch of `rows` + 1 rows, the last without an action, and the episodes that ended in it."""
         played, finished = [], []
+        self._steps, self._episodes = self.steps, self.episodes.copy()
+        episodes = self._episodes
         for _ in range(rows):
             before = step = self.env.current
             row = self._row | self._decide(learners)
@@ -58,16 +60,20 @@ class Collector:
                 step = self.env.step_worlds(self.env.layout.clipped(row["actions"]))
                 _check_size("a reward", step.reward)
                 row["reward"] = step.reward.astype(np.float32)
-                self.steps += running
+                self._steps += running
                 if (ended := np.flatnonzero(before.running & ~step.running)).size:
                     finished.append(results(step, ended))
-            if running < len(self.episodes):
-                self.episodes[~before.running] = self.episodes.max() + 1 + np.arange(len(self.episodes) - running)
-                step = self.env.reset_worlds(episode_seeds(self.seed, self.episodes, training=True), ~before.running)
+            if running < len(episodes):
+                episodes[~before.running] = episodes.max() + 1 + np.arange(len(episodes) - running)
+                step = self.env.reset_worlds(episode_seeds(self.seed, episodes, training=True), ~before.running)
             played.append(row)
             latest = np.stack([row["reward"], row["recent"][..., 0]], axis=-1)
             self._row = self._state(step, latest * (step.t > 0)[:, None, None])
         return self._batch([*played, played[-1] | self._row], device), finished
+
+    def commit(self) -> None:
+        """Count the latest batch as learned from."""
+        self.steps, self.episodes = self._steps, self._episodes
 
     def preview(self, device: torch.device) -> Batch:
         """One row with the shapes that batches will have, without playing it."""

@@ -1,5 +1,6 @@
 """One run of training: its learners, its sizes and its loop."""
 
+import contextlib
 import copy
 import warnings
 from collections.abc import Iterable, Mapping
@@ -8,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from masa.core.batched import BatchedEnv
+from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import count, unknown
-from masa.core.description import described
+from masa.core.description import described, own_arguments
 from masa.core.files import versions
 from masa.core.progress import progress_bar
 from masa.core.seeds import episode_seeds, stream_id
+from masa.core.signals import Interrupts
+from masa.core.step import Step
 from masa.core.teams import members
 from masa.learners import registry
 from masa.learners.buffers import check_room
@@ -26,10 +29,11 @@ from masa.learners.settings import checked_settings
 from masa.policies.base import Lineup, Player, Policy
 from masa.policies.differentiable import NotFiniteError
 from masa.policies.trained import TrainedPolicy
-from masa.rollout import choose_width, play, set_victim
+from masa.rollout import Played, choose_width, play, set_victim
 
 _LARGEST_WEIGHT = 1e5
 _STEPS_OF_THE_CHECK = 200_000
+_BATCH_OF_ANY_RUN = 100_000
 _FOREIGN_STEPS, _FOREIGN_WORLDS = 100_000, 16
 
 
@@ -66,7 +70,7 @@ def _cast(algorithm: Any, env: BatchedEnv) -> tuple[dict[Any, str], dict[Any, An
 
 
 class Run:
-    """Everything is checked and built here, before the first step is taken."""
+    """The arguments are checked here, without playing. `build` then meets the environment, and `finish` trains."""
 
     def __init__(
         self,
@@ -118,21 +122,18 @@ class Run:
         if rollout is None and env.horizon is not None and env.horizon < self.rollout:
             self.rollout -= self.rollout % (env.horizon + 1)  # batches end where episodes do
 
-        set_victim(self.lineup, env)
-        others = [agent for team in self.frozen for agent in team]
-        self.collector = Collector(
-            env, self.policy, Player(Lineup(self.frozen), env, others) if others else None, seed, worlds
-        )
-        self.collector.start()
-        example = self.collector.preview(device)
-        check_room(example, self.rollout)
-        for learner in self.learners:
-            learner.build(example)
+        self.worlds, self.batches, self._is_consistent = worlds, 0, True
+        self._check_room(4 * len(env.layout.agents) * (2 * env.layout.obs_size + env.layout.outputs + 8))
+        if worlds * self.rollout > max(self.steps, _BATCH_OF_ANY_RUN):
+            raise ValueError(
+                f"One batch of {self.rollout:,} steps in each of {worlds:,} worlds is more than the whole run of "
+                f"{self.steps:,} steps. Lower num_envs or rollout."
+            )
         teams = [
             {"agents": list(map(str, each.team)), "algorithm": name, "settings": each.settings.model_dump(mode="json")}
             for each, name in zip(self.learners, names.values(), strict=True)
         ]
-        self.identity = {
+        self.settings = {
             "seed": seed,
             "num_envs": worlds,
             "rollout": self.rollout,
@@ -141,7 +142,28 @@ class Run:
             **described({"frozen": self.frozen or None}),
         }
         progress = {"steps": 0, "planned_steps": self.steps}
-        self.policy.training = {"algorithm": self.title, **progress, **self.identity, "versions": versions()}
+        self.policy.training = {"algorithm": self.title, **progress, **self.settings, "versions": versions()}
+        self.policy.training["arguments"] = own_arguments(chain(env))
+
+    def _check_room(self, bytes_of_a_step: int) -> None:
+        hidden = sum(4 * len(each.team) * sum(each.settings.hidden) for each in self.learners)
+        # A batch is held as rows and again when stacked, and about a quarter of it is in the networks at once.
+        needed = (self.rollout + 1) * self.worlds * (2 * bytes_of_a_step + hidden / 4)
+        batch = f"A batch of {self.rollout:,} steps in each of {self.worlds:,} worlds"
+        check_room(batch, needed, self.device, "Lower num_envs or rollout, or shrink the observations.")
+
+    def build(self) -> "Run":
+        """Begin the first episodes, and make the critics and buffers, whose sizes depend on the state's."""
+        set_victim(self.lineup, self.env)
+        others = [agent for team in self.frozen for agent in team]
+        frozen = Player(Lineup(self.frozen), self.env, others) if others else None
+        self.collector = Collector(self.env, self.policy, frozen, self.seed, self.worlds)
+        self.collector.start()
+        example = self.collector.preview(self.device)
+        self._check_room(sum(each.nbytes for each in example.values()) // self.worlds)
+        for learner in self.learners:
+            learner.build(example)
+        return self
 
     def adopt(self, policy: Any) -> None:
         saved = {actor.squad.agents: actor for actor in policy.squads} if isinstance(policy, TrainedPolicy) else {}
@@ -152,36 +174,48 @@ class Run:
                     "train, with the same spaces, family of algorithm and architecture settings."
                 )
             actor.load_state_dict(saved[actor.squad.agents].state_dict())
-        self.identity["start_from"] = self.policy.training["start_from"] = policy.described_as
+        self.settings["start_from"] = self.policy.training["start_from"] = policy.described_as
 
     def finish(self, history: History, folder: Checkpoints | None, progress: bool | None) -> TrainedPolicy:
-        policy, collector = self.policy, self.collector
-        policy.log = history.columns
-        batches = folder.restore(policy, self.learners, collector) if folder and folder.path.exists() else 0
-        policy.training["steps"] = collector.steps
+        self.policy.log = history.columns
+        if folder and folder.path.exists():
+            self.batches = folder.restore(self.policy, self.learners, self.collector)
+        self.policy.training["steps"] = self.collector.steps
+        with Interrupts() as self._interrupts:
+            try:
+                self._train(history, folder, progress)
+                self._check_updates()
+                self._check_episodes_end()
+                self._choose_sampling()
+                self._check_budgets()
+            except NotFiniteError as error:
+                steps = self.collector.steps
+                kept = f" The last good checkpoint is in {folder.folder}." if folder else ""
+                raise DivergedError(
+                    f"Training diverged after {steps:,} steps. {error} Try a smaller learning_rate.{kept}"
+                ) from error
+            except BaseException as error:
+                vars(error)["policy"] = self._result()
+                if self.batches:
+                    self._save(folder if self._is_consistent else None)
+                raise
+            self._save(folder)
+        return self._result()
+
+    def _save(self, folder: Checkpoints | None) -> None:
+        if folder:
+            with self._interrupts.held():
+                folder.save(self._result(), self.learners, self.collector, self.batches)
+
+    def _train(self, history: History, folder: Checkpoints | None, progress: bool | None) -> None:
         with progress_bar(self.steps, f"Training {self.title}", " steps", progress) as bar:
-            while collector.steps < self.steps:
+            while self.collector.steps < self.steps:
                 if folder and folder.due:
-                    folder.save(self._result(), self.learners, collector, batches)
-                try:
-                    row = self._learn_from_one_batch(batches, history)
-                except NotFiniteError as error:
-                    kept = f" The last good checkpoint is in {folder.folder}." if folder else ""
-                    raise DivergedError(
-                        f"Training diverged after {collector.steps:,} steps. {error} Try a smaller learning_rate.{kept}"
-                    ) from error
-                batches += 1
-                policy.training["steps"] = collector.steps
-                if row:
+                    self._save(folder)
+                if row := self._learn_from_one_batch(self.batches, history):
                     shown = ["return", *(f"{name}_cum_cost" for name in self._shown_budget()), "satisfied"]
                     bar.set_postfix({key: row[key] for key in shown if key in row}, refresh=False)
-                bar.update(min(collector.steps, self.steps) - bar.n)
-        self._check_updates()
-        self._check_budgets()
-        result = self._result()
-        if folder:
-            folder.save(result, self.learners, collector, batches)
-        return result
+                bar.update(min(self.collector.steps, self.steps) - bar.n)
 
     def _shown_budget(self) -> list[str]:
         return [str(max(self.env.budgets, key=lambda budget: len(budget.agents)).name)] if self.env.budgets else []
@@ -192,14 +226,56 @@ class Run:
         for learner in self.learners:
             learner.progress = self.collector.steps / self.steps
         batch, parts = self.collector.collect(self.rollout, self.learners, self.device)
-        finished = joined(parts, self.env)
-        figures: dict[str, float] = {}
-        for learner in self.learners:
-            with torch.enable_grad():
+        finished, figures = joined(parts, self.env), dict[str, float]()
+        # A batch that is cut short is simply played again, but half an update could not be taken back.
+        with self._interrupts.held(), torch.enable_grad(), np.errstate(all="ignore"):
+            self._is_consistent = False
+            for learner in self.learners:
                 figures |= learner.update(batch, finished)
-            if not torch.nn.utils.parameters_to_vector(learner.parameters()).abs().max() < _LARGEST_WEIGHT:
-                raise NotFiniteError("A weight has become NaN or huge.")
-        return history.add(self.collector.steps, finished, figures)
+                if not torch.nn.utils.parameters_to_vector(learner.parameters()).abs().max() < _LARGEST_WEIGHT:
+                    raise NotFiniteError("A weight has become NaN or huge.")
+            self.collector.commit()
+            row = history.add(self.collector.steps, finished, figures)
+            self.batches, self.policy.training["steps"], self._is_consistent = index + 1, self.collector.steps, True
+        return row
+
+    def _fresh_episodes(self, episodes: int, watch: Any = None) -> Played:
+        """Training episodes that the run has not met, so that no evaluation episode decides anything here."""
+        fresh = self.collector.episodes.max() + 1 + np.arange(episodes)
+        return play(self.lineup, self.env, episode_seeds(self.seed, fresh, training=True), watch=watch)
+
+    def _check_episodes_end(self) -> None:
+        if not self.policy.log and self.env.horizon is None:
+            self._fresh_episodes(1)  # which refuses an episode that never ends
+
+    def _choose_sampling(self) -> None:
+        """Deploy a team sampled if greedy play is clearly worse, as it is where agents must mix their actions."""
+        lengths = [each for each in self.policy.log.get("length", [self.env.horizon]) if each]
+        if not lengths or self.collector.steps < 64 * lengths[-1]:
+            return
+        episodes = int(np.clip(self.collector.steps / lengths[-1] / 100, 8, 200))
+
+        def watch(step: Step, _: Any) -> None:
+            if step.t.max() > (self.env.horizon or 20 * max(lengths)):
+                raise TimeoutError  # greedy play may never reach the ending that exploration did
+
+        for learner in self.learners:
+            if learner.deploys_sampled or learner.actor_form["scores"] != "logits":
+                continue
+            before, team = self.policy.sampling, self.env.layout.mask_of(learner.team)
+            mixing = [on or actor in learner.actors for actor, on in zip(self.policy.squads, before, strict=True)]
+            with contextlib.suppress(TimeoutError), contextlib.ExitStack() as undo:
+                undo.callback(setattr, self.policy, "sampling", before)
+                greedy = self._fresh_episodes(episodes, watch).returns[:, team].mean(1)
+                self.policy.sampling = mixing
+                sampled = self._fresh_episodes(episodes, watch).returns[:, team].mean(1)
+                gain = sampled - greedy
+                if gain.mean() > max(4 * gain.std(ddof=1) / episodes**0.5, sampled.std() / 2):
+                    undo.pop_all()
+                    self.policy.training.setdefault("sampled_because", []).append(
+                        f"In {episodes} fresh episodes, {', '.join(map(str, learner.team))} earned "
+                        f"{greedy.mean():.4g} when greedy and {sampled.mean():.4g} when sampling."
+                    )
 
     def _check_updates(self) -> None:
         idle = [each for each in self.learners if not any(optimiser.has_stepped for optimiser in each.optimisers)]
@@ -215,8 +291,7 @@ class Run:
         if not constrained:
             return
         episodes = min(max(_STEPS_OF_THE_CHECK // (self.env.horizon or 1), 100), 1000 if self.env.batched else 200)
-        fresh = self.collector.episodes.max() + 1 + np.arange(episodes)
-        played = play(self.lineup, self.env, episode_seeds(self.seed, fresh, training=True))
+        played = self._fresh_episodes(episodes)
         unmet = self.policy.training["unmet_budgets"] = {
             k: v for each in constrained for k, v in each.unmet(played).items()
         }

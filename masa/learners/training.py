@@ -2,15 +2,18 @@
 
 import contextlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from masa.adapters.foreign import as_batched
+from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import number
 from masa.core.files import Location
+from masa.core.identity import Identity
 from masa.core.seeds import checked_seed
-from masa.learners.checkpoints import Checkpoints, saved_identity
+from masa.learners.checkpoints import Checkpoints, saved_settings
 from masa.learners.history import History
 from masa.learners.run import Run
 from masa.policies.networks import Network
@@ -30,11 +33,14 @@ def train(
     start_from: TrainedPolicy | None = None,
     checkpoint: Location | None = None,
     checkpoint_seconds: float = 30,
+    version: str | int | None = None,
     tensorboard: Location | None = None,
     progress: bool | None = None,
     **hyperparameters: Any,
 ) -> TrainedPolicy:
     """Train every team of `env`, attacks included, and return the policy.
+
+    Ctrl-C, SIGTERM or an error saves the checkpoint as it stands, and the exception carries the `policy` so far.
 
     Args:
         algorithm: A name from `masa list`, or a dict from each team to a name or to a policy that stays frozen.
@@ -46,27 +52,47 @@ def train(
         rollout: Steps of each world between updates.
         start_from: A policy with the same architecture, to go on training from.
         checkpoint: A folder to save the run in every `checkpoint_seconds`. The same call again resumes it.
+        version: Your word for what a checkpoint cannot identify, such as a server. Change it whenever that changes.
         tensorboard: A folder for TensorBoard's logs.
         progress: Show a bar; by default, in terminals and notebooks.
         hyperparameters: See `masa.learners.settings`. Each applies to every algorithm in use that has it.
     """
     # The default batch grows with `steps`, and a run that is made longer must keep its own.
-    saved = saved_identity(checkpoint)
+    saved = saved_settings(checkpoint)
     num_envs = saved.get("num_envs") if num_envs is None else num_envs
     rollout = saved.get("rollout") if rollout is None else rollout
-    sizes = (steps, checked_seed(seed), num_envs, checked_device(device), rollout)
-    run = Run(algorithm, as_batched(env), *sizes, hyperparameters, train.__kwdefaults__ or ())
-    if start_from is not None:
-        run.adopt(start_from)
     with contextlib.ExitStack() as stack:
-        networks = [each for learner in run.learners for each in learner.modules() if isinstance(each, Network)]
-        stack.enter_context(torch_on_one_thread(all(network.is_compiled for network in networks)))
-        history = stack.enter_context(contextlib.closing(History(run.env, tensorboard)))
+        # The caller's modes and default device are for the caller's own networks.
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.autocast("cpu", enabled=False))
+        if torch.get_default_device().type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        sizes = (steps, checked_seed(seed), num_envs, checked_device(device), rollout)
+        run = Run(algorithm, as_batched(env), *sizes, hyperparameters, train.__kwdefaults__ or ())
+        if start_from is not None:
+            run.adopt(start_from)
         folder = None
         if checkpoint is not None:
             seconds = number("checkpoint_seconds", checkpoint_seconds, low=0)
-            folder = stack.enter_context(contextlib.closing(Checkpoints(checkpoint, seconds, run.identity)))
+            outputs = [Path(each).expanduser().resolve() for each in (checkpoint, tensorboard) if each is not None]
+
+            def identify() -> Identity:
+                return Identity({"env": run.env, "frozen": run.frozen}, lambda path: path.resolve() in outputs)
+
+            given = (None if version is None else str(version), _instance(run.env))
+            folder = Checkpoints(checkpoint, seconds, run.settings, identify, *given)
+            stack.callback(folder.close)
+        history = stack.enter_context(contextlib.closing(History(run.env, tensorboard)))
+        run.build()
+        networks = [each for learner in run.learners for each in learner.modules() if isinstance(each, Network)]
+        stack.enter_context(torch_on_one_thread(all(network.is_compiled for network in networks)))
         return run.finish(history, folder, progress)
+
+
+def _instance(env: BatchedEnv) -> Any:
+    """The user's own environment, if they gave an instance and not a way to make one."""
+    *_, innermost = layers = list(chain(env))
+    return None if any("make" in getattr(layer, "_arguments", ()) for layer in layers) else innermost
 
 
 def checked_device(name: Any) -> torch.device:

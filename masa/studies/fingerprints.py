@@ -1,57 +1,22 @@
 """What a result depends on outside the study's file: users' code, their data, and policies that they bring."""
 
-import ast
-import contextlib
-import hashlib
-import importlib.util
-import io
 import random
-import site
-import sys
-import sysconfig
-from collections.abc import Iterator, Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+import secrets
+import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import torch
 
 import masa
-from masa.core.batched import BatchedEnv
-from masa.core.step import Step
-from masa.policies.base import Policy
-from masa.rollout import play
+from masa.core.files import file_digest, files_named
+from masa.core.identity import Identity
 from masa.studies.attacks import Setting, canonical
-from masa.studies.jobs import Origins, digest, key_of
-from masa.studies.sources import make_importable
+from masa.studies.jobs import Origins, key_of
+from masa.studies.sources import imported
 from masa.studies.store import Store
-
-_INSTALLED = [*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), site.getusersitepackages()]
-
-
-def _find(module: str) -> ModuleSpec | None:
-    """Where a module is, without running it."""
-    parent = module.rpartition(".")[0]
-    if not parent:
-        with contextlib.suppress(ValueError):
-            return importlib.util.find_spec(module)
-        return None
-    above = _find(parent)
-    places = above and above.submodule_search_locations
-    # By its last name alone, since a namespace package would otherwise look for its parent among the imported.
-    return PathFinder.find_spec(module.rpartition(".")[2], list(places)) if places else None
-
-
-def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            with contextlib.suppress(ImportError):
-                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
 def seed_globals(seed: int) -> None:
@@ -61,58 +26,58 @@ def seed_globals(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
 
 
+def _holds_study(folder: Path) -> bool:
+    """A study's folder changes with every run, and would change every key."""
+    return Store(folder).holds_study
+
+
 class Fingerprints:
-    """Paths are relative to the study's folder, which is the current one."""
+    """The parts of keys, and the files that workers need. Paths are relative to the current folder, the study's."""
 
     def __init__(self) -> None:
         self.luggage: dict[str, str] = {}
         self.origins = Origins(masa.__version__)
-        self._code: dict[str, str] = {}
-        self._own_modules: set[str] = set()
+        self._code: dict[str, Identity] = {}
+        self._this_run = secrets.token_hex()
 
-    def _read(self, path: Path, place: str | None, digests: dict[str, str]) -> bytes:
-        content = path.read_bytes()
-        digests[str(path.absolute())] = digest(content)
-        if place:
-            self.luggage[place] = str(path.absolute())
-        return content
+    def _stand_in(self, identity: Identity, version: str | None) -> list[str]:
+        """What stands in a key for the parts that cannot be identified: the user's word, or else nothing lasting."""
+        if version is not None or not identity.unknown:
+            return []
+        name, reason = next(iter(identity.unknown.items()))
+        warnings.warn(
+            f"The results that depend on {name} are not reused, since {reason}. To reuse them, give its policy or "
+            'environment version = "1", and change that whenever it changes.',
+            stacklevel=2,
+        )
+        return [self._this_run]
 
-    def code(self, reference: str | None) -> str | None:
-        """`module:name` with a digest of that module and the user's others that it imports, comments aside."""
+    def _keep(self, files: Mapping[Path, str]) -> list[str]:
+        for file, digest in files.items():
+            self.origins.data[str(file.absolute())] = digest
+            if not file.is_absolute() and ".." not in file.parts:
+                self.luggage[file.as_posix()] = str(file.absolute())
+        return list(files.values())
+
+    def code(self, reference: str | None, version: str | None = None) -> str | None:
+        """`module:name` with a digest of what it names, taken the first time that it is asked for."""
         if not reference or ":" not in reference:
             return reference
-        module = reference.partition(":")[0]
-        if module not in self._code:
-            make_importable()
-            self.origins.modules.append(module)
-            self._code[module] = key_of(self._sources(module))
-        return f"{reference} {self._code[module]}"
+        if reference not in self._code:
+            self.origins.modules.append(module := reference.partition(":")[0])
+            self._code[reference] = Identity({reference: imported(reference)}, _holds_study, modules=[module])
+            for name, path in self._code[reference].modules.items():
+                package = name.split(".")[: None if path.stem == "__init__" else -1]
+                self.origins.code[str(path.absolute())] = file_digest(path)
+                self.luggage[Path(*package, path.name).as_posix()] = str(path.absolute())
+        identity = self._code[reference]
+        return " ".join([reference, identity.digest, *self._stand_in(identity, version)])
 
-    def _sources(self, first: str) -> dict[str, str]:
-        sources, seen, waiting = {}, {""}, [first]
-        while waiting:
-            if (module := waiting.pop()) in seen or (top := module.partition(".")[0]) == "masa":
-                continue
-            seen.add(module)
-            waiting.append(module.rpartition(".")[0])
-            if not ((spec := _find(module)) and spec.has_location and spec.origin):
-                continue
-            path, is_package = Path(spec.origin), spec.submodule_search_locations is not None
-            own = not any(map(path.is_relative_to, [*_INSTALLED, *site.getsitepackages()]))
-            if not own and top != first.partition(".")[0]:
-                continue
-            package = module if is_package else module.rpartition(".")[0]
-            content = self._read(
-                path, Path(*package.split("."), path.name).as_posix() if own else None, self.origins.code
-            )
-            if own:
-                self._own_modules.add(module)
-            if path.suffix == ".py":
-                tree = ast.parse(content, path)
-                content = ast.unparse(tree).encode()
-                waiting += _imports(tree, package)
-            sources[module] = digest(content)
-        return sources
+    def policy(self, name: str, policy: Any, version: str | None) -> str:
+        """A digest of a policy that was not saved by masa, with the weights that it holds."""
+        identity = Identity({name: policy}, _holds_study)
+        source = name if "://" in name else self.code(name, version)
+        return key_of(source, identity.digest, self._stand_in(identity, version))
 
     def attack(self, setting: Setting) -> str:
         name, values = setting.attack.name, setting.values
@@ -123,60 +88,13 @@ class Fingerprints:
 
     def files(self, names: Sequence[str]) -> list[str]:
         """The digests of files, and of all that is in folders."""
-        digests = []
         for path in (Path(name).expanduser() for name in names):
             if not path.exists():
                 raise ValueError(f"There is no file {path} in {Path.cwd()}.")
-            # A study's folder among them changes with every run, and would change every key.
-            outputs = [each for each in path.rglob("*") if each.is_dir() and Store(each).holds_study]
-            for file in sorted(p for p in (path, *path.rglob("*")) if p.is_file() and "__pycache__" not in p.parts):
-                if any(file.is_relative_to(each) for each in outputs):
-                    continue
-                travels = not file.is_absolute() and ".." not in file.parts
-                digests.append(digest(self._read(file, file.as_posix() if travels else None, self.origins.data)))
-        return digests
+        found = [file for name in names for file in files_named(name, _holds_study, limited=False) or ()]
+        return self._keep({file: file_digest(file) for file in found})
 
-    def files_among(self, value: Any) -> list[str]:
-        """The digests of the files that arguments happen to name."""
-        if isinstance(value, dict):
-            value = [value[name] for name in sorted(value)]
-        if isinstance(value, list):
-            return [digest for each in value for digest in self.files_among(each)]
-        with contextlib.suppress(OSError, RuntimeError):
-            if isinstance(value, str) and Path(value).expanduser().is_file():
-                return self.files([value])
-        return []
-
-    def weights(self, policy: Any) -> str:
-        """A digest of the arrays and tensors that a policy holds or refers to, wherever it read them from."""
-        arrays = hashlib.sha256()
-
-        class Walker(cloudpickle.Pickler):
-            def persistent_id(self, value: Any) -> int | None:
-                if isinstance(value, torch.Tensor):
-                    value = value.detach().cpu().double().numpy()
-                if not isinstance(value, np.ndarray) or value.dtype.hasobject:
-                    return None
-                arrays.update(value.tobytes())
-                return 0
-
-        with contextlib.ExitStack() as stack:
-            # Pickling by value leads through a function to the globals that it uses.
-            for module in filter(None, map(sys.modules.get, self._own_modules)):
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            with contextlib.suppress(Exception):  # such as a connection; `behaviour` is what covers those policies
-                Walker(io.BytesIO()).dump(policy)
-        return arrays.hexdigest()
-
-
-def behaviour(policy: Policy, env: BatchedEnv) -> str:
-    """A digest of all that is seen and earned in a few episodes, for a policy whose insides may be out of reach."""
-    seen = hashlib.sha256()
-
-    def watch(step: Step, _: Step | None) -> None:
-        seen.update(step.obs[step.present].tobytes() + step.returns.tobytes())
-
-    seed_globals(0)
-    play(policy, env, np.arange(8 if env.batched else 2), 8 if env.batched else 1, watch)
-    return seen.hexdigest()
+    def files_among(self, arguments: Mapping[str, Any], version: str | None = None) -> list[str]:
+        """The digests of the files and folders that arguments name."""
+        identity = Identity({name: arguments[name] for name in sorted(arguments)}, _holds_study)
+        return self._keep(identity.files) + self._stand_in(identity, version)

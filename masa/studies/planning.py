@@ -16,7 +16,7 @@ from masa.policies.base import Policy, as_policy
 from masa.policies.trained import TrainedPolicy
 from masa.studies import attacks, hyperparameters
 from masa.studies.attacks import Setting
-from masa.studies.fingerprints import Fingerprints, behaviour, seed_globals
+from masa.studies.fingerprints import Fingerprints, seed_globals
 from masa.studies.jobs import Plan, Product, key_of
 from masa.studies.layout import Victim, laid_out
 from masa.studies.reading import StudyError, at
@@ -83,15 +83,16 @@ class _Planner:
 
     def _given(self, entry: GivenPolicy) -> _Given:
         with at(entry.key):
-            is_code = not entry.name.lower().startswith(("http://", "https://"))
             seed_globals(0)
             found = policy_from(entry.name)
             policy = as_policy(found)
             if type(policy) is TrainedPolicy:
                 files = policy.files()
                 return _Given(entry, policy, key_of(masa.__version__, *(each.hex() for each in files.values())), files)
-            source = self.prints.code(entry.name) if is_code else entry.name
-            return _Given(entry, policy, key_of(source, self.prints.weights(found), self.prints.files(entry.files)))
+            key = key_of(
+                self.prints.policy(entry.name, found, entry.version), self.prints.files(entry.files), entry.version
+            )
+            return _Given(entry, policy, key)
 
     @contextlib.contextmanager
     def _attempt(self, key: str, subject: Any, pairing: str) -> Iterator[None]:
@@ -147,9 +148,10 @@ class _Planner:
         entry, env = given.entry, stage.arenas[0].env
         with self._attempt(entry.key, entry.key, f"{entry.label} in {stage.environment.label}"):
             given.policy.bound(env, env.layout.agents)
-            key = given.key if given.files else key_of(given.key, behaviour(given.policy, env))
             tried = [(arena, self._applying(arena, f"{entry.label} in ", given.policy)) for arena in stage.arenas]
-            yield Victim(entry.label, BASELINE, tried, key, files=given.files, source=entry.name, policy=given.policy)
+            yield Victim(
+                entry.label, BASELINE, tried, given.key, files=given.files, source=entry.name, policy=given.policy
+            )
 
     def _victims_in(self, environment: Environment) -> list[Victim]:
         victims: list[Victim] = []

@@ -119,8 +119,12 @@ def _budgets(key: str, value: Any) -> dict[str, tuple[float, list[str] | None, b
     return budgets
 
 
+def _version(key: str, value: Any) -> str:
+    return str(value) if isinstance(value, int | float) else text(key, value)
+
+
 def _policy(key: str, value: Any) -> GivenPolicy:
-    found = named(key, value, {"environments": several(text), "files": several(reading.path)})
+    found = named(key, value, {"environments": several(text), "files": several(reading.path), "version": _version})
     found["name"] = reading.path(key, found["name"])
     return GivenPolicy(key, **{"label": found["name"], **found})
 
@@ -142,6 +146,7 @@ _SHARED: dict[str, Reader] = {
     "cost_fn": text,
     "reward_only": flag,
     "files": several(reading.path),
+    "version": _version,
     "steps": _STEPS,
     "episodes": whole(1, 1_000_000),
     "attack_steps": _STEPS,

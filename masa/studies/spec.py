@@ -59,6 +59,7 @@ class GivenPolicy:
     label: str
     environments: list[str] | None = None
     files: list[str] = field(default_factory=list)
+    version: str | None = None
 
 
 @dataclass
@@ -76,6 +77,8 @@ class Environment:
     cost_fn: str | None = None
     reward_only: bool = False
     files: list[str] = field(default_factory=list)
+    version: str | None = None
+    """The user's word for what cannot be identified, such as a server."""
     steps: int | None = None
     episodes: int | None = None
     attack_steps: int | None = None

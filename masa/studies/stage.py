@@ -79,6 +79,9 @@ def _only_setting(attack: Attack) -> Setting:
 class Stage:
     def __init__(self, environment: Environment, prints: Fingerprints, cleanup: contextlib.ExitStack) -> None:
         self.environment, self._prints, self._cleanup = environment, prints, cleanup
+        # Before anything is built and played, which may change what the code holds.
+        references = (environment.name, environment.label_fn, environment.cost_fn)
+        self._code = {each: prints.code(each, environment.version) for each in (*references, None)}
         own = {
             name: getattr(environment, name)
             for name in ("arguments", "budgets", "label_fn", "cost_fn", "timeout", "processes")
@@ -98,15 +101,17 @@ class Stage:
 
     def _key(self, blueprint: Blueprint, env: BatchedEnv) -> str:
         prints, source, description = self._prints, blueprint.source, env.describe()
+        version = self.environment.version
         return key_of(
             masa.__version__,
             None if source in BUILT_IN or ":" in source else versions()["pettingzoo"],
-            [prints.code(each) for each in (source, blueprint.label_fn, blueprint.cost_fn)],
+            [self._code[each] for each in (source, blueprint.label_fn, blueprint.cost_fn)],
             blueprint.arguments,
             *filter(None, [blueprint.processes_of(env)]),
-            prints.files_among(blueprint.arguments) + prints.files(self.environment.files),
+            prints.files_among(blueprint.arguments, version) + prints.files(self.environment.files),
             list(description["teams"].values()),
             description["budgets"],
+            *filter(None, [version]),
         )
 
     def _arena(self, team: Sequence[str] | None) -> Arena:
@@ -138,11 +143,11 @@ class Stage:
         num_envs, rollout = map(settings.get, SIZES)
         own = {name: each for name, each in settings.items() if name not in SIZES}
         try:
-            run = Run(algorithm, env, training.steps, 0, num_envs, _CPU, rollout, own)
+            run = Run(algorithm, env, training.steps, 0, num_envs, _CPU, rollout, own).build()
         except ValueError as error:
             raise Unfit(error) from error
         # With every default filled in, so that a variant which changes nothing shares its baseline's jobs.
-        key = key_of(stack, run.steps, [run.identity[name] for name in ("teams", *SIZES)], device)
+        key = key_of(stack, run.steps, [run.settings[name] for name in ("teams", *SIZES)], device)
         orders = {"algorithm": algorithm, "steps": training.steps, "device": device, **settings}
         recipe = Recipe(key, {"blueprint": dataclasses.asdict(blueprint), "train_under": [], "training": orders})
         for setting in under:

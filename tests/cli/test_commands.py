@@ -13,6 +13,7 @@ from masa.cli.environment import for_policy
 from masa.cli.options import Running, Stack
 from masa.envs.extras import extra_of
 from masa.policies import server
+from tests.custom_envs import Walk
 
 GAME = "chicken_matrix --env-arg max_moves=4 --steps 1e2 --set hidden=[8]"
 SHORT = "--attack random_action=1 --episodes 10"
@@ -72,6 +73,29 @@ def test_audit_rebuilds_the_environment_that_a_policy_was_trained_on(masa_comman
     assert used["budgets"][0] == {"name": "own", "amount": 2, "agents": ["player_1"]}
     assert next(iter(used["teams"].values())) == ["player_1"]
     assert used["layers"][0]["arguments"] == {"max_moves": 4}
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "named"),
+    [
+        ("chicken_matrix", "--env-arg max_moves=4", "max_moves=4"),
+        ("chicken_matrix --env-arg max_moves=4", "--cost-fn mine:double", "--cost-fn double"),
+        ("chicken_matrix --env-arg max_moves=4", "--budget own=2", "--budget own=2"),
+        ("mine:Walk --reward-only", "--env-arg wind=0.25", "wind=0.25"),
+    ],
+)
+def test_what_a_policy_was_trained_with_is_not_dropped_when_env_is_given_again(masa_command, env, options, named):
+    assert masa_command(f"train {env} {options} --steps 1 --set hidden=[8] --out out").code == 0
+    ending = masa_command(f"audit out {env} {SHORT} --out a")
+    assert ending.code == 2 and named in ending.err
+    assert masa_command(f"audit out {env} {options} {SHORT} --out a").code == 0
+    ending = masa_command(f"audit out {env} --env-as-given {SHORT} --out b")
+    assert ending.code == 0 and named in ending.err
+
+
+def test_the_arguments_of_an_instance_that_was_trained_on_in_python_are_not_dropped(masa_command):
+    masa.train("mappo", Walk(wind=0.25), steps=1, hidden=[8]).save("out")
+    assert "wind=0.25" in masa_command(f"audit out mine:Walk --reward-only {SHORT} --out a").err
 
 
 def test_every_built_in_environment_is_rebuilt_from_its_record():

@@ -136,6 +136,19 @@ def test_a_stopped_run_goes_on_only_with_its_own_settings(masa_command, batches)
     assert len(batches) > 2 and batches == sorted(set(batches))
 
 
+def test_a_stopped_run_does_not_go_on_after_the_users_code_has_changed(masa_command, batches):
+    train = "train mine:Walk --label-fn edited:labels --steps 400 --set hidden=[8] --out out"
+    Path("edited.py").write_text("def labels(obs):\n    return set()")
+    batches.stop_at = 2
+    assert masa_command(train).code == 130
+    batches.stop_at = None
+    Path("edited.py").write_text("def labels(obs):\n    return {'unsafe'}")
+    ending = masa_command(train)
+    assert ending.code == 2 and "module edited has changed" in ending.err
+    assert masa_command(f"{train} --overwrite").code == 0
+    assert batches.count(0) == 2
+
+
 def test_a_run_stopped_while_auditing_keeps_its_policy_and_does_not_train_again(masa_command, batches, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(masa, "audit", interrupt)

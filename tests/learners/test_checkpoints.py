@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from masa import load_policy, make_marl_env, train, train_attack
+from masa.core.identity import Identity
 from masa.learners.checkpoints import Checkpoints
 from masa.learners.collector import Collector
 
@@ -92,7 +93,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path):
     ("damage", "message"),
     [
         (lambda data: data[:-100], "damaged"),
-        (lambda data: data.replace(b'version\\": 1', b'version\\": 9'), "Upgrade masa"),
+        (lambda data: data.replace(b'version\\": 2', b'version\\": 9'), "Upgrade masa"),
     ],
 )
 def test_a_damaged_or_newer_checkpoint_gets_a_clear_error(damage, message, tmp_path):
@@ -104,7 +105,7 @@ def test_a_damaged_or_newer_checkpoint_gets_a_clear_error(damage, message, tmp_p
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    other = Checkpoints(tmp_path, 1, {})
+    other = Checkpoints(tmp_path, 1, {}, lambda: Identity({}))
     with pytest.raises(RuntimeError, match="Another run"):
         train("mappo", make_marl_env("simple_spread"), checkpoint=tmp_path, **SMALL)
     other.close()

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,7 +26,9 @@ def weights(policy):
 
 
 def built(algorithm, env, **settings):
-    return Run(algorithm, make_marl_env(env, label_fn=lambda obs: set()), 1000, 0, 4, torch.device("cpu"), 10, settings)
+    return Run(
+        algorithm, make_marl_env(env, label_fn=lambda obs: set()), 1000, 0, 4, torch.device("cpu"), 10, settings
+    ).build()
 
 
 @pytest.mark.parametrize("algorithm", ["mappo", "happo", "qmix", "maddpg"])
@@ -86,7 +89,7 @@ def test_every_common_setting_changes_the_result(algorithm, setting):
         ("mappo", {"device": "gpu"}, "device='gpu'"),
         ("happo", {"share_parameters": True}, "Use mappo"),
         ("qmix", {"team_reward": False}, "Use iql"),
-        ("qmix", {"buffer_size": 10**9}, "Set buffer_size="),
+        ("qmix", {"buffer_size": 10**9}, "Lower buffer_size"),
     ],
 )
 def test_bad_arguments_are_refused_with_the_way_out(algorithm, arguments, message):
@@ -291,6 +294,6 @@ def test_the_largest_float_as_a_bound_on_actions_counts_as_none(algorithm):
 def test_a_replay_buffer_that_has_been_allocated_needs_no_more_free_memory(monkeypatch):
     replay, rows = Replay(steps=100, window=2), Batch(t=torch.arange(5)[:, None])
     replay.reserve(rows)
-    monkeypatch.setattr(buffers, "free_memory", lambda device: 0)
+    monkeypatch.setattr(buffers.psutil, "virtual_memory", lambda: SimpleNamespace(available=0))
     replay.add(rows)
     assert replay.written == 4

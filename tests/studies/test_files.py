@@ -258,6 +258,29 @@ def test_a_key_follows_the_users_code_and_what_it_imports_but_not_its_comments(d
     assert not keys(study) & before
 
 
+def test_a_key_follows_the_files_in_a_folder_that_an_argument_names(desk):
+    Path("sited.py").write_text("from mine import Walk\ndef make(site):\n    return Walk(labelled=True)")
+    Path("site/maps").mkdir(parents=True)
+    study = {"environments": {"name": "sited:make", "arguments": {"site": "site"}}, "policies": "mine:swerve"}
+    Path("site/maps/limit.txt").write_text("50")
+    before = keys(study)
+    assert keys(study) == before
+    Path("site/maps/limit.txt").write_text("5")
+    assert not keys(study) & before
+
+
+@pytest.mark.filterwarnings("ignore:The results that depend on")
+def test_what_cannot_be_identified_keeps_its_keys_only_under_a_version(desk):
+    Path("live.py").write_text("import threading\nLINE = threading.Lock()\ndef act(seen):\n    return LINE.ask(seen)")
+    none, first, second = (
+        TINY | {"settings": {}, "policies": [{"name": "live:act", **version}]}
+        for version in ({}, {"version": 1}, {"version": "2"})
+    )
+    assert not keys(none) & keys(none)
+    assert keys(first) == keys(first)
+    assert not keys(first) & keys(second)
+
+
 def test_a_key_follows_weights_and_files_even_where_behaviour_does_not_show_them(desk):
     study = TINY | {"settings": {}, "policies": [{"name": "mine:from_file", "files": "notes"}]}
     found = []

@@ -1,0 +1,40 @@
+"""A policy and checkpoints of format version 1. The expected figures are those of the release that wrote them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from masa import evaluate, load_policy, make_marl_env, train
+from tests.custom_envs import Walk, beyond_edge
+
+STORED = Path(__file__).parents[1] / "stored"
+SETTINGS = {"mappo": {"hidden": [8]}, "vdn": {"hidden": [8], "batch_size": 16, "buffer_size": 256}}
+
+
+def resumed(algorithm, name, env, folder, **more):
+    """The summed size of the weights after going on to 400 steps."""
+    shutil.copytree(STORED / "checkpoints" / f"{algorithm}_{name}", folder, dirs_exist_ok=True)
+    policy = train(algorithm, env, steps=400, checkpoint=folder, **SETTINGS[algorithm], **more)
+    return sum(each.detach().abs().sum().item() for each in policy.actors.parameters())
+
+
+def test_a_stored_policy_acts_as_it_did():
+    policy = load_policy(STORED / "policy")
+    returns = evaluate(policy, make_marl_env("simple_spread"), episodes=3).episodes["return"]
+    assert returns.tolist() == pytest.approx([-28.447567, -35.576134, -18.719506])
+    assert policy.untrained is not None and len(policy.history)
+
+
+@pytest.mark.parametrize(("algorithm", "size"), [("mappo", 22.337466), ("vdn", 16.927837)])
+def test_a_stored_run_on_a_built_in_environment_resumes_as_it_did(algorithm, size, tmp_path):
+    env = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 4})
+    assert resumed(algorithm, "chicken", env, tmp_path) == pytest.approx(size, rel=1e-4)
+
+
+@pytest.mark.parametrize(("algorithm", "size"), [("mappo", 18.710531), ("vdn", 7.426759)])
+def test_a_stored_run_on_the_users_code_resumes_under_a_version(algorithm, size, tmp_path):
+    env = make_marl_env(Walk, label_fn=beyond_edge)
+    with pytest.raises(ValueError, match=r"did not record.*version="):
+        resumed(algorithm, "walk", env, tmp_path)
+    assert resumed(algorithm, "walk", env, tmp_path, version="1") == pytest.approx(size, rel=1e-4)
