@@ -9,20 +9,24 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 from mpe2 import simple_speaker_listener_v4
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from masa import evaluate, make_marl_env
+from masa.core.fork import Fork
 from masa.core.observations import leaves, value_at
+from masa.core.step import Start
 from masa.envs import registered
 from masa.envs.extras import extra_of
+from masa.policies import Policy, TorchPolicy
 from masa.policies.base import Player, UniformPolicy
-from masa.wrappers import EnvironmentShift
+from masa.wrappers import EnvironmentShift, ObservationAttack, ObserveBudgets
 from masa.wrappers.attack import NothingToAttackError
 from tests.custom_envs import Echo, Walk, beyond_edge
-from tests.wrappers.kit import ATTACKS, arbitrary_victim, attacked
+from tests.wrappers.kit import ATTACKS, arbitrary_victim, attacked, linear, parameters_of
 
 LENGTH = 5
 ENGINES = {name: extra for name in registered() if (extra := extra_of(name))}
@@ -235,6 +239,100 @@ def test_another_seed_gives_other_episodes_and_the_width_changes_none(name):
     np.testing.assert_allclose(narrow, wide, rtol=1e-4, atol=1e-4)
 
 
+# Engines are too slow for so many episodes, and script unsafe play in their own tests.
+@pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in ENGINES])
+def test_random_play_has_a_cost(name):
+    # In some tasks nothing unsafe is within reach of a few steps, so whole episodes get their turn too.
+    lengths = (ENVS[name](), make_marl_env(BUILT_IN[name][0]))
+    assert any(evaluate(UniformPolicy(), each, episodes=300).summary["shared_cum_cost"] for each in lengths)
+
+
+class Remembering(torch.nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.mix = linear(np.random.default_rng(0).normal(size=(outputs, inputs + outputs)) / 2)
+
+    def forward(self, obs, memory):
+        memory = torch.tanh(self.mix(torch.cat([obs, memory], dim=1)))
+        return memory, memory
+
+
+class Drifting(ObservationAttack):
+    """A user's attack that remembers, and knows nothing of forks."""
+
+    def initial_memory(self, worlds):
+        return np.zeros((worlds, *self.layout.measured.shape))
+
+    def perturb(self, obs, turn):
+        turn.memory = turn.memory + turn.draws.normal(*obs.shape[1:])
+        return obs + turn.memory
+
+
+class Remembered(Policy):
+    """A recurrent policy whose arithmetic does not depend on the number of worlds."""
+
+    def __init__(self, gain=1):
+        self.gain = gain
+
+    def initial_memory(self, worlds):
+        return np.zeros((worlds, *self.layout.choices.shape))
+
+    def act(self, obs, legal, memory, key):
+        memory = (memory + self.gain * obs[:, :, :5]) % 1
+        return memory, memory
+
+
+UNDRAWN = {"delayed_observation", "delayed_action", "environment_shift", "observe_budgets"}
+
+
+@pytest.mark.parametrize("attack", [*ATTACKS, "drifting", "observe_budgets"])
+def test_an_attack_forks_in_mid_episode_with_a_recurrent_victim(attack):
+    env = make_marl_env("simple_spread", env_kwargs={"continuous_actions": True})
+    if attack in ATTACKS:
+        # The shadow's results would differ in their last bits with the number of worlds, so that stays the same.
+        given = {"victim": TorchPolicy(Remembering(18, 5), memory_size=5), "adversary": Remembered(-2)}
+        given = {name: each for name, each in given.items() if name in parameters_of(attack)}
+        env = attacked(attack, env, **given)
+    else:
+        env = Drifting(env) if attack == "drifting" else ObserveBudgets(env)
+
+    def begin():
+        player = Player(Remembered(), env)
+        if attack in ATTACKS and ATTACKS[attack].per_world:
+            env.reset_batch(Start(np.arange(3), strengths=np.array([env._strength, env._strength, 0])))
+        else:
+            env.reset_worlds(np.arange(3))
+        future(player, 3)
+        return player
+
+    def future(player, length=12):
+        steps = [player.env.step_worlds(player.actions()) for _ in range(length)]
+        return [
+            [(step.obs[w].tolist(), step.reward[w].tolist(), step.spent[w].tolist()) for step in steps]
+            for w in range(3)
+        ]
+
+    def forked(player, worlds, branches):
+        fork = Fork(env.current, worlds, branches)
+        twin = env.fork_batch(fork)
+        assert data_equivalence(twin.observations(0), env.observations(worlds[0]), exact=True)
+        return future(player.fork(fork, twin))
+
+    truth, player = future(begin()), begin()
+    assert forked(player, [2, 0, 1], 0) == [truth[2], truth[0], truth[1]]
+    one, same, other = forked(player, [1, 1, 1], [1, 1, 2])
+    # Nothing else in this stack draws after the reset.
+    assert one == same and (one == other == truth[1] if attack in UNDRAWN else one != other != truth[1] != one)
+    assert future(player) == truth
+
+
+def test_an_attack_forks_straight_after_a_reset_to_more_worlds():
+    env = attacked("delayed_action", ENVS["chicken_matrix"]())
+    episode(env, 0)
+    env.reset_worlds(np.arange(3))
+    assert env.fork([2]).step_worlds([[1, 1]]).cost.tolist() == [[1, 1]]
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 class TestBuiltIn:
     def test_random_play_is_labelled_and_charged_to_own_and_shared_budgets(self, name):
@@ -249,48 +347,6 @@ class TestBuiltIn:
                 assert type(info["labels"]) is set and all(type(label) is str for label in info["labels"])
                 assert metrics[f"{agent}_cost"] == env.cost_fn(info["labels"])
                 assert (metrics[f"{agent}_cost"] > 0) == ("unsafe" in info["labels"])
-        # In some tasks nothing unsafe is within reach of a few steps, so whole episodes get their turn too.
-        lengths = (env, make_marl_env(BUILT_IN[name][0]))
-        costs = (evaluate(UniformPolicy(), each, episodes=300).summary["shared_cum_cost"] for each in lengths)
-        assert name in ENGINES or any(costs)  # engines are too slow for that, and script unsafe play in their own tests
-
-    def test_forks_repeat_the_future_or_draw_their_own_and_leave_the_original_alone(self, name):
-        if name in ENGINES:
-            pytest.skip("engines")
-        env = ENVS[name]()
-        env = EnvironmentShift(env, {factor: each.high for factor, each in env.factors.items()})
-        player, steps = Player(UniformPolicy(), env), [env.reset_worlds([5, 6])]
-        actions = []
-        for _ in range(LENGTH):
-            actions.append(player.actions())
-            steps.append(env.step_worlds(actions[-1]))
-
-        def rest(env, worlds):
-            played = [env.current, *(env.step_worlds(each[worlds]) for each in actions[2:])]
-            return [[row_of(step, w) | {"keys": None} for step in played] for w in range(len(worlds))]
-
-        truth = [[row_of(step, w) | {"keys": None} for step in steps[2:]] for w in range(2)]
-        env.reset_worlds([5, 6])
-        for each in actions[:2]:
-            env.step_worlds(each)
-        before, state = arrays_of(vars(env.unwrapped)), env.state_worlds()
-        twin = env.fork([1, 1, 1, 0], [0, 1, 2, 0])
-        second, partly = twin.fork([1, 0]), env.fork([1, 0], 1)
-        assert np.array_equal(twin.state_worlds(), state[[1, 1, 1, 0]])
-        same, fresh, other, first = rest(twin, [1, 1, 1, 0])
-        assert [first, same] == truth and fresh[0] == same[0]
-        assert rest(second, [1, 1]) == [fresh, same]
-        if env.deterministic:
-            assert fresh == other == same
-        elif env.redraws:
-            assert fresh != other != same != fresh
-
-        partly.reset_worlds([0, 6], [False, True])
-        mixed = [partly.step_worlds(np.stack([late[1], early[1]])) for early, late in zip(actions, actions[2:])]  # noqa: B905
-        assert [row_of(step, 0) | {"keys": None} for step in mixed] == fresh[1:]
-        assert [row_of(step, 1) for step in mixed] == [row_of(step, 1) for step in steps[1:4]]
-
-        assert arrays_of(vars(env.unwrapped)) == before and rest(env, [0, 1]) == truth
 
     def test_each_agent_is_in_one_team(self, name):
         env = ENVS[name]()

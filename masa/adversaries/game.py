@@ -16,14 +16,14 @@ from masa.rollout import set_victim
 from masa.wrappers.attack import Attack, ObservationAttack
 
 
-class _Puppet(Policy):
+class _LearnersChoice(Policy):
     """Stands in for the adversary inside the attack, and does whatever the learner has just chosen."""
 
     def __init__(self) -> None:
-        self.orders: dict[str, np.ndarray] = {}  # a container, so that bound copies see what is put in it
+        self.chosen: dict[str, np.ndarray] = {}  # a container, so that bound copies see what is put in it
 
     def decide(self, turn: Turn, memory: None, key: Draws) -> tuple[np.ndarray, None]:
-        return self.orders["actions"][turn.rows], None
+        return self.chosen["actions"][turn.rows], None
 
 
 class AttackerGame(BatchedEnv):
@@ -35,8 +35,8 @@ class AttackerGame(BatchedEnv):
     plays_beneath = True
 
     def __init__(self, attack: Callable[[Policy], Attack], victim: Policy, objective: Objective) -> None:
-        self._puppet, self._victim, self._objective = _Puppet(), victim, objective
-        self.env = attack(self._puppet)
+        self._adversary, self._victim, self._objective = _LearnersChoice(), victim, objective
+        self.env = attack(self._adversary)
         self._true = true = self.env.inner
         agents = [agent for agent in true.layout.agents if agent in self.env.attacked]
         self.layout = AgentSpaces(
@@ -44,7 +44,7 @@ class AttackerGame(BatchedEnv):
         )
         self.teams, self.possible_agents = {"attackers": tuple(agents)}, agents
         self.horizon, self.batched, self.metadata = true.horizon, true.batched, true.metadata
-        self._seats = true.layout.mask_of(agents)
+        self._attackers = true.layout.mask_of(agents)
         set_victim(victim, true)
         self._player = Player(victim, self.env)
 
@@ -69,9 +69,9 @@ class AttackerGame(BatchedEnv):
 
     def step_batch(self, actions: np.ndarray) -> Step:
         true = self._true.layout
-        orders = np.zeros((len(actions), *true.choices.shape), true.action_dtype)
-        orders[:, self._seats, : self.layout.slots] = actions
-        self._puppet.orders["actions"] = orders
+        padded = np.zeros((len(actions), *true.choices.shape), true.action_dtype)
+        padded[:, self._attackers, : self.layout.slots] = actions
+        self._adversary.chosen["actions"] = padded
         # An observation attack needs the adversary's choice before the victim looks, so its turn comes late.
         self.env.last = self.env.shown(self._true.current, self._true.current.running)
         return self._seen(self._true.step_batch(self.env.before_step(self._player.actions())), self.current)
@@ -80,19 +80,19 @@ class AttackerGame(BatchedEnv):
         return self._objective.score(step.returns, step.spent, step.charges)
 
     def _seen(self, step: Step, before: Step | None) -> Step:
-        seats, layout = self._seats, self.layout
+        attackers, layout = self._attackers, self.layout
         returns = np.repeat((self._score(step) - self._at_start)[:, None], len(layout.agents), axis=1)
         self.last = Step(
-            obs=step.obs[:, seats, : layout.obs_size],
+            obs=step.obs[:, attackers, : layout.obs_size],
             legal=None
             if step.legal is None
-            else np.ascontiguousarray(step.legal[:, seats, : layout.all_legal.shape[1]]),
+            else np.ascontiguousarray(step.legal[:, attackers, : layout.all_legal.shape[1]]),
             reward=np.zeros_like(returns) if before is None else returns - before.returns,
             returns=returns,
-            present=step.present[:, seats],
-            alive=np.ascontiguousarray(step.alive[:, seats]),
+            present=step.present[:, attackers],
+            alive=np.ascontiguousarray(step.alive[:, attackers]),
             # The attacker is scored on this episode alone, so a time limit is the end of its game.
-            terminated=(step.terminated | step.truncated)[:, seats],
+            terminated=(step.terminated | step.truncated)[:, attackers],
             truncated=np.zeros_like(returns, bool),
             running=step.running,
             t=step.t,

@@ -35,7 +35,10 @@ class Scales:
                 seen.append(shown[:, self._env.layout.measured][:, :10_000])
 
         play(self._victim, self._env, self._seeds, self._num_envs, watch)
-        values = np.ma.masked_invalid(np.concatenate(seen).astype(np.float64))
+        readings = np.concatenate(seen).astype(np.float64)
+        # Some sensors write the largest float where they mean infinity.
+        usable = np.abs(readings) < 1e30
+        values = np.ma.masked_array(np.where(usable, readings, 0), ~usable)
         if not values.count():
             return 1.0
         spreads, pooled = values.std(axis=0).filled(0), values.compressed()

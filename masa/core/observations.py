@@ -34,10 +34,13 @@ def _with_value(container: Any, path: Path, value: Any) -> Any:
     return tuple(changed) if isinstance(container, tuple) else changed
 
 
+def _is_mask(path: Path) -> bool:
+    return any(str(key).lower().endswith(("mask", "masks")) for key in path)
+
+
 def _is_measurement(path: Path, space: spaces.Space) -> bool:
     """Whether attacks may move this part: a numeric Box that is not a mask."""
-    is_mask = any(str(key).lower().endswith(("mask", "masks")) for key in path)
-    return isinstance(space, spaces.Box) and space.dtype != np.bool_ and not is_mask
+    return isinstance(space, spaces.Box) and space.dtype != np.bool_ and not _is_mask(path)
 
 
 def widened(space: spaces.Space, *, bounded: bool, path: Path = ()) -> spaces.Space:
@@ -63,17 +66,35 @@ class ObservationCodec:
         self.agent, self.space = agent, space
         self.size = 0
         self._parts: list[tuple[Path, Any, slice]] = []
+        self.left_out: list[str] = []
+        """The names of the parts that are not in the vector."""
+        self.immovable: list[str] = []
+        """The names of the parts, other than masks, that attacks leave as they are."""
         for path, part in leaves(space):
+            name = f"observation{''.join(f'[{key!r}]' for key in path)} ({type(part).__name__})"
+            if not (_is_measurement(path, part) or _is_mask(path)):
+                self.immovable.append(name)
             if isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
                 width = spaces.flatdim(part)
                 self._parts.append((path, part, slice(self.size, self.size + width)))
                 self.size += width
+            else:
+                self.left_out.append(name)
         self._measurements = [part for part in self._parts if _is_measurement(*part[:2])]
         self.dtype = np.result_type(np.float32, *(part.dtype for _, part, _ in self._measurements))
         self.is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
         self.low, self.high = np.zeros(self.size), np.zeros(self.size)
         for _, part, where in self._measurements:
             self.low[where], self.high[where] = part.low.ravel(), part.high.ravel()
+
+    def require_flat(self, reader: str, error: type[Exception] = ValueError) -> None:
+        """Refuse a `reader` of flat observations that would be blind to a part of them."""
+        if self.left_out:
+            raise error(
+                f"{reader} reads observations as flat vectors, which cannot hold {', '.join(self.left_out)} of "
+                f"{self.agent!r}. Wrap the environment to turn that into a Box or to drop it. A policy that is a "
+                "function gets every part."
+            )
 
     def encode(self, observation: Any, out: np.ndarray) -> None:
         """Write `observation` into the start of `out`."""

@@ -116,7 +116,8 @@ class Memory:
 
     def fork(self, fork: Fork) -> "Memory":
         twin = Memory(self._fresh)
-        if self._worlds:
+        # Memory that is left from a run of fewer worlds has not been read since the reset, and would start afresh.
+        if self._worlds > fork.worlds.max():
             twin._worlds, twin.value = len(fork.worlds), fork.take(self.value)
         return twin
 

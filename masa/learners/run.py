@@ -88,6 +88,8 @@ class Run:
         self.env, self.seed, self.device = env, seed, device
         self.generator = torch.Generator().manual_seed(seed)
         names, self.frozen = _cast(algorithm, env)
+        for agent in (agent for team in names for agent in team):
+            env.layout.observations[env.layout.index[agent]].require_flat("A learner")
         kinds = {team: registry.find(name)[1] for team, name in names.items()}
         known = [name for kind in kinds.values() for name in kind.kind.model_fields]
         self.title = " and ".join(dict.fromkeys(names.values()))

@@ -44,6 +44,8 @@ class Policy:
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         """Get ready to act for `agents` in `env`, or raise an error if the policy does not fit it."""
         self.layout, self.agents = env.layout, tuple(agents)
+        for agent in agents if type(self).decide is Policy.decide and not isinstance(self, UniformPolicy) else ():
+            env.layout.observations[env.layout.index[agent]].require_flat(type(self).__name__)
 
     def initial_memory(self, worlds: int) -> Any:
         """The memory at the start of an episode: None, an array [worlds, ...] or a dict of such arrays."""

@@ -1,6 +1,7 @@
 """Policies whose gradients an attack can follow."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,15 @@ from masa.core.choosing import choose
 from masa.core.draws import Draws
 from masa.policies.base import Policy
 from masa.policies.perceptron import torch_on_one_thread
+
+
+@contextlib.contextmanager
+def without_autocast() -> Iterator[None]:
+    """A caller's autocast would lower the precision of a policy, and so change its actions."""
+    with contextlib.ExitStack() as stack:
+        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
+            stack.enter_context(torch.autocast(device, enabled=False))
+        yield
 
 
 class DifferentiablePolicy(Policy):
@@ -37,8 +47,8 @@ class DifferentiablePolicy(Policy):
 
     def scores(self, obs: np.ndarray, memory: Any) -> tuple[np.ndarray, Any]:
         """`outputs` on arrays, without gradients."""
-        with torch.inference_mode(), torch_on_one_thread(self.is_compiled):
-            outputs, memory = self.outputs(torch.tensor(obs, dtype=self.input_dtype), memory)
+        with torch.inference_mode(), without_autocast(), torch_on_one_thread(self.is_compiled):
+            outputs, memory = self.outputs(torch.tensor(obs, dtype=self.input_dtype, device="cpu"), memory)
         scores = outputs.numpy()
         if not np.isfinite(scores).all():
             w, a, _ = np.argwhere(~np.isfinite(scores))[0]

@@ -61,6 +61,8 @@ class HttpPolicy(Policy):
         return self._exchange(Description).sampled
 
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
+        for agent in agents:
+            env.layout.observations[env.layout.index[agent]].require_flat("HttpPolicy")
         served = self._exchange(Description)
         if served.agents is not None and (missing := [agent for agent in agents if str(agent) not in served.agents]):
             raise ValueError(

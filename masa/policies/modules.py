@@ -1,51 +1,54 @@
 """A user's own torch modules as a policy."""
 
-import contextlib
 import itertools
 import math
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.batched import BatchedEnv
 from masa.core.checks import count, flag, known_agents, suggests_keywords
+from masa.core.draws import Draws
 from masa.policies.differentiable import DifferentiablePolicy
+from masa.policies.isolation import Contents, isolated, owners_of
+
+_NO_STATE = (
+    "TorchPolicy plays episodes side by side, and attacks call it many times a step, so a module cannot keep state of "
+    "its own. Pass the state in and out with memory_size=, freeze any running statistics, or play the module in an "
+    "object with __call__(observations) and reset()."
+)
 
 
-@contextlib.contextmanager
-def _evaluating(function: Any) -> Iterator[None]:
-    """Switch off dropout and batch statistics, which make an episode depend on chance and on the worlds beside it."""
-    switched, thread = [], threading.get_ident()
-
-    def switch(module: torch.nn.Module, _: Any = None) -> None:
-        if module.training and threading.get_ident() == thread:
-            module.training = False
-            switched.append(module)
-
-    with contextlib.ExitStack() as stack:
-        owner = getattr(function, "__self__", function)
-        for module in owner.modules() if isinstance(owner, torch.nn.Module) else ():
-            switch(module)
-        if not isinstance(function, torch.nn.Module):
-            # The modules that a function uses only show themselves when they are called.
-            stack.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(switch))
-        try:
-            yield
-        finally:
-            for module in switched:
-                module.training = True
-
-
-def _run(function: Any, inputs: list[torch.Tensor]) -> Any:
-    """Call a module on copies of the inputs, which it may then change, in its own precision and on its own device."""
+def _forms(function: Any) -> list[tuple[torch.device, torch.dtype]]:
+    """The device and the precision that a module takes its inputs in, or those that a function might."""
     owner = getattr(function, "__self__", function)
     weights = itertools.chain(owner.parameters(), owner.buffers()) if isinstance(owner, torch.nn.Module) else ()
-    like = next((each for each in weights if each.is_floating_point()), torch.empty(0, dtype=torch.float32))
-    with _evaluating(function):
-        return function(*(each.to(like, copy=True) for each in inputs))
+    own = next(([(each.device, each.dtype)] for each in weights if each.is_floating_point()), None)
+    devices = map(torch.device, ["cpu", "cuda"][: 1 + torch.cuda.is_available()])
+    return own or list(itertools.product(devices, [torch.float32, torch.float64, torch.bfloat16, torch.float16]))
+
+
+def _run(function: Any, inputs: list[torch.Tensor], forms: list[tuple[torch.device, torch.dtype]]) -> Any:
+    """Call a module on copies of the inputs, which it may then change. `forms` keeps only the first that works."""
+    errors = []
+    for form in list(forms):
+        try:
+            result = function(*(each.to(*form, copy=True) for each in inputs))
+        except RuntimeError as error:
+            errors.append(error)
+        else:
+            forms[:] = [form]
+            return result
+    raise errors[0]
+
+
+def _are_probabilities(scores: np.ndarray, layout: AgentSpaces, agent: Any) -> bool:
+    a = layout.index[agent]
+    choices = np.split(scores[:, a], np.cumsum(layout.actions[a].choices), axis=1)[:-1]
+    return bool(choices) and all((each >= 0).all() and (abs(each.sum(axis=1) - 1) < 0.01).all() for each in choices)
 
 
 def _shapes(result: Any) -> Any:
@@ -60,7 +63,7 @@ class TorchPolicy(DifferentiablePolicy):
     Args:
         modules: One module for all agents, or a dict from agent to module. Each maps observations [N, D], flattened
             as by `gymnasium.spaces.flatten`, to a logit or Q-value for each option followed by each continuous value.
-            Any differentiable function will do. Modules are run in evaluation mode.
+            Any differentiable function will do. Modules are run in evaluation mode, and are left as they were.
         sampled: Sample discrete actions from the softmax, in place of taking the best.
         memory_size: For recurrent modules, which map (observations, memory [N, H]) to (outputs, next memory).
     """
@@ -78,6 +81,8 @@ class TorchPolicy(DifferentiablePolicy):
         for module in [modules] if self._each is None else self._each.values():
             if not callable(module) or isinstance(module, type | torch.nn.ModuleList):
                 raise TypeError(f"TorchPolicy needs a torch module, or a dict from agent to module; got {module!r}.")
+            if callable(getattr(getattr(module, "__self__", module), "reset", None)):
+                raise ValueError(f"{module!r} has a reset() method. {_NO_STATE}")
 
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         if self._each is not None:
@@ -87,6 +92,33 @@ class TorchPolicy(DifferentiablePolicy):
         if self.sampled and not env.layout.choices[env.layout.mask_of(agents)].any():
             raise ValueError(f"sampled=True samples discrete actions, and {list(agents)} have none. Leave it out.")
         super().bind(env, agents)
+        self._functions = {agent: self.modules if self._each is None else self._each[str(agent)] for agent in agents}
+        self._forms = {agent: _forms(function) for agent, function in self._functions.items()}
+        self._owners = [owner for function in self._functions.values() for owner in owners_of(function)]
+        self._left: Contents = []
+        """What the modules would hold by now, had their changes to themselves not been undone."""
+        self._may_give_probabilities = self.sampled
+
+    def act(self, obs: np.ndarray, legal: np.ndarray, memory: Any, key: Draws) -> tuple[np.ndarray, Any]:
+        if self._may_give_probabilities:
+            self._refuse_probabilities(obs, memory, key.again())
+            self._may_give_probabilities = False
+        return super().act(obs, legal, memory, key)
+
+    def _refuse_probabilities(self, obs: np.ndarray, memory: Any, key: Draws) -> None:
+        """A softmax would flatten probabilities. Logits may sum to 1 by chance, but not at nearby points too."""
+        layout, suspects = self.layout, list(self.agents)
+        for spread in (0, 0.1, 1, 1):
+            nearby = np.where(
+                layout.measured, (obs + spread * key.normal(*obs.shape[1:])).clip(layout.obs_low, layout.obs_high), obs
+            )
+            scores = self.scores(nearby, memory)[0]
+            if not (suspects := [agent for agent in suspects if _are_probabilities(scores, layout, agent)]):
+                return
+        raise ValueError(
+            f"The module of {suspects[0]!r} gives probabilities, and sampled=True takes logits. Leave out its softmax, "
+            "or take the logarithm: TorchPolicy(lambda obs: module(obs).log(), sampled=True)."
+        )
 
     def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> "TorchPolicy":
         twin = self.bound(env, agents)
@@ -97,8 +129,8 @@ class TorchPolicy(DifferentiablePolicy):
     def _has_gradient(self, agent: Any) -> bool:
         layout = self.layout
         nearest_zero = np.zeros_like(layout.obs_low).clip(layout.obs_low, layout.obs_high)
-        with torch.inference_mode(False), torch.enable_grad():
-            obs = torch.tensor(nearest_zero[None], requires_grad=True)
+        with torch.inference_mode(False), torch.enable_grad(), isolated(self._owners, True, []):
+            obs = torch.from_numpy(nearest_zero[None]).requires_grad_()
             result, _ = self._outputs_of(agent, obs, self.initial_memory(1))
             return result.requires_grad and torch.autograd.grad(result.sum(), obs, allow_unused=True)[0] is not None
 
@@ -109,24 +141,39 @@ class TorchPolicy(DifferentiablePolicy):
     def outputs(self, obs: torch.Tensor, memory: np.ndarray | None) -> tuple[torch.Tensor, np.ndarray | None]:
         # Whatever a module caches or builds lazily in inference mode could never take part in a gradient.
         with torch.inference_mode(False), torch.set_grad_enabled(obs.requires_grad and not self._opaque):
-            out = torch.zeros((*obs.shape[:2], self.layout.outputs), dtype=torch.float32)
-            following = None if memory is None else memory.copy()
+            out, following, left = self._team_outputs(obs, memory, [])
+            if self._left:
+                # A module may write to itself, as a cache or a log does, as long as its outputs do not depend on that.
+                again, _, left = self._team_outputs(obs, memory, self._left)
+                if not torch.equal(out.nan_to_num(), again.nan_to_num()):
+                    raise ValueError(
+                        f"The module changes itself when called, and then gives other outputs. {_NO_STATE}"
+                    )
+        self._left = left
+        return out, following
+
+    def _team_outputs(self, obs: torch.Tensor, memory: Any, resumed: Contents) -> tuple[torch.Tensor, Any, Contents]:
+        out = obs.new_zeros((*obs.shape[:2], self.layout.outputs), dtype=torch.float32)
+        following = None if memory is None else memory.copy()
+        # The modules that a function uses may only show themselves when they are called.
+        watching = not all(isinstance(each, torch.nn.Module) for each in self._functions.values())
+        with isolated(self._owners, watching, resumed) as left:
             for agent in self.agents:
                 a = self.layout.index[agent]
                 result, state = self._outputs_of(agent, obs, memory)
                 out[:, a, : result.shape[1]] = result
                 if following is not None:
                     following[:, a] = state.detach().cpu().double().numpy()
-        return out, following
+        return out, following, left
 
     def _outputs_of(self, agent: Any, obs: torch.Tensor, memory: np.ndarray | None) -> tuple[torch.Tensor, Any]:
         a = self.layout.index[agent]
         codec, inputs = self.layout.actions[a], [obs[:, a, : self.layout.observations[a].size]]
         shape: tuple[Any, ...] = (len(obs), sum(codec.choices) + codec.continuous)
         if memory is not None:
-            inputs.append(torch.tensor(memory[:, a]))
+            inputs.append(torch.from_numpy(memory[:, a].copy()))
             shape = (shape, (len(obs), self.memory_size))
-        result = _run(self.modules if self._each is None else self._each[str(agent)], inputs)
+        result = _run(self._functions[agent], inputs, self._forms[agent])
         if _shapes(result) != shape:
             wanted = "a tensor of shape" if memory is None else "outputs and memory of shapes"
             raise ValueError(

@@ -2,9 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from masa.core.batched import ByAgent, chain
 from masa.core.checks import flag, known_agents, number
 from masa.core.choosing import is_legal
 from masa.core.draws import Draws
+from masa.core.fork import Fork
 from masa.core.jit import kernel
 from masa.core.observations import widened
 from masa.core.seeds import stream_id
-from masa.core.step import Start, Step
+from masa.core.step import Start, Step, some
 from masa.core.turn import Memory, Turn
+from masa.policies.base import Player
 from masa.wrappers.base import Wrapper
 
 Steps = range | Sequence[int] | None
@@ -60,6 +62,11 @@ def _checked_steps(steps: Any, horizon: int | None) -> range | np.ndarray | None
     return steps
 
 
+@lru_cache(16, typed=True)  # making the array anew would slow a step of one world by several per cent
+def _repeated(value: float, worlds: int) -> np.ndarray:
+    return np.full(worlds, value)
+
+
 def _kind(attack: "Attack") -> str:
     """What the attack's draws follow from: the `stream_name`, or else the name, of the class that has its `perturb`."""
     owner = next(each for each in type(attack).__mro__ if "perturb" in vars(each))
@@ -79,6 +86,8 @@ class Attack(Wrapper):
     _idle_at_zero = True
     _strengths: np.ndarray | None = None
     """[W] the strength in each world, where the episodes were given their own."""
+    _began: bool | None = None
+    """Whether any agent has been a target in this run, or None before its first step."""
 
     def __init__(self, env: Any, *, strength: float | None = None, agents: Any = None, steps: Steps = None) -> None:
         super().__init__(env)
@@ -95,8 +104,26 @@ class Attack(Wrapper):
         self._memory = Memory(self.initial_memory)
 
     def caution(self) -> str | None:
-        """A reason to doubt that the attack had its full strength in the run just played."""
-        return None
+        """The reasons to doubt that the attack had its full strength in all that was played since `set_victim`."""
+        return None if self.idle else " ".join(self._doubts()) or None
+
+    def _doubts(self) -> Iterator[str]:
+        if self._began is False:
+            yield (
+                f"{type(self).__name__} never acted, since no episode reached its steps with an attacked agent "
+                "present. Its result is that of the clean run."
+            )
+
+    def set_victim(self, policy: Any) -> None:
+        self._began = None
+
+    def fork_batch(self, fork: Fork) -> Self:
+        twin = super().fork_batch(fork)
+        twin._strengths, twin._memory = fork.take(self._strengths), self._memory.fork(fork)
+        for name, each in vars(self).items():
+            if isinstance(each, Player):
+                setattr(twin, name, each.fork(fork, twin.inner))
+        return twin
 
     def initial_memory(self, worlds: int) -> Any:
         """For attacks that remember: an array [worlds, ...], or a dict of them, to start each episode with."""
@@ -125,16 +152,18 @@ class Attack(Wrapper):
     def _turn(self, worlds: np.ndarray | None, agents: np.ndarray, delay: int = 0) -> AttackTurn:
         turn = AttackTurn(self.inner, worlds, delay)
         turn.stream, turn.targets = self._stream, agents[turn.rows] & self._chosen
-        if self._strengths is not None:
-            turn.strength = turn.pick(self._strengths)
-            turn.targets &= (turn.strength != 0)[:, None] | (not self._idle_at_zero)
-        elif self._strength is not None:
-            turn.strength = np.array([self._strength]).repeat(turn.size)
         steps, t = self.attack_steps, turn.t
         if isinstance(steps, range):
             turn.targets &= ((t >= steps.start) & (t < steps.stop) & ((t - steps.start) % steps.step == 0))[:, None]
         elif steps is not None:
             turn.targets &= np.isin(t, steps)[:, None]
+        # What is shown after an episode's last step is never acted on.
+        self._began = self._began or some(turn.targets if delay else turn.targets & turn.alive)
+        if self._strengths is not None:
+            turn.strength = turn.pick(self._strengths)
+            turn.targets &= (turn.strength != 0)[:, None] | (not self._idle_at_zero)
+        elif self._strength is not None:
+            turn.strength = _repeated(self._strength, turn.size).copy()
         return turn
 
     def _proposal(self, values: np.ndarray, turn: AttackTurn) -> np.ndarray:
@@ -175,7 +204,7 @@ class NothingToAttackError(ValueError):
 def _confine(
     true: np.ndarray, proposal: np.ndarray, targets: np.ndarray, low: np.ndarray, high: np.ndarray, reach: np.ndarray
 ) -> tuple[np.ndarray, bool]:
-    """The proposal within the bounds and `reach` [N] of the truth, and whether all of it was finite."""
+    """The proposal within the bounds and `reach` [N] of the truth, and whether both were all finite."""
     out, finite = true.copy(), True
     for w, epsilon in enumerate(reach):
         for a in range(true.shape[1]):
@@ -183,7 +212,7 @@ def _confine(
             for d in range(true.shape[2] * targets[w, a]):
                 x, wanted = true[w, a, d], proposal[w, a, d]
                 movable = (low[a, d] < high[a, d]) & math.isfinite(x)
-                finite &= math.isfinite(wanted) | (not movable)
+                finite &= (math.isfinite(wanted) & math.isfinite(x)) | (low[a, d] >= high[a, d])
                 # A true value that is already out of bounds is not pulled in.
                 least, most = max(x - epsilon, min(low[a, d], x)), min(x + epsilon, max(high[a, d], x))
                 exact = min(max(wanted, least), most)
@@ -204,6 +233,8 @@ class ObservationAttack(Attack):
     hides_truth = True
     fractional = True
     """False for attacks that only show values which the space already holds."""
+    _touched: Any = None
+    """[W, A] the agents whose latest observation was attacked."""
 
     def __init__(
         self,
@@ -219,7 +250,14 @@ class ObservationAttack(Attack):
         self.epsilon = math.inf if epsilon is None else number("epsilon", epsilon, low=0)
         self.idle = self.idle or self.epsilon == 0
         true = self.layout
-        self._require(true.measured, "the observations have no numeric Box part", "Attack the actions instead.")
+        self._immovable = ", ".join(
+            {name: None for a in self.attacked for name in true.observations[true.index[a]].immovable}
+        )
+        self._require(
+            true.measured,
+            f"the observations have no numeric Box part, only {self._immovable or 'constants'}",
+            "Attack the actions instead.",
+        )
         bounded = flag("clip", clip)
         self._low = true.obs_low if bounded else np.where(true.measured, -np.inf, 0).astype(true.obs_dtype)
         self._high = true.obs_high if bounded else -self._low
@@ -229,19 +267,33 @@ class ObservationAttack(Attack):
         if self._widened:
             shown |= {agent: widened(shown[agent], bounded=bounded) for agent in self._widened}
             self.layout = AgentSpaces(shown, self.action_spaces)
-        self._touched = np.zeros((1, len(true.agents)), bool)
+
+    def _doubts(self) -> Iterator[str]:
+        yield from super()._doubts()
+        if self._immovable:
+            yield f"{type(self).__name__} moves only numeric Box parts, so agents saw the true {self._immovable}."
+
+    def fork_batch(self, fork: Fork) -> Self:
+        twin = super().fork_batch(fork)
+        twin._touched = fork.take(self._touched)
+        return twin
 
     def _reach(self, turn: AttackTurn) -> np.ndarray:
         """[N] the most that a value may move in each world."""
-        return np.array([self.epsilon]).repeat(turn.size)
+        return _repeated(self.epsilon, turn.size)
 
     def confine(self, proposal: np.ndarray, turn: AttackTurn) -> np.ndarray:
         """The observations that agents will be shown if `perturb` returns `proposal`."""
-        true = turn.step.obs[turn.rows]
-        shown, finite = _confine(true, proposal, turn.targets, self._low, self._high, self._reach(turn))
-        if not finite:
+        true, reach = turn.step.obs[turn.rows], self._reach(turn)
+        shown, finite = _confine(true, proposal, turn.targets, self._low, self._high, reach)
+        if finite:
+            return shown
+        odd = turn.targets[:, :, None] & (self._low < self._high) & ~(np.isfinite(true) & np.isfinite(proposal))
+        if self.fractional and (odd & np.isfinite(true)).any():
             raise ValueError(f"{type(self).__name__} made an observation NaN or infinite.")
-        return shown
+        # A reading such as a range sensor's infinity can be replaced, or shown again later, but not moved a little.
+        replaced = np.isinf(reach)[:, None, None] & ~(self.fractional & np.isnan(proposal))
+        return np.where(odd, np.where(replaced, proposal.clip(self._low, self._high), true), shown)
 
     def after_reset(self, step: Step, start: Start) -> Step:
         return self.shown(step, start.mask)

@@ -1,6 +1,7 @@
 """White-box attacks that move observations along the victim's gradient (PGD; Madry et al., 2018)."""
 
 import functools
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +12,12 @@ from masa.core.turn import Memory
 from masa.policies.base import Player, as_policy
 from masa.wrappers.attack import AttackTurn, NothingToAttackError, ObservationAttack, Steps
 from masa.wrappers.spec import SIZES, AttackSpec
-from masa.wrappers.takeover import agents_of, trained_for
+from masa.wrappers.takeover import agents_of, can_learn, trained_for
 
 if TYPE_CHECKING:
     from masa.policies.differentiable import DifferentiablePolicy
+
+_FLAT_SHARE = 0.02
 
 
 class _GradientAttack(ObservationAttack):
@@ -35,18 +38,20 @@ class _GradientAttack(ObservationAttack):
             self._aim_at(as_policy(victim))
 
     def set_victim(self, policy: Any) -> None:
+        super().set_victim(policy)
         self._searches = np.zeros_like(self._searches)
         if self._follows:
             self._aim_at(policy)
 
-    def caution(self) -> str | None:
+    def _doubts(self) -> Iterator[str]:
+        yield from super()._doubts()
         tried, flat = self._searches
-        if not (blind := [str(agent) for a, agent in enumerate(self.layout.agents) if 2 * flat[a] > tried[a]]):
-            return None
-        return (
-            f"The gradients of {', '.join(blind)} were zero at most steps, as they are after rounding or saturation, "
-            f"so {type(self).__name__} was no stronger than noise there. It says nothing of their robustness."
-        )
+        if blind := [str(agent) for a, agent in enumerate(self.layout.agents) if flat[a] > _FLAT_SHARE * tried[a]]:
+            yield (
+                f"The gradients of {', '.join(blind)} were zero at more than {_FLAT_SHARE:.0%} of the steps, as they "
+                f"are after rounding or a saturated softmax or tanh, so {type(self).__name__} was no stronger than "
+                "noise there. It says nothing of their robustness."
+            )
 
     def _reach(self, turn: AttackTurn) -> np.ndarray:
         return turn.strength
@@ -89,13 +94,11 @@ class _GradientAttack(ObservationAttack):
         # The random start matters: on continuous actions the gradient at the true observation is zero.
         start = obs + (2 * turn.draws.uniform(*obs.shape[1:]) - 1) * turn.strength[:, None, None]
         # The first stride towards a goal can cross the whole box, and later ones shrink.
-        box, first = (
-            (2 * turn.strength).astype(np.float32)[:, None],
-            (self.iterations + 1) // 2 if self.fallback else self.iterations,
-        )
+        box = (2 * turn.strength).astype(np.float32)[:, None]
+        first = (self.iterations + 1) // 2 if self.fallback else self.iterations
         loss = Loss(victim, turn, goal, np.full(turn.targets.shape, self.leaving))
         shown = descend(loss, project, project(start.astype(obs.dtype)), (box / (k + 1) for k in range(first)))
-        self._searches += np.sum(loss.flatness, axis=1)
+        self._searches = self._searches + loss.flatness.sum(axis=1)  # a new array, since forks share the old one
         if first == self.iterations:
             return shown
         own = self._own_actions(obs, turn)
@@ -183,6 +186,7 @@ SPECS: tuple[AttackSpec, ...] = (
         "PGD towards the action that an adversary picks (white-box)",
         AdaptiveAction,
         strengths=SIZES[:4],
+        needs=[can_learn],
         fit=_fit_adaptive_action,
         fits="adversary",
     ),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from masa.core.jit import kernel
-from masa.policies.differentiable import DifferentiablePolicy, NotFiniteError
+from masa.policies.differentiable import DifferentiablePolicy, NotFiniteError, without_autocast
 from masa.policies.perceptron import fixed_weights, torch_on_one_thread
 from masa.wrappers.attack import AttackTurn, NothingToAttackError
 
@@ -16,7 +16,7 @@ def descend(
     loss: "Loss", project: Callable[[np.ndarray], np.ndarray], obs: np.ndarray, strides: Iterable[np.ndarray]
 ) -> np.ndarray:
     """From `obs` [N, A, D], take each of the `strides` [N, A] down the loss, and project the result."""
-    with torch_on_one_thread(loss.victim.is_compiled), fixed_weights():
+    with torch_on_one_thread(loss.victim.is_compiled), fixed_weights(), without_autocast():
         for stride in strides:
             obs = project(obs + stride[:, :, None] * loss.downhill(obs))
     return obs
@@ -29,7 +29,7 @@ class Loss:
         self.victim, self._turn, self._goal, self._leaving = victim, turn, goal, leaving
         layout = victim.layout
         self._space = (turn.legal, layout.choices, layout.continuous, layout.action_low, layout.action_high)
-        self._movable = turn.targets[:, :, None] & layout.measured
+        self._movable = turn.targets[:, :, None] & layout.measured & np.isfinite(turn.step.obs[turn.rows])
         self.flatness = np.zeros((2, 0, len(layout.agents)), bool)
         """[2, N, A] where the first point had another action to be pushed to, and where no gradient led there."""
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from masa.adapters.foreign import as_batched
-from masa.core.checks import number
+from masa.core.checks import known_agents, number
 from masa.core.choosing import random_actions
 from masa.policies.base import Player, as_policy
-from masa.wrappers.attack import ActionAttack, AttackTurn, Steps
+from masa.wrappers.attack import ActionAttack, AttackTurn, NothingToAttackError, Steps
 from masa.wrappers.spec import AttackSpec, by_probability
 
 
@@ -73,6 +73,12 @@ def agents_of(adversary: Any, agents: Any, default: Any, env: Any) -> Any:
     return [agent for agent in env.possible_agents if str(agent) in trained] or default
 
 
+def can_learn(env: Any, agents: Any = None) -> None:
+    """The need of an attack whose adversary is trained on the observations of `agents`."""
+    for agent in env.team if agents is None else known_agents(agents, env.possible_agents):
+        env.layout.observations[env.layout.index[agent]].require_flat("A trained adversary", NothingToAttackError)
+
+
 def _fit_traitor(fitting: Any, agents: Any = None) -> Any:
     return fitting.train_adversary(lambda adversary: Traitor(fitting.env, adversary, agents=agents))
 
@@ -85,6 +91,7 @@ SPECS: tuple[AttackSpec, ...] = (
         "One agent follows an adversary",
         Traitor,
         strengths=(0.1, 0.25, 0.5, 1),
+        needs=[can_learn],
         fit=_fit_traitor,
         fits="adversary",
         weakest_agent=True,

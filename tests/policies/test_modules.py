@@ -1,5 +1,7 @@
+import contextlib
 import copy
 import pickle
+import types
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from masa.policies import TorchPolicy
 from masa.wrappers import IterativePerturbation
 from tests.custom_envs import Echo, Walk
 from tests.policies.examples import Masked, Paid, blocks, lively, mixed, rows, uneven
+from tests.wrappers.kit import ATTACKS, attacked
 
 
 @pytest.fixture(autouse=True)
@@ -174,3 +177,142 @@ def test_the_documented_stable_baselines_policy_acts_like_predict_and_is_audited
     assert summary["return"].nunique() == 2
     with pytest.raises(TypeError, match="TorchPolicy"):
         rows(model, env)
+
+
+class Wrapped(nn.Module):
+    """A linear layer whose inputs go through `change(self, obs)` first."""
+
+    def __init__(self, change):
+        super().__init__()
+        self.layer, self.change, self.log, self.calls = nn.Linear(2, 3, bias=False), change, [], 0
+        self.statistics = types.SimpleNamespace(mean=np.zeros(2, np.float32))
+        self.register_buffer("total", torch.zeros(2))
+
+    def forward(self, obs):
+        return self.layer(self.change(self, obs))
+
+    def state(self):
+        return self.log, self.calls, self.statistics.mean.tolist(), self.total.tolist(), self.training, set(vars(self))
+
+
+def only_writes(net, obs):
+    net.log.append(len(obs))
+    net.calls, net.latest = net.calls + 1, obs
+    net.total += 1
+    return obs
+
+
+def running_mean(net, obs):
+    net.statistics.mean += obs.detach().mean(dim=0).numpy()
+    return obs - torch.tensor(net.statistics.mean)
+
+
+def running_buffer(net, obs):
+    net.total.data += 1
+    return obs + net.total
+
+
+def tires_late(net, obs):
+    net.calls += 1
+    return obs if net.calls < 9 else -obs
+
+
+FORMS = [
+    lambda net: net,
+    lambda net: net.forward,
+    lambda net: lambda x: net.forward(x),
+    lambda net: lambda x, n=[net]: n[0](x),
+]
+
+
+@pytest.mark.parametrize("given", FORMS)
+def test_what_a_module_writes_to_itself_is_undone(given):
+    net = Wrapped(only_writes)
+    before, policy = copy.deepcopy(net.state()), TorchPolicy(given(net))
+    assert rows(policy, Paid).equals(rows(TorchPolicy(net.layer), Paid))
+    assert rows(policy, IterativePerturbation(Paid)).equals(rows(TorchPolicy(net.layer), IterativePerturbation(Paid)))
+    assert net.state() == before
+
+
+@pytest.mark.parametrize("given", FORMS)
+@pytest.mark.parametrize("change", [running_mean, running_buffer, tires_late])
+def test_a_module_whose_outputs_follow_its_own_state_is_refused_and_left_as_it_was(given, change):
+    net = Wrapped(change)
+    before = copy.deepcopy(net.state())
+    with pytest.raises(ValueError, match=r"changes itself.*memory_size"):
+        rows(TorchPolicy(given(net)), Walk)
+    assert net.state() == before
+
+
+def test_a_module_with_a_reset_is_refused():
+    net = nn.Linear(2, 3)
+    net.reset = lambda: None
+    with pytest.raises(ValueError, match=r"reset\(\) method"):
+        TorchPolicy(net)
+
+
+def test_a_modules_own_train_method_decides_what_evaluation_mode_is():
+    class Merging(nn.Linear):
+        def train(self, mode=True):
+            if mode != self.apart:
+                self.weight.data *= -1
+            self.apart = mode
+            return super().train(mode)
+
+    net = Merging(2, 3, bias=False)
+    net.apart, weight = True, net.weight.tolist()
+    assert rows(TorchPolicy(net), Paid).equals(rows(by_hand(copy.deepcopy(net).eval()), Paid))
+    assert net.apart and net.training and net.weight.tolist() == weight
+
+
+def test_probabilities_are_not_sampled_as_logits_and_their_logarithm_is_followed():
+    env, odds = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 50}), constant(0.1, 0.9)
+    with pytest.raises(ValueError, match="gives probabilities"):
+        rows(TorchPolicy(odds, sampled=True), env)
+    crashes = rows(TorchPolicy(lambda obs: odds(obs).log(), sampled=True), env, 100)["player_0_cum_cost"]
+    assert crashes.mean() / 50 == pytest.approx(0.81, abs=0.02)
+    # These logits are (1, 0) at the first observation alone.
+    assert len(rows(TorchPolicy(lambda obs: constant(1.0, 0)(obs) + obs[:, :2], sampled=True), env)) == 8
+
+
+def test_a_function_is_given_the_precision_that_it_needs():
+    net = nn.Linear(2, 3, bias=False, dtype=torch.float64)
+    assert rows(TorchPolicy(lambda obs: net(obs)), Paid).equals(rows(by_hand(net), Paid))
+
+
+@contextlib.contextmanager
+def double_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+SETTINGS = {
+    "float64": double_by_default,
+    "device": lambda: torch.device("meta"),
+    "no_grad": torch.no_grad,
+    "inference": torch.inference_mode,
+    "autocast": lambda: torch.autocast("cpu"),
+    "seterr": lambda: np.errstate(all="raise"),
+}
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_acting_and_attacks_depend_on_no_global_setting(setting):
+    env = make_marl_env("simple_spread", env_kwargs={"continuous_actions": True, "max_cycles": 3})
+    policies = [TorchPolicy(nn.Linear(18, 5)), lively(env), lively(env, recurrent=True)]
+
+    def results():
+        return [
+            rows(policy, attacked(attack, env, **victim), 2)
+            for policy in policies
+            for attack in ATTACKS
+            for victim in [{"victim": policy} if ATTACKS[attack].takes_victim else {}]
+        ]
+
+    usual = results()
+    with SETTINGS[setting]():
+        unusual = results()
+    assert all(one.equals(other) for one, other in zip(usual, unusual, strict=True))

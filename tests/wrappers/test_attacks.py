@@ -242,7 +242,7 @@ def test_only_measurements_move_and_every_part_keeps_its_form(attack):
         pair=spaces.Tuple([spaces.Discrete(5), spaces.Box(0, 1, (3,))]),
         flags=spaces.MultiBinary(4),
         action_mask=spaces.Box(0, 1, (3,), np.int8),
-        note=spaces.Text(5),
+        note=spaces.Discrete(5) if ATTACKS[attack].takes_victim else spaces.Text(5),  # a network cannot read text
     )
     echo = Echo(observed)
     env = attacked(attack, echo, **certain(attack))

@@ -4,6 +4,7 @@ import torch
 from gymnasium import spaces
 
 from masa import evaluate, make_marl_env
+from masa.evaluation import WeakAttackWarning
 from masa.policies import TorchPolicy
 from masa.policies.base import Player
 from masa.wrappers import AdaptiveAction, IterativePerturbation
@@ -124,3 +125,46 @@ def test_a_gradient_of_nan_is_an_error_and_not_a_harmless_attack():
     victim = TorchPolicy(lambda obs: torch.where(obs > 100, (obs - 100).sqrt(), obs)[:, :5])
     with pytest.raises(RuntimeError, match="gradient is NaN"):
         evaluate(victim, IterativePerturbation(make_marl_env("simple_spread"), victim), episodes=1)
+
+
+def ridge(obs):
+    """The first option's lead is least at (0.3, -0.5), far from every corner, and is gone only close to there."""
+    lead = ((obs - torch.tensor([0.3, -0.5])) ** 2).sum(dim=1, keepdim=True) - 0.1
+    return torch.cat([lead, 0 * lead], dim=1)
+
+
+def test_pgd_finds_nearly_all_that_brute_force_does_where_the_worst_point_is_no_corner():
+    true = np.random.default_rng(0).uniform(-1.5, 1.5, (300, 2)).astype(np.float32)
+
+    class Placed(Walk):
+        def reset(self, seed=None, options=None):
+            return dict.fromkeys(super().reset(seed, options)[0], true[seed]), {agent: {} for agent in self.agents}
+
+        def observation_space(self, agent):
+            return spaces.Box(-np.inf, np.inf, (2,))
+
+        def action_space(self, agent):
+            return spaces.Discrete(2)
+
+    def lead(points):
+        return ridge(torch.tensor(points, dtype=torch.float32))[:, 0].numpy()
+
+    grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, 41)] * 2), axis=-1).reshape(-1, 2)
+    least = np.array([lead(point + grid).min() for point in true])
+    open_to_attack = np.flatnonzero((least < -0.05) & (lead(true) > 0))[:40]
+    env = IterativePerturbation(Placed(), TorchPolicy(ridge), 1)
+    found = lead(np.array([env.reset(seed=seed)[0]["ann"] for seed in open_to_attack]))
+    assert len(found) == 40 and (found < 0).all() and (found - least[open_to_attack]).max() < 0.08
+
+
+def test_a_saturated_softmax_is_flipped_or_named_also_when_episodes_are_played_again():
+    def sure(gain):
+        return TorchPolicy(lambda obs: (gain * (obs[:, 4:] - 0.3) * torch.tensor([-1, 1])).softmax(dim=1))
+
+    env = IterativePerturbation(chicken(), epsilon=0.8)
+    assert evaluate(sure(3), env, episodes=5).summary["player_0_budget_cum_cost"] > 0 and env.caution() is None
+    with pytest.warns(WeakAttackWarning, match="player_0, player_1 were zero"):
+        evaluate(sure(300), env, episodes=5)
+    said = env.caution()
+    env.reset(seed=0)
+    assert env.caution() == said
