@@ -18,6 +18,7 @@ from masa.core.seeds import episode_seeds, stream_id
 from masa.core.signals import Interrupts
 from masa.core.step import Step
 from masa.core.teams import members
+from masa.evaluation import WeakAttackWarning, cautions_of
 from masa.learners import registry
 from masa.learners.buffers import check_room
 from masa.learners.checkpoints import Checkpoints
@@ -182,10 +183,12 @@ class Run:
         self.policy.log = history.columns
         if folder and folder.path.exists():
             self.batches = folder.restore(self.policy, self.learners, self.collector)
-        self.policy.training["steps"] = self.collector.steps
+        restored = self.policy.training["steps"] = self.collector.steps
         with Interrupts() as self._interrupts:
             try:
                 self._train(history, folder, progress)
+                for text in cautions_of(self.env) if self.collector.steps > restored else ():
+                    warnings.warn(text, WeakAttackWarning, stacklevel=3)
                 self._check_updates()
                 self._check_episodes_end()
                 self._choose_sampling()

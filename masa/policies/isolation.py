@@ -81,7 +81,7 @@ def isolated(owners: list[Any], watching: bool, resumed: Contents) -> Iterator[C
         if id(root) in met or threading.get_ident() != thread:
             return
         modules = [each for each in root.modules() if id(each) not in met]
-        training = [each for each in modules if each.training]
+        training = [each for each in modules if getattr(each, "training", False)]  # a frozen script has no flag
         switched.extend(training)
         met.update(map(id, modules))
         for module in training:

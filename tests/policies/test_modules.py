@@ -316,3 +316,9 @@ def test_acting_and_attacks_depend_on_no_global_setting(setting):
     with SETTINGS[setting]():
         unusual = results()
     assert all(one.equals(other) for one, other in zip(usual, unusual, strict=True))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_frozen_script_plays_as_its_module_does():
+    net = nn.Linear(2, 3, bias=False).eval()
+    assert rows(TorchPolicy(torch.jit.freeze(torch.jit.script(net))), Paid).equals(rows(by_hand(net), Paid))

@@ -93,3 +93,8 @@ def test_an_attack_whose_steps_no_episode_reached_says_so(attack):
     evaluate(UniformPolicy(), reached, episodes=2)
     reached.reset(seed=0)
     assert reached.caution() is None
+
+
+def test_training_under_an_attack_that_never_acted_says_so():
+    with pytest.warns(WeakAttackWarning, match="RewardFlip never acted"):
+        train("mappo", attacked("reward_flip", make_marl_env(Echo), steps=[500]), steps=10)
