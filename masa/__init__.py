@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from masa.auditing.audit import audit as audit
     from masa.auditing.bench import Sweep as Sweep
     from masa.core.budgets import Budget as Budget
+    from masa.core.purity import stateless as stateless
     from masa.envs.registry import register as register
     from masa.evaluation import evaluate as evaluate
     from masa.factory import make_marl_env as make_marl_env
@@ -24,6 +25,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Budget": "masa.core.budgets",
     "make_marl_env": "masa.factory",
+    "stateless": "masa.core.purity",
     "Sweep": "masa.auditing.bench",
     "audit": "masa.auditing.audit",
     "to_vector_env": "masa.vector",

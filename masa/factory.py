@@ -43,8 +43,8 @@ def make_marl_env(
         cost_fn: Maps a set of labels to a cost; see `ConstrainedMarkovGameEnv`.
         attacks: Functions from environment to environment, applied in order.
         team: The team to attack and judge, by name or as a list of agents.
-        workers: The processes that play the worlds of an engine or a function, or 0 for none. By default engines and
-            functions that prove slow get one for each core.
+        workers: The processes that play the worlds of an engine or a function, or 0 for none. By default an engine
+            gets one for each core, and a function none.
         timeout: The seconds that a worker may take over one reset or step before it counts as hung. By default 120,
             or what `env` has already been given.
         constraint_kwargs: Another place for `budgets` and `cost_fn`, as in MASA-Safe-RL.

@@ -1,19 +1,29 @@
 """Playing a fixed list of episodes."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from masa.core.batched import BatchedEnv, chain
+from masa.adapters.foreign import ForeignEnv, adapter_in
+from masa.core.batched import BatchedEnv, chain, functions_in
 from masa.core.checks import count
+from masa.core.functions import SharedStateError, most_worlds, tell_once
+from masa.core.seeds import global_generators, restore_generators
 from masa.core.step import Start, Step
-from masa.policies.base import Player, Policy
+from masa.policies.base import Player, Policy, UniformPolicy
 from masa.wrappers.attack import checked_strengths
 
 LONGEST_EPISODE = 200_000
 MOST_WORLDS = 1_000_000
+_FEWEST_SIDE_BY_SIDE = 5
+_GLOBAL_DRAWS = "They draw from a global random generator"
+
+Watch = Callable[[Step, Step | None], None]
+Repetition = Literal["repeats", "differs", "policy_remembers"]
+"""Whether episodes come out the same when played again and, if not, whether a policy's hidden state is a cause."""
 
 
 class Played(NamedTuple):
@@ -53,10 +63,178 @@ def set_victim(policy: Policy, env: BatchedEnv) -> None:
                 return
 
 
+def _width(policy: Policy, env: BatchedEnv, asked: Any, default: int) -> int:
+    wanted = default if asked is None else count("num_envs", asked, 1, MOST_WORLDS)
+    wanted = most_worlds(policy.functions, env.has_instances, env.width(wanted, asked=asked is not None))
+    return min(wanted, policy.most_worlds or wanted, (asked is None and policy.default_worlds) or wanted)
+
+
 def choose_width(policy: Policy, env: BatchedEnv, asked: Any, default: int) -> int:
-    """How many worlds to run: what was asked for, as far as the policy and the environment can keep them apart."""
-    wanted = policy.default_worlds or default if asked is None else count("num_envs", asked, 1, MOST_WORLDS)
-    return env.width(min(wanted, policy.most_worlds or wanted), asked=asked is not None)
+    """How many worlds to run: what was asked for, as far as the policy and the environment can keep them apart.
+
+    Instances of somebody else's environment that have never played side by side are tried with random actions first.
+    """
+    adapter = adapter_in(env)
+    if _width(policy, env, asked, default) > 1 and adapter is not None and adapter.independent is None:
+        layers = (each for each in chain(env) if isinstance(each, BatchedEnv))
+        unattacked = next(each for each in layers if each is adapter or not any(map(_is_attack, chain(each))))
+        play(UniformPolicy(), unattacked, np.arange(_FEWEST_SIDE_BY_SIDE))
+    return _width(policy, env, asked, default)
+
+
+def _is_attack(layer: Any) -> bool:
+    return isinstance(layer, BatchedEnv) and layer.is_attack
+
+
+def _ignore(step: Step, before: Step | None) -> None:
+    pass
+
+
+class _Held(list[tuple[Step, Step | None]]):
+    """Steps that are kept from a watcher until they are known to count. Observations would take too much memory."""
+
+    def __call__(self, step: Step, before: Step | None) -> None:
+        self.append((step.replace(obs=None), before and self[-1][0]))
+
+
+class _Rollout:
+    """Plays any of E episodes, any number of times, and keeps the latest result of each."""
+
+    def __init__(self, policy: Policy, env: BatchedEnv, seeds: np.ndarray, watch: Watch | None, strengths: Any) -> None:
+        self.policy, self.env, self.watch = policy, env, watch or _ignore
+        self.strengths = None if strengths is None else checked_strengths(env, strengths, len(seeds))
+        set_victim(policy, env)
+        self.player, self.played = Player(policy, env), Played.blank(seeds, env)
+        self.observed = np.zeros(len(seeds))
+        """[E] the sum of all that was observed, where two plays can differ even if their results do not."""
+
+    def run(self, episodes: np.ndarray, width: int, watch: Watch, *, alone: bool = False) -> None:
+        """Play each of `episodes` to its end, however long the others take."""
+        env, width = self.env, min(width, len(episodes))
+        playing, started, busy = episodes[:width].copy(), width, width
+        longest, self.observed[episodes] = max(LONGEST_EPISODE, env.horizon or 0), 0
+
+        def reset(worlds: np.ndarray) -> Step:
+            mask = None if len(worlds) == width else np.isin(np.arange(width), worlds)
+            strengths = None if self.strengths is None else self.strengths[playing]
+            functions = tuple(self.policy.functions)
+            start = Start(self.played.seeds[playing], mask, strengths=strengths, functions=functions, alone=alone)
+            watch(step := env.reset_batch(start), None)
+            return step
+
+        step, idle_steps = reset(np.arange(width)), 0
+        while busy:
+            if not env.batched:
+                sums = np.nan_to_num(step.obs, posinf=0, neginf=0).sum(axis=(1, 2), dtype=np.float64)
+                self.observed[playing] += sums * step.running
+            before, step = step, env.step_batch(self.player.actions())
+            watch(step, before)
+            if np.count_nonzero(step.running) == busy:
+                idle_steps += 1
+                if idle_steps >= longest:
+                    raise RuntimeError(f"An episode has not ended after {longest:,} steps. Give {env} a time limit.")
+                continue
+            ended = np.flatnonzero(before.running & ~step.running)
+            for column, values in zip(self.played[1:], results(step, ended)[1:], strict=True):
+                column[playing[ended]] = values
+            refilled = ended[: len(episodes) - started]
+            playing[refilled] = episodes[started : started + len(refilled)]
+            started, busy, idle_steps = started + len(refilled), busy - len(ended) + len(refilled), 0
+            if len(refilled):
+                step = reset(refilled)
+
+    def repeats(self, episodes: Sequence[int], width: int = 1, watch: Watch = _ignore) -> bool:
+        """Play these episodes again, and say whether they come out as before, but for the rounding of networks."""
+        chosen = np.array(list(dict.fromkeys(episodes)))
+        before = self._outcomes(chosen)
+        self.run(chosen, width, watch, alone=True)
+        return np.allclose(self._outcomes(chosen), before, rtol=1e-5, atol=1e-6, equal_nan=True)
+
+    def _outcomes(self, episodes: np.ndarray) -> np.ndarray:
+        played = self.played
+        return np.column_stack(
+            [each[episodes] for each in (self.observed, played.lengths, played.returns, played.spent)]
+        )
+
+    def sample(self, size: int) -> list[int]:
+        """The episodes most worth checking: those with extreme results, and `size` that are spread evenly."""
+        costs, returns = self.played.spent.sum(axis=1), self.played.returns.sum(axis=1)
+        # The spread ones begin at a place that depends on the results, so that each trial checks others.
+        first = zlib.crc32(returns.tobytes())
+        spread = (first + np.arange(size) * len(costs) // size) % len(costs)
+        return [int(each) for each in (costs.argmax(), *[returns.argmin(), returns.argmax()] * (size > 2), *spread)]
+
+    def play_all(self, num_envs: int | None) -> int:
+        """Play every episode. Returns how many ran side by side."""
+        env, episodes = self.env, np.arange(len(self.observed))
+        # Beyond this many worlds the networks' activations fall out of the cache.
+        most = max(8192 // len(env.layout.agents), 64) if env.batched else 32
+        width = _width(self.policy, env, num_envs, math.ceil(len(episodes) / math.ceil(len(episodes) / most)))
+        adapter, is_short = adapter_in(env), len(episodes) < _FEWEST_SIDE_BY_SIDE
+        if adapter is None or (adapter.workers and not env.repeatable):
+            # Each worker is alone in its process, and there would be nothing to compare with.
+            self.run(episodes, width, self.watch)
+        elif adapter.independent is False or (not adapter.workers and (width == 1 or is_short)):
+            self.run(episodes, width := 1, self.watch)
+        elif not self._side_by_side(adapter, width):
+            width = 1
+        return width
+
+    def _side_by_side(self, adapter: ForeignEnv, width: int) -> bool:
+        """Play on other instances than the user's own, and check some episodes on that one.
+
+        If they differ, the own instance plays all the rest. It has then played the episodes once each and in order,
+        as in a plain loop, at least where it fails the check at once.
+        """
+        episodes, is_new = np.arange(len(self.observed)), adapter.independent is None
+        done = int(is_new and not adapter.workers)
+        generators, attempt, checks = global_generators(), _Held(), _Held()
+        if done:
+            self.run(episodes[:1], 1, self.watch, alone=True)
+        # A lone worker shows its steps as they come, since its watcher may draw the world.
+        watch = self.watch if self.watch is _ignore or width == 1 else attempt
+        cause = _GLOBAL_DRAWS if global_generators() != generators else self._attempt(episodes[done:], width, watch)
+        in_order = episodes[done : done + 2].tolist() * is_new
+        size = min(len(episodes) // 20 + 3, 32) if is_new else 2
+        for episode in () if cause else dict.fromkeys([*in_order, *self.sample(size)]):
+            is_next = episode == done
+            done += is_next
+            if not self.repeats([episode], 1, checks if is_next else _ignore):
+                cause = "An episode came out differently when it was played again alone"
+                break
+        for steps in checks if cause else attempt:
+            self.watch(*steps)
+        adapter.independent = cause is None
+        if cause:
+            tell_once(
+                adapter,
+                f"Instances of {adapter.env} play one episode at a time, which is slow. {cause}. To play many, keep "
+                "all state on the instance, set all of it in reset(), and draw from a generator that reset() seeds.",
+            )
+            if done < len(episodes):
+                self.run(episodes[done:], 1, self.watch, alone=True)
+        return cause is None
+
+    def _attempt(self, episodes: np.ndarray, width: int, watch: Watch) -> str | None:
+        """Play side by side, and return the reason if that must be discarded. Then undo what can be undone."""
+        generators, player, adapter = global_generators(), self.player, adapter_in(self.env)
+        assert adapter is not None
+        constants = [each.examine() for each in (*self.policy.functions, *functions_in(self.env)) if each.pure]
+        self.player = Player(self.policy, self.env)
+        try:
+            self.run(episodes, width, watch)
+            cause = None if global_generators() == generators else _GLOBAL_DRAWS
+        except Exception as error:
+            if adapter.workers or (adapter.independent and not isinstance(error, SharedStateError)):
+                raise
+            # Many simulators refuse a second instance. Any other fault will show again when one plays alone.
+            cause = f"Side by side they failed with {error!r}"
+        self.player = player
+        if cause:
+            restore_generators(generators)
+            for purity in constants:
+                purity.restore()
+        return cause
 
 
 def play(
@@ -64,47 +242,41 @@ def play(
     env: BatchedEnv,
     seeds: np.ndarray,
     num_envs: int | None = None,
-    watch: Callable[[Step, Step | None], None] | None = None,
+    watch: Watch | None = None,
     strengths: np.ndarray | None = None,
 ) -> Played:
-    """Play each episode to its end, however long the others take.
+    """Play the episodes with these `seeds`, with the results that a plain PettingZoo loop over them would have.
 
-    `watch(step, before)` sees each step with the one before it, and each reset with None. `strengths` [E] gives
-    each episode its own strength of the attack that `env` is, from 0 up to the one that it was built with.
+    `watch(step, before)` sees each step with the one before it, and each reset with None. Where instances of somebody
+    else's environment play side by side, it sees them after they have been checked, and without their observations.
+    `strengths` [E] gives each episode its own strength of the attack that `env` is, from 0 up to the one that it was
+    built with.
     """
-    if strengths is not None:
-        strengths = checked_strengths(env, strengths, len(seeds))
+    rollout = _Rollout(policy, env, seeds, watch, strengths)
+    rollout.play_all(num_envs)
+    return rollout.played
 
-    def start(mask: np.ndarray | None) -> Start:
-        return Start(seeds[episode], mask, strengths=None if strengths is None else strengths[episode])
 
-    set_victim(policy, env)
-    player, total = Player(policy, env), len(seeds)
-    # Beyond this many worlds the networks' activations fall out of the cache.
-    most = max(8192 // len(env.layout.agents), 64) if env.batched else 32
-    width = min(choose_width(policy, env, num_envs, math.ceil(total / math.ceil(total / most))), total)
-    played = Played.blank(seeds, env)
-    episode, started, busy, since_ending = np.arange(width), width, width, 0
-    step = env.reset_batch(start(None))
-    if watch:
-        watch(step, None)
-    while busy:
-        before, step = step, env.step_batch(player.actions())
-        if watch:
-            watch(step, before)
-        since_ending += 1
-        if np.count_nonzero(step.running) == busy:
-            if since_ending >= (longest := max(LONGEST_EPISODE, env.horizon or 0)):
-                raise RuntimeError(f"An episode has not ended after {longest:,} steps. Give {env} a time limit.")
-            continue
-        ended = np.flatnonzero(before.running & ~step.running)
-        for column, values in zip(played[1:], results(step, ended)[1:], strict=True):
-            column[episode[ended]] = values
-        refilled = ended[: total - started]
-        episode[refilled] = started + np.arange(len(refilled))
-        started, busy, since_ending = started + len(refilled), busy - len(ended) + len(refilled), 0
-        if len(refilled):
-            step = env.reset_batch(start(None if len(refilled) == width else np.isin(np.arange(width), refilled)))
-            if watch:
-                watch(step, None)
-    return played
+def play_checked(
+    policy: Policy,
+    env: BatchedEnv,
+    seeds: np.ndarray,
+    num_envs: int | None = None,
+    watch: Watch | None = None,
+    strengths: np.ndarray | None = None,
+) -> tuple[Played, Repetition]:
+    """As `play`, and find out whether a seed decides its episode, which pairing needs, by playing some again."""
+    suspects = [each for each in policy.functions if not (each.pure or each.has_reset or each.is_random)]
+    for function in suspects:
+        function.calls = []
+    try:
+        rollout = _Rollout(policy, env, seeds, watch, strengths)
+        width, adapter = rollout.play_all(num_envs), adapter_in(env)
+        played = Played(*(column.copy() for column in rollout.played))
+        is_known = policy.keyed and all(each.pure for each in functions_in(env)) if adapter is None else width > 1
+        if env.repeatable and (is_known or rollout.repeats([0, *rollout.sample(2)], width)):
+            return played, "repeats"
+        return played, "differs" if all(each.answers_as_before() for each in suspects) else "policy_remembers"
+    finally:
+        for function in suspects:
+            function.calls = None

@@ -1,20 +1,26 @@
 """The adapter that gives anybody's ParallelEnv the array contract."""
 
+import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
-from masa.adapters.pool import Pool
-from masa.adapters.remote import RemoteWorld
-from masa.adapters.workers import Maker, WorkerError
-from masa.adapters.world import ForeignWorld, detached
+from masa.adapters.hosts import Hosts, Maker, Slot
+from masa.adapters.instances import Instances
+from masa.adapters.workers import WorkerError
+from masa.adapters.world import ForeignFrame, ForeignWorld, declared, detached, has_own
 from masa.core.agent_spaces import AgentSpaces
-from masa.core.batched import BatchedEnv, ByAgent, chain
+from masa.core.batched import BatchedEnv, ByAgent, chain, functions_in
+from masa.core.fork import Fork
+from masa.core.functions import SharedStateError, check_constants, most_worlds
 from masa.core.step import Start, Step
 from masa.core.teams import checked_teams
+
+_OWN = Slot(remote=False, number=0)
 
 
 def as_batched(env: Any) -> BatchedEnv:
@@ -40,9 +46,9 @@ def _parallel(env: Any) -> Any:
     return env
 
 
-def declared(env: Any, name: str) -> Any:
-    """The attribute `name` of the outermost part of `env` that has it, or None."""
-    return next((found for each in chain(env) if (found := getattr(each, name, None)) is not None), None)
+def adapter_in(env: Any) -> "ForeignEnv | None":
+    """The outermost adapter in a stack, where the environment is somebody else's."""
+    return next((each for each in chain(env) if isinstance(each, ForeignEnv)), None)
 
 
 def _declared_teams(env: Any, agents: list[Any]) -> Any:
@@ -53,8 +59,31 @@ def _declared_teams(env: Any, agents: list[Any]) -> Any:
     return teams if any(member in agents for members in teams.values() for member in members) else None
 
 
+class _Remote:
+    """An object in a worker. Reading an attribute fetches it, calling a method runs it there, and setting fails."""
+
+    __slots__ = ("_ask", "_path")
+
+    def __init__(self, ask: Callable[..., Any], path: tuple[str, ...] = ()) -> None:
+        self._ask, self._path = ask, path
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        found = self._ask("read", (*self._path, name))
+        return found[0] if found else _Remote(self._ask, (*self._path, name))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._ask("run", self._path, args, kwargs)
+
+
 class ForeignEnv(BatchedEnv):
-    batched = False
+    """Plays one world on `env`, the user's own instance, and many on others that `make` returns.
+
+    The own instance so never takes part in play side by side, which `masa.rollout` checks against it.
+    """
+
+    batched, has_instances = False, True
 
     def __init__(self, env: ParallelEnv, make: Callable[..., ParallelEnv] | None = None) -> None:
         agents = list(getattr(env, "possible_agents", ()))
@@ -69,88 +98,159 @@ class ForeignEnv(BatchedEnv):
         )
         self.teams = checked_teams(_declared_teams(env, agents), agents)
         self.repeatable = all(getattr(each, "repeatable", True) is not False for each in chain(env))
-        self._pool = Pool(env, self.make, self.layout)
-        self._has_state, self._state_size = True, 0
-        self.nested = self._pool.first.nested
+        self.deterministic = has_own(env, "deterministic") and env.deterministic is True
+        own = ForeignWorld(self.make, self.layout, env)
+        self.nested = own.nested
+        """The outermost of our own layers inside a foreign wrapper, if there is one."""
         if self.nested is not None:
             self.ledger, self.horizon, self.statistics = self.nested.ledger, self.nested.horizon, self.nested.statistics
+        self._keeps_state = has_own(env, "get_state") and has_own(env, "set_state") and self.nested is None
+        self.redraws = self._keeps_state and "seed" in inspect.signature(env.set_state).parameters
+        self.instances = Instances(Hosts(functools.partial(ForeignWorld, self.make, self.layout), own), str(env))
+        self.workers = 0
+        """How many processes the user has asked for. Each plays one world."""
+        self.independent: bool | None = None if make else False
+        """Whether instances have played side by side as they do alone. None until that has been tried."""
+        self._has_state, self._state_size = True, 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_constants": {}}
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("env", "nested", "worlds"):
+        if name.startswith("_") or name in ("env", "nested", "instances"):
             raise AttributeError(name)
-        if self.worlds and isinstance(self.worlds[0], RemoteWorld):
-            return getattr(self.worlds[0].env, name)
         # Wrappers that convert to AEC and back hide the attributes of what they wrap.
-        return getattr(self.env if self.nested is None or hasattr(self.env, name) else self.nested, name)
+        return getattr(self._shown if self.nested is None or hasattr(self.env, name) else self.nested, name)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
-        return self._pool.width(wanted)
+        wanted = 1 if self.independent is False else min(wanted, self.workers or wanted)
+        return most_worlds(functions_in(self.nested), True, wanted)
 
     def use_workers(self, workers: int | None, timeout: float | None) -> None:
-        self._dismiss()
-        self._pool.use_workers(workers, timeout)
+        hosts = self.instances.hosts
+        if workers and self.make is None:
+            raise ValueError(
+                f"{self.env} is a single instance, so workers cannot make their own. Give a class, or a function that "
+                "makes a new one each time."
+            )
+        try:
+            (hosts.refresh if workers else hosts.end_workers)()
+        except Exception as error:
+            raise TypeError(
+                f"The function that makes {self.env} cannot be sent to workers ({error}). Have it open files and "
+                "connections itself, or leave out workers."
+            ) from error
+        self.workers, hosts.timeout = self.workers if workers is None else workers, timeout or hosts.timeout
+        self.independent = None if self.make else False
 
-    @property
-    def asked_workers(self) -> int | None:
-        return self._pool.asked
+    def _assign(self, start: Start) -> None:
+        count = len(start.seeds)
+        self._check_width(count)
+        if start.factors and self.make is None:
+            raise ValueError(f"{self.env} is a single instance, with fixed arguments. Give make_marl_env its class.")
+        # A function that is not shown pure may read the simulator behind our back, which must then be here.
+        is_exposed = not all(function.pure for function in start.functions)
+        remote = bool(self.workers) and not (start.alone or is_exposed or self.independent is False)
+        if remote:
+            self.instances.hosts.refresh()
+        if count == 1 and not remote and (self.make is None or not self.instances.is_fork):
+            self.instances.use([_OWN])
+        else:
+            self.instances.assign(count, remote=remote, first=1)
+        self._constants = {each: purity for each in start.functions if (purity := each.examine()).names}
 
-    def share(self, reader: Callable[..., Any]) -> int:
-        """Have workers take `reader` at the next reset. Returns its number, for `RemoteWorld.consult`."""
-        assert self.make is not None
-        if reader not in self.make.readers:
-            self.make.readers.append(reader)
-        return self.make.readers.index(reader)
+    def _check_width(self, count: int) -> None:
+        if self.make is None and count > 1:
+            raise ValueError(
+                f"{self.env} is a single instance, so it is one world. Give make_marl_env a function that makes a new "
+                "one each time."
+            )
+        if self.width(count) < count:
+            raise ValueError(f"{self.env} can play {self.width(count)} world(s) at once, not {count}.")
 
     def reset_batch(self, start: Start) -> Step:
-        return self._played(self._pool.reset_batch, start)
-
-    def step_batch(self, actions: np.ndarray) -> Step:
-        return self._played(self._pool.step_batch, actions)
-
-    def _played(self, play: Callable[[Any], None], argument: Any) -> Step:
-        try:
-            play(argument)
-        except BaseException:
-            if self._pool.dismiss() or len(self.worlds) > 1:
-                self.last = None  # some worlds may have moved, and their costs are lost
-            raise
-        return self._gather()
-
-    def _dismiss(self) -> None:
-        if self._pool.dismiss():
-            self.last = None
-
-    def one_world(self) -> Step:
-        step = super().one_world()
-        self.worlds[0].check_intact()
+        if start.mask is None:
+            self._assign(start)
+        chosen = range(len(start.seeds)) if start.mask is None else np.flatnonzero(start.mask).tolist()
+        step = self._played(
+            self.instances.reset, {w: (int(start.seeds[w]), start.options, start.factors) for w in chosen}, start
+        )
+        if start.mask is None and len(start.seeds) > 1:
+            self._check_separate()
         return step
 
-    def _gather(self) -> Step:
-        steps: list[Any] = [world.step for world in self.worlds]
-        step = steps[0]
-        if len(steps) > 1:
-            names = [name for name, value in vars(step).items() if value is not None and name != "legal"]
-            step = step.replace(**{name: np.concatenate([getattr(each, name) for each in steps]) for name in names})
-            if any(each.legal is not None for each in steps):
-                step.legal = np.array(
-                    [self.layout.all_legal if each.legal is None else each.legal[0] for each in steps]
-                )
+    def _check_separate(self) -> None:
+        worlds = self.instances.hosts.local.values()
+        if len(set(parts := [id(part) for world in worlds for part in chain(vars(world).get("env"))])) < len(parts):
+            self.last = None
+            raise SharedStateError(f"The function that makes {self.env} returns the same object more than once.")
+
+    def step_batch(self, actions: np.ndarray) -> Step:
+        running = enumerate(self.current.running.tolist())
+        calls = {world: (actions[world].copy(),) for world, runs in running if runs}
+        return self._played(functools.partial(self.instances.call, "step"), calls)
+
+    def _played(self, play: Callable[[Any], Any], calls: dict[int, Any], start: Start | None = None) -> Step:
+        slots = self.instances.slots
+        try:
+            if self._constants and len(slots) > 1 and not slots[0].remote:
+                for world, arguments in calls.items():
+                    play({world: arguments})
+                    check_constants(self._constants)
+            else:
+                play(calls)
+        except BaseException:
+            # Unless the one environment refused the step, some worlds may have moved, and their costs are lost.
+            if start or slots != [_OWN] or self.instances.hosts.local[0].unread:
+                self.last = None
+            raise
+        self.frames: list[ForeignFrame] = self.instances.frames
+        steps = [frame.step for frame in self.frames]
+        if start is None and len(calls) < len(steps):
+            steps = [step if world in calls else _standing(step) for world, step in enumerate(steps)]
+        step = steps[0] if len(steps) == 1 else _joined(steps, self.layout)
+        if self.instances.is_fork:
+            step = step.replace(
+                keys=start.merge(start.seeds, self.last and self.last.keys) if start else self.current.keys
+            )
         self.last = step
         return step
 
+    def fork_batch(self, fork: Fork) -> Self:
+        is_single = self.width(2) == 1 and not self.instances.slots[0].remote
+        self._check_width(len(fork.worlds))
+        for episode in self.instances.episodes.values():  # many environments write each step into the same objects
+            episode.frame = ForeignFrame._make(map(detached, episode.frame))
+        twin = super().fork_batch(fork)
+        twin.instances = self.instances.fork(fork, by_state=self._keeps_state, first=1, shared=is_single)
+        self.frames, twin.frames = self.instances.frames, twin.instances.frames
+        return twin
+
+    def ask(self, world: int, method: str, *arguments: Any, record: bool = False) -> Any:
+        """What a method of one world's `ForeignWorld` returns, in whichever process that is."""
+        return self.instances.call(method, {world: arguments}, record=record)[world]
+
+    def instance(self, world: int) -> Any:
+        if self.instances.slots[world].remote:
+            return _Remote(functools.partial(self.ask, world))
+        return self.ask(world, "_at", ())
+
     def states(self, worlds: Sequence[int]) -> list[Any]:
-        return [self.worlds[w].caught_up().env.state() for w in worlds]
+        found = self.instances.call("run", dict.fromkeys(worlds, (("state",), (), {})), record=False)
+        return [found[world] for world in worlds]
 
     def state_worlds(self) -> np.ndarray:
         """The environment's own state where it has one, and otherwise all true observations side by side."""
         if self._has_state:
             try:
-                return np.array([self._flat_state(world) for world in range(len(self.worlds))], np.float32)
-            except (NotImplementedError, TypeError):
+                return np.array([self._flat_state(world) for world in range(len(self.frames))], np.float32)
+            except NotImplementedError:
                 self._has_state = False
-        return self.current.obs.reshape(len(self.worlds), -1).astype(np.float32)
+        return self.current.obs.reshape(len(self.frames), -1).astype(np.float32)
 
     def _flat_state(self, world: int) -> Any:
+        if not callable(getattr(self.env, "state", None)):
+            raise NotImplementedError  # the name is taken by something else, such as an array
         try:
             (state,) = self.states([world])
         except Exception as error:
@@ -160,50 +260,64 @@ class ForeignEnv(BatchedEnv):
             return np.zeros(self._state_size)
         space = getattr(self.env, "state_space", None)
         flat: Any = spaces.flatten(space, state) if isinstance(space, spaces.Space) else np.ravel(state)
+        if flat.dtype.kind not in "biuf":
+            raise NotImplementedError  # with no space to go by, there is no telling where its numbers are
         self._state_size = len(flat)
         return flat
 
     def picture(self, world: int) -> np.ndarray | None:
-        return self.worlds[world].caught_up().picture()
+        return self.ask(world, "picture")
 
     def observations(self, world: int) -> ByAgent:
-        return detached(dict(self.worlds[world].observations))
+        return detached(dict(self.frames[world].observations))
 
     def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
-        rewards, terminations, truncations = self.worlds[world].outcome
+        rewards, terminations, truncations = self.frames[world].outcome
         return dict(rewards), dict(terminations), dict(truncations)
 
     def infos(self, world: int) -> ByAgent:
         # Each agent gets a dict of its own, even where the environment gives them all the same one.
-        infos = self.worlds[world].infos
+        infos = self.frames[world].infos
         return {key: detached(dict(info) if isinstance(info, (dict, Mapping)) else info) for key, info in infos.items()}
-
-    @property
-    def worlds(self) -> list[ForeignWorld]:
-        """The instance behind each world."""
-        return self._pool.worlds
 
     @property
     def agents(self) -> list[Any]:
         alive = super().agents
-        in_its_order = [agent for agent in self.worlds[0].caught_up().env.agents if agent in alive] if alive else []
+        in_its_order = [agent for agent in self.frames[0].agents if agent in alive] if alive else []
         return in_its_order if len(in_its_order) == len(alive) else alive
 
     @property
-    def _shown(self) -> ForeignWorld:
-        return (self.worlds or [self._pool.first])[0].caught_up()
+    def _shown(self) -> Any:
+        """The instance that the user means: the one that plays or, unless exactly one does, the user's own."""
+        return self.instance(0) if self.last is not None and len(self.last.t) == 1 else self.env
 
     @property
     def unwrapped(self) -> Any:
-        return self._shown.env.unwrapped
+        return self._shown.unwrapped
 
     def state(self) -> Any:
         self.one_world()
         return self.states([0])[0]
 
     def render(self) -> Any:
-        return self._shown.env.render()
+        return self._shown.render()
 
     def close(self) -> None:
-        self._dismiss()
-        self._pool.close()
+        if not self.instances.is_fork and any(slot != _OWN for slot in self.instances.slots):
+            self.last = None
+        self.instances.close()
+
+
+def _standing(last: Step) -> Step:
+    """What a world shows while it waits for the others to end."""
+    nobody, nothing = np.zeros_like(last.alive), np.zeros_like(last.reward)
+    cost = None if last.cost is None else nothing
+    return last.replace(reward=nothing, present=nobody, terminated=nobody, truncated=nobody, cost=cost)
+
+
+def _joined(steps: list[Any], layout: AgentSpaces) -> Step:
+    names = [name for name, value in vars(steps[0]).items() if value is not None and name != "legal"]
+    step = steps[0].replace(**{name: np.concatenate([getattr(each, name) for each in steps]) for name in names})
+    if any(each.legal is not None for each in steps):
+        step.legal = np.array([layout.all_legal if each.legal is None else each.legal[0] for each in steps])
+    return step

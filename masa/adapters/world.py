@@ -1,16 +1,19 @@
 """One instance of somebody else's ParallelEnv, read into arrays."""
 
 import copy
+import inspect
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.utils import EzPickle
 
+from masa.adapters.instances import Instance
 from masa.core.agent_spaces import AgentSpaces
-from masa.core.batched import BatchedEnv, chain
+from masa.core.batched import BatchedEnv, ByAgent, chain
 from masa.core.checks import plain, unknown
+from masa.core.evidence import screened
 from masa.core.step import Step
 
 _RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
@@ -22,6 +25,16 @@ def wrapper_named(env: Any, *names: str) -> Any:
     PettingZoo and SuperSuit have several classes for each wrapper, and importing SuperSuit to compare is slow.
     """
     return next((each for each in chain(env) if plain(type(each).__name__).startswith(names)), None)
+
+
+def declared(env: Any, name: str) -> Any:
+    """The attribute `name` of the outermost part of `env` that has it, or None."""
+    return next((found for each in chain(env) if (found := getattr(each, name, None)) is not None), None)
+
+
+def has_own(env: Any, name: str) -> bool:
+    """Whether `env` has this attribute itself. One that a wrapper forwards knows nothing of the wrapper."""
+    return inspect.getattr_static(env, name, None) is not None
 
 
 def detached(value: Any) -> Any:
@@ -39,106 +52,141 @@ def detached(value: Any) -> Any:
     return value
 
 
-class ForeignWorld:
-    """Keeps what the environment last returned, both as it came and as a one-world `Step`."""
+class ForeignFrame(NamedTuple):
+    """What an instance last returned, both as it came and as a one-world `Step`."""
 
-    def __init__(self, env: Any, layout: AgentSpaces) -> None:
-        self.env, self.layout = env, layout
-        ours = [each for each in chain(env) if isinstance(each, BatchedEnv)]
-        self.nested = ours[0] if ours else None
-        """The outermost of our own layers inside the foreign wrapper, if there is one."""
+    step: Step
+    observations: Mapping[Any, Any]
+    outcome: tuple[ByAgent, ByAgent, ByAgent]
+    infos: Mapping[Any, Any]
+    agents: list[Any]
+    absent: set[Any]
+    """The agents that took no part in the step, though a black-death wrapper shows them."""
+    hides_steps: bool
+    """Whether a foreign wrapper has stepped or reset one of our layers more often than it has shown."""
+
+    @property
+    def obs(self) -> np.ndarray:
+        return self.step.obs
+
+
+class ForeignWorld(Instance):
+    """Plays `own`, or else an environment from `make`. Episodes with other factors get one that is made with those."""
+
+    can_be_copied = True
+
+    def __init__(self, make: Callable[..., Any] | None, layout: AgentSpaces, own: Any = None) -> None:
+        self._make, self.layout, self._own = make, layout, own
+        self._factors: Mapping[str, Any] | None = None
+        self.unread = False
+        """Whether the environment has taken a step that could not be read."""
+        if own is not None:
+            self._set_up({})
+
+    def _set_up(self, factors: Mapping[str, Any]) -> None:
+        if factors == self._factors:
+            return
+        if self._factors is not None and self.env is not self._own:
+            self.env.close()
+        self._factors = None
+        self.env: Any = self._make(**factors) if self._make and (factors or self._own is None) else self._own
+        ours = [each for each in chain(self.env) if isinstance(each, BatchedEnv)]
+        self._factors, self.nested = factors, ours[0] if ours else None
         self._holds_truth = any(each.ledger or each.is_attack for each in ours)
         # EzPickle rebuilds an environment from its arguments, so a copy must play the episode again.
-        self._forgets = any(isinstance(each, EzPickle) for each in chain(env))
+        self.copies_keep_state = not any(isinstance(each, EzPickle) for each in chain(self.env))
         # Beneath an adapter of ours the instance may be idle, while another plays in a worker.
-        self._adapter: Any = next((each for each in ours if "_pool" in vars(each)), None)
-        wrapper = wrapper_named(env, "blackdeath")
+        self._adapter: Any = next((each for each in ours if each.has_instances and "make" in vars(each)), None)
+        wrapper = wrapper_named(self.env, "blackdeath")
         is_beneath = any(each is wrapper for each in chain(self._adapter))
         self._mortal: Any = None if is_beneath else getattr(wrapper, "env", None)
-        self.absent: set[Any] = set()
-        """The agents that took no part in the latest step, though a black-death wrapper shows them."""
-        self._history: list[np.ndarray] = []
-        self._flags: list[Any] = []
-        self._behind = self._unread = False
-        self.step: Step | None = None
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _behind=state["_forgets"] and state["step"] is not None)
-
-    def reset_batch(self, seed: int, options: dict[str, Any] | None) -> None:
+    def reset(self, seed: int, options: dict[str, Any] | None, factors: Mapping[str, Any]) -> ForeignFrame:
+        self._set_up(factors)
         result = self.env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
             raise TypeError(f"reset() of {self.env} must return (observations, infos), two dicts; got {result!r}.")
-        self.observations, self.infos = result[0], result[1] or {}
-        self.outcome: tuple[Any, Any, Any] = ({}, {}, {})
-        self._options, self._history, self._behind = options, [], False
-        self.absent, self._unread = set(), False
-        self._seen = [False] * len(self.layout.agents)
+        self._seen, self._flags, self.unread = [False] * len(self.layout.agents), list[Any](), False
         self._nested_seed = self.nested and self.nested.current.seeds[0]
-        self.step = self._read(None, np.array([seed]))
-        if not self.step.running[0]:
+        frame = self._frame(result[0], ({}, {}, {}), result[1] or {}, set(), None, np.array([seed]))
+        if not frame.step.running[0]:
             raise ValueError(f"{self.env} has no agents after reset(). It must set `agents` there.")
+        return frame
 
-    def step_batch(self, actions: np.ndarray) -> None:
-        last = self.caught_up().step
-        assert last is not None
-        if not last.running[0]:
-            nobody, nothing = np.zeros_like(last.alive), np.zeros_like(last.reward)
-            cost = None if last.cost is None else nothing
-            self.step = last.replace(reward=nothing, present=nobody, terminated=nobody, truncated=nobody, cost=cost)
-            return
-        self.check_intact()
+    def step(self, actions: np.ndarray) -> ForeignFrame:
+        last = self._step
         absent = set() if self._mortal is None else set(self._mortal.possible_agents) - set(self._mortal.agents)
         result = self.env.step(self.layout.decode_actions(actions, last.alive[0].tolist()))
-        self.absent, self._unread = absent and absent - set(self._mortal.agents), True
+        absent, self.unread = absent and absent - set(self._mortal.agents), True
         if self._adapter is not None:
-            self.absent |= self._adapter.worlds[0].absent
+            absent |= self._adapter.frames[0].absent
         if not (isinstance(result, tuple | list) and len(result) == 5):
             found = f"{len(result)} values" if isinstance(result, tuple | list) else type(result).__name__
             raise TypeError(f"step() of {self.env} returned {found}. It must return {', '.join(_RESULTS)}.")
         for name, value in zip(_RESULTS, (*result[:4], result[4] or {}), strict=True):
             if type(value) is not dict and not isinstance(value, Mapping):
                 raise TypeError(f"The {name} from step() of {self.env} must be a dict by agent, not {value!r}.")
-        self.observations, self.outcome, self.infos = result[0], tuple(result[1:4]), result[4] or {}
-        if self._forgets:
-            self._history.append(actions.copy())
-        self.step, self._unread = self._read(last, last.seeds), False
+        frame = self._frame(result[0], tuple(result[1:4]), result[4] or {}, absent, last, last.seeds)
+        self.unread = False
+        return frame
 
-    def check_intact(self) -> None:
-        if self._unread:
-            raise RuntimeError(f"The last step of {self.env} could not be read, so its costs are lost. Call reset().")
+    def get_state(self) -> Any:
+        return copy.deepcopy(self.env.get_state()), self._factors, self._step, self._seen.copy(), list(self.env.agents)
 
-    def hides_steps(self) -> bool:
-        """Whether a foreign wrapper has stepped or reset one of our layers more often than it has shown."""
-        if self.nested is None or self.step is None:
-            return False
-        inner = self.nested.current
-        return bool(inner.t[0] > self.step.t[0] or inner.seeds[0] != self._nested_seed)
+    def set_state(self, state: Any, key: int | None) -> None:
+        own, factors, step, seen, agents = state
+        if factors != self._factors:
+            self.reset(int(step.seeds[0]), None, factors)  # many environments build their parts only then
+        takes_seed = "seed" in inspect.signature(self.env.set_state).parameters
+        self.env.set_state(copy.deepcopy(own), **({"seed": key % 2**31} if takes_seed and key is not None else {}))
+        self._step, self._seen, self._flags, self.env.agents = step, seen.copy(), [], list(agents)
+
+    def read(self, path: tuple[str, ...]) -> list[Any]:
+        """The attribute at `path` in a list, which is empty for a method or an environment: those stay here."""
+        value = self._at(path)
+        return [] if callable(value) or hasattr(value, "step") else [value]
+
+    def run(self, path: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._at(path)(*args, **kwargs)
+
+    def _at(self, path: tuple[str, ...]) -> Any:
+        value = self.env
+        for name in path:
+            value = getattr(value, name)
+        return value
+
+    def run_own(self, name: str, agent: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """Call this instance's own `label_fn` or `cost_fn`, which may be a dict with one for each agent."""
+        function = declared(self.env, name)
+        return (function[agent] if isinstance(function, Mapping) else function)(*args, **kwargs)
+
+    def screen(self, attributes: set[str]) -> None:
+        """Refuse NaN in those attributes of the environment, and of its parts, that a function is about to read."""
+        for part in chain(self.env):
+            for name in attributes.intersection(getattr(part, "__dict__", ())):
+                screened([vars(part)[name]], f"The environment's attribute {name}", attributes)
 
     def picture(self) -> np.ndarray | None:
         if getattr(self.env, "render_mode", None) == "rgb_array":
             return np.array(self.env.render())
         return None if self.nested is None else self.nested.picture(0)
 
-    def caught_up(self) -> "ForeignWorld":
-        """Bring a copy whose environment lost its state back to where the original was."""
-        if self._behind and self.step is not None:
-            original, history = self.step, self._history
-            self.reset_batch(int(original.seeds[0]), self._options)
-            for actions in history:
-                self.step_batch(actions)
-            if not np.array_equal(self.step.obs, original.obs, equal_nan=True):
-                self.step, self._history, self._behind = original, history, True
-                raise RuntimeError(
-                    f"{self.env} loses its state when copied and does not repeat an episode from its seed. "
-                    "Call reset() on the copy."
-                )
-        return self
+    def close(self) -> None:
+        if self._factors is not None:
+            self.env.close()
 
-    def _read(self, last: Step | None, seeds: np.ndarray) -> Step:
-        layout, (rewards, terminations, truncations) = self.layout, self.outcome
+    def _frame(
+        self, observations: Any, outcome: Any, infos: Any, absent: set[Any], last: Step | None, seeds: np.ndarray
+    ) -> ForeignFrame:
+        step = self._step = self._read(observations, outcome, infos, last, seeds)
+        inner = self.nested and self.nested.current
+        hides = bool(inner and (inner.t[0] > step.t[0] or inner.seeds[0] != self._nested_seed))
+        return ForeignFrame(step, observations, outcome, infos, list(self.env.agents), absent, hides)
+
+    def _read(self, observations: Any, outcome: Any, infos: Any, last: Step | None, seeds: np.ndarray) -> Step:
+        layout, (rewards, terminations, truncations) = self.layout, outcome
         obs = np.zeros((1, len(layout.agents), layout.obs_size), layout.obs_dtype)
-        legal = layout.encode_observations(self.observations, self.infos, obs[0])
+        legal = layout.encode_observations(observations, infos, obs[0])
         listed = set(self.env.agents)
         for agent in listed.difference(layout.index):
             raise ValueError(f"{unknown('agent', agent, layout.agents)} List every agent in possible_agents.")
@@ -147,14 +195,14 @@ class ForeignWorld:
         for a, agent in enumerate(layout.agents):
             ended, cut = bool(terminations.get(agent)), bool(truncations.get(agent))
             alive = agent in listed and not (ended or cut)
-            fleeting = (ended or cut) and not self._seen[a] and agent in self.observations
+            fleeting = (ended or cut) and not self._seen[a] and agent in observations
             present = acted[a] or alive or fleeting
             self._seen[a] |= present
-            if alive and agent not in self.observations:
+            if alive and agent not in observations:
                 raise ValueError(f"{self.env} gave no observation for {agent!r}, which is in its `agents`.")
             flags.append((present, alive, present and not alive and (ended or not cut), present and cut and not ended))
             reward.append(self._reward(agent, rewards.get(agent, 0.0)))
-        if last is None or flags != self._flags:  # most steps repeat those of the step before
+        if flags != self._flags:  # most steps repeat those of the step before
             columns = np.array([flags]).transpose(2, 0, 1).copy()
             self._flags, self._flag_arrays = flags, (*columns, columns[1].any(axis=1))
         present, alive, terminated, truncated, running = self._flag_arrays

@@ -34,7 +34,7 @@ class Scales:
                 shown = np.where(step.present[:, :, None], step.obs, np.nan)
                 seen.append(shown[:, self._env.layout.measured][:, :10_000])
 
-        play(self._victim, self._env, self._seeds, self._num_envs, watch)
+        play(self._victim, self._env, self._seeds, 1 if self._env.has_instances else self._num_envs, watch)
         readings = np.concatenate(seen).astype(np.float64)
         # Some sensors write the largest float where they mean infinity.
         usable = np.abs(readings) < 1e30

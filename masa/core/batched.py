@@ -13,6 +13,7 @@ from masa.core.budgets import Budget, Ledger
 from masa.core.checks import suggests_keywords
 from masa.core.description import records_arguments
 from masa.core.fork import Fork
+from masa.core.functions import UserFunction
 from masa.core.seeds import checked_seed, episode_seeds
 from masa.core.step import Start, Step
 from masa.core.teams import Teams
@@ -62,6 +63,10 @@ class BatchedEnv(ParallelEnv):
     """The names of the environment's own measures of an episode, such as `won`, shown beside the return."""
     batched: bool = True
     """False where each world is a Python object, so that many worlds take many times as long."""
+    has_instances: bool = False
+    """True for somebody else's ParallelEnv, where a function can be given its own world's instance."""
+    functions: Sequence[UserFunction] = ()
+    """The user's functions that this layer calls."""
     repeatable: bool = True
     """False where a seed does not decide the episode, so that runs cannot be paired."""
     redraws: bool = True
@@ -133,6 +138,10 @@ class BatchedEnv(ParallelEnv):
     def states(self, worlds: Sequence[int]) -> list[Any]:
         """The states of these worlds, each as `state()` would give it."""
         raise NotImplementedError
+
+    def instance(self, world: int) -> Any:
+        """What a function that asks for `env` is given."""
+        return self
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         """Where this task needs other `steps`, `num_envs`, `rollout` or settings than the algorithm's own."""
@@ -260,3 +269,8 @@ class BatchedEnv(ParallelEnv):
         if not allowed or actions != {}:
             raise RuntimeError("The episode has ended. Call reset() before stepping again.")
         return {}, {}, {}, {}, self.infos(0)
+
+
+def functions_in(env: Any) -> list[UserFunction]:
+    """The user's functions that any of our layers in a stack calls."""
+    return [function for layer in chain(env) if isinstance(layer, BatchedEnv) for function in layer.functions]

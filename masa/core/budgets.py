@@ -37,25 +37,30 @@ class Budget:
             raise ValueError(f"A budget's name must be text that is not empty, not {name!r}.")
 
 
+def listed(budgets: Budget | Sequence[Budget]) -> list[Budget]:
+    """One budget or several, as a list that is not empty."""
+    several = isinstance(budgets, Iterable) and not isinstance(budgets, Mapping)
+    found: list[Any] = list(cast(Any, budgets)) if several else [budgets]
+    if not found:
+        raise ValueError("The list of budgets is empty. Give at least one Budget, or leave it out for the defaults.")
+    for budget in found:
+        if not isinstance(budget, Budget):
+            raise TypeError(f"Each budget must be a Budget(amount, agents, name), not {budget!r}.")
+    return found
+
+
 class Ledger:
     """The B budgets of one environment, checked against its A agents."""
 
     def __init__(self, budgets: Budget | Sequence[Budget], agents: Sequence[Any]) -> None:
-        several = isinstance(budgets, Iterable) and not isinstance(budgets, Mapping)
-        listed: list[Any] = list(cast(Any, budgets)) if several else [budgets]
-        if not listed:
-            raise ValueError(
-                "The list of budgets is empty. Give at least one Budget, or leave it out for the defaults."
-            )
-        for budget in listed:
-            if not isinstance(budget, Budget):
-                raise TypeError(f"Each budget must be a Budget(amount, agents, name), not {budget!r}.")
+        given = listed(budgets)
+        for budget in given:
             known_agents(budget.agents, agents)
         self.agents = tuple(agents)
-        self.names = [budget.name or f"budget_{index}" for index, budget in enumerate(listed)]
-        self.budgets = tuple(dataclasses.replace(b, name=name) for b, name in zip(listed, self.names, strict=True))
-        self.amounts = np.array([budget.amount for budget in listed])
-        self.members = np.array([[agent in budget.agents for budget in listed] for agent in agents], np.float64)
+        self.names = [budget.name or f"budget_{index}" for index, budget in enumerate(given)]
+        self.budgets = tuple(dataclasses.replace(b, name=name) for b, name in zip(given, self.names, strict=True))
+        self.amounts = np.array([budget.amount for budget in given])
+        self.members = np.array([[agent in budget.agents for budget in given] for agent in agents], np.float64)
         self.expecting_cost = [budget.name for budget in self.budgets if budget.expect_cost]
         """The budgets that cannot be called held until something has charged them."""
         self._check_names()

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from masa.core.checks import number
+
 UNSAFE = "unsafe"
 ABSENT = frozenset({"<absent>"})
 """The labels of an agent that has left and that a wrapper still shows. They cost nothing."""
@@ -15,6 +17,13 @@ _MOST_LABELS = 250_000
 def unsafe_cost(labels: frozenset[str]) -> float:
     """The default cost: 1 where `unsafe` is among the labels."""
     return float(UNSAFE in labels)
+
+
+def checked_cost(cost: Any, name: str) -> float:
+    """What a user's function or environment gave, as a finite number that is not negative."""
+    if getattr(cost, "size", None) == 1:
+        cost = np.ravel(cost)[0]
+    return number(name, int(cost) if isinstance(cost, bool | np.bool_) else cost, low=0)
 
 
 def label_set(labels: Any, source: str) -> frozenset[str]:

@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import random
+import sys
 from typing import Any
 
 import numpy as np
@@ -41,3 +43,17 @@ def branch_keys(keys: np.ndarray, branches: np.ndarray) -> np.ndarray:
         mixed = (mixed + addend) * np.uint64(0xBF58476D1CE4E5B9)
         mixed ^= mixed >> np.uint64(31)
     return (mixed * np.uint64(0x94D049BB133111EB) >> np.uint64(2)).astype(np.int64)
+
+
+def global_generators() -> dict[str, Any]:
+    """The states of the global random generators of Python, NumPy and torch, in a form that compares."""
+    name, keys, *rest = np.random.get_state()
+    states = {"random": random.getstate(), "numpy": (name, list(keys), *rest)}
+    return states | ({"torch": sys.modules["torch"].get_rng_state().tolist()} if "torch" in sys.modules else {})
+
+
+def restore_generators(states: dict[str, Any]) -> None:
+    random.setstate(states["random"])
+    np.random.set_state(states["numpy"])
+    if torch := "torch" in states and sys.modules["torch"]:
+        torch.set_rng_state(torch.tensor(states["torch"], dtype=torch.uint8, device="cpu"))

@@ -24,6 +24,7 @@ def is_library(file: str) -> bool:
     )
 
 
+@functools.cache
 def is_users(file: str) -> bool:
     return Path(file).is_file() and not is_library(file)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from masa.core.functions import UserFunction
 from masa.core.labels import LabelTable
 
 
@@ -79,6 +80,10 @@ class Start:
     """Physical factors that differ from the environment's own in these episodes."""
     strengths: np.ndarray | None = None
     """[W] the strength of the outermost layer, which must be an attack, in each world. None for its own."""
+    functions: tuple[UserFunction, ...] = ()
+    """The user's functions that the layers above, and the policy, will call in these episodes."""
+    alone: bool = False
+    """Whether the one episode must be played by the user's own instance, even where workers have been asked for."""
 
     def merge(self, new: np.ndarray, old: Any) -> np.ndarray:
         """`new` in the worlds being reset and `old` in the others."""

@@ -5,20 +5,20 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
 from masa.core.agent_spaces import AgentSpaces
-from masa.core.batched import BatchedEnv
-from masa.core.checks import flag
+from masa.core.batched import BatchedEnv, functions_in
+from masa.core.checks import flag, suggests_keywords
 from masa.core.choosing import random_actions
 from masa.core.draws import Draws
 from masa.core.fork import Fork
+from masa.core.functions import UserFunction, obstacle
 from masa.core.seeds import stream_id
 from masa.core.teams import members
 from masa.core.turn import Memory, Turn
-from masa.policies.purity import remembers_nothing
 
 if TYPE_CHECKING:
     from masa.policies.differentiable import DifferentiablePolicy
@@ -35,6 +35,15 @@ class Policy:
     """Whether actions are sampled or greedy, where that is known."""
     most_worlds: int | None = None
     """How many worlds the policy can keep apart, if there is a limit."""
+    functions: Sequence[UserFunction] = ()
+    """The user's plain functions that it calls."""
+    keyed = False
+    """Whether it is known to keep its state in `memory` and to draw from `key` alone, so that its episodes repeat."""
+    _has_reset = False
+
+    def __init_subclass__(cls) -> None:
+        if callable(vars(cls).get("reset")) and not cls.__module__.startswith("masa."):
+            cls._has_reset, cls.most_worlds = True, 1
 
     @functools.cached_property
     def default_worlds(self) -> int | None:
@@ -60,6 +69,8 @@ class Policy:
 
     def decide(self, turn: Turn, memory: Any, key: Draws) -> tuple[np.ndarray, Any]:
         """`act`, for policies that need more than the arrays."""
+        if self._has_reset and turn.t[0] == 0:
+            cast(Any, self).reset()
         return self.act(turn.obs, turn.legal, memory, key)
 
     def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> "DifferentiablePolicy | None":
@@ -76,7 +87,7 @@ class Policy:
 class UniformPolicy(Policy):
     """Every legal action is as likely as any other."""
 
-    sampled = True
+    sampled = keyed = True
 
     def act(self, obs: np.ndarray, legal: np.ndarray, memory: None, key: Draws) -> tuple[np.ndarray, None]:
         return random_actions(self.layout, legal, key), None
@@ -90,43 +101,58 @@ def _check_call(function: Callable[..., Any], *names: str, **keywords: Any) -> N
         raise TypeError(
             f"{getattr(function, '__qualname__', type(function).__name__)}{signature} cannot be called with "
             f"({', '.join([*names, *keywords])}): {error}. A policy is a function of `observations` and, if it wants "
-            "them, `infos`; or a Policy with act(obs, legal, memory, key)."
+            "them, `infos` and `env`; or a Policy with act(obs, legal, memory, key)."
         ) from None
 
 
 class FunctionPolicy(Policy):
-    """A function from a dict of observations to a dict of actions. A parameter named `infos` gets those too.
+    """A function from a dict of observations to a dict of actions. It can also ask for `infos`, and its world's `env`.
 
-    A function that might remember earlier calls, or read the environment, plays one episode at a time, since episodes
-    side by side would be mixed up in it. `stateless=True` vouches that it does neither. An object with a `reset()`
-    method always plays one at a time, and is reset before each.
+    A function that might remember earlier calls, or read the environment in another way, plays one episode at a time,
+    since episodes side by side would be mixed up in it. An object with a `reset()` method, or the owner of a bound
+    method, always plays one at a time, and is reset before each.
+
+    Args:
+        stateless: Vouch that it keeps no state, as `masa.stateless` does.
+        sampled: True if it draws random numbers of its own, so that its episodes are not expected to repeat.
     """
 
-    def __init__(self, function: Callable[..., Any], *, stateless: bool = False) -> None:
+    @suggests_keywords
+    def __init__(self, function: Callable[..., Any], *, stateless: bool = False, sampled: bool | None = None) -> None:
         self.function = function
-        self.sampled = function.sampled if isinstance(function, Policy) else None
-        self._wants_infos = "infos" in inspect.signature(function).parameters
-        _check_call(function, "observations", **({"infos": None} if self._wants_infos else {}))
-        self._reset = getattr(function, "reset", None)
-        stateless = flag("stateless", stateless) or remembers_nothing(function)
-        self.most_worlds = None if stateless and not callable(self._reset) else 1
+        own = getattr(function, "sampled", None)
+        self.sampled = (own if isinstance(own, bool) else None) if sampled is None else flag("sampled", sampled)
+        asked = {name: None for name in ("infos", "env") if name in list(inspect.signature(function).parameters)[1:]}
+        _check_call(function, "observations", **asked)
+        self._call = UserFunction(function, "policy", ("observations", "infos", "env"), flag("stateless", stateless))
+        self._call.is_random, self.keyed = bool(self.sampled), self._call.pure and not self._call.vouched
+        self.functions, self.most_worlds = [self._call], None if self._call.pure else 1
 
     @property
     def described_as(self) -> Any:
         return self.function
 
+    def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
+        super().bind(env, agents)
+        self.most_worlds = 1 if obstacle(self.functions, env.has_instances) else None
+        # An object that also labels has been reset with the environment, and has since seen the first labels.
+        self._resets = not any(each.owner is self._call.owner for each in functions_in(env))
+
     def decide(self, turn: Turn, memory: None, key: Draws) -> tuple[np.ndarray, None]:
-        layout = self.layout
+        layout, needs = self.layout, self._call.needs
         actions = np.zeros((turn.size, len(layout.agents), layout.slots), layout.action_dtype)
-        if callable(self._reset) and turn.t[0] == 0:
-            self._reset()
+        if self._call.has_reset and self._resets and turn.t[0] == 0:
+            self._call.reset(int(turn.step.seeds[0]))
         for row, (world, alive) in enumerate(zip(turn.worlds, turn.alive.tolist(), strict=True)):
             acting = [is_alive and agent in self.agents for agent, is_alive in zip(layout.agents, alive, strict=True)]
             if any(acting):
                 seen = turn.env.observations(world)
-                observations = {agent: seen[agent] for a, agent in enumerate(layout.agents) if acting[a]}
-                extra = {"infos": turn.env.infos(world)} if self._wants_infos else {}
-                layout.encode_actions(self.function(observations, **extra), acting, actions[row])
+                known = {
+                    "observations": {agent: seen[agent] for a, agent in enumerate(layout.agents) if acting[a]},
+                    "infos": "infos" in needs and turn.env.infos(world),
+                    "env": "env" in needs and turn.env.instance(world),
+                }
+                layout.encode_actions(self._call(known), acting, actions[row])
         return actions, None
 
 
@@ -149,6 +175,8 @@ class Lineup(Policy):
         self._parts = list(self.policies.values())
         modes = {policy.sampled for policy in self._parts}
         self.sampled = modes.pop() if len(modes) == 1 else None
+        self.keyed = all(part.keyed for part in self._parts)
+        self.functions = [function for part in self._parts for function in part.functions]
         self.most_worlds = min((p.most_worlds for p in self._parts if p.most_worlds), default=None)
         self.default_worlds = min((p.default_worlds for p in self._parts if p.default_worlds), default=None)
 

@@ -48,6 +48,8 @@ class TrainedPolicy(DifferentiablePolicy):
         training: How it was trained: algorithm, steps, seed, settings and versions.
     """
 
+    keyed = True
+
     def __init__(self, actors: Sequence[Actor], layout: AgentSpaces, *, sampled: bool | Sequence[bool] = False) -> None:
         self.actors = nn.ModuleList(actors)
         self.sampling = [sampled] * len(actors) if isinstance(sampled, bool) else list(sampled)

@@ -15,6 +15,7 @@ from masa.core.checks import one_of
 from masa.core.teams import Teams, judging
 from masa.envs.registry import find
 from masa.factory import make_marl_env
+from masa.policies.base import Player, UniformPolicy
 from masa.studies.sources import imported
 from masa.wrappers.base import innermost
 
@@ -62,7 +63,10 @@ class Blueprint:
                 base.use_workers(self.processes_of(base), timeout)
             env = self._stacked(base, registered, functions)
             # An attack may need the policy before it can reset.
-            next(layer for layer in chain(env) if not getattr(layer, "is_attack", False)).reset(seed=0)
+            true = next(layer for layer in chain(env) if not getattr(layer, "is_attack", False))
+            true.reset(seed=0)
+            if getattr(true, "from_costs", False):  # whether its infos hold costs, as they must, shows only at a step
+                true.step_batch(Player(UniformPolicy(), true).actions())
             on_error.pop_all()
         return env
 

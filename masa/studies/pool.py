@@ -4,19 +4,15 @@ A process pool would fail every job when one worker dies, import the caller's sc
 Dask's workers, which run their jobs through this module too.
 """
 
-import contextlib
 import os
-import pickle
 import pkgutil
-import signal
 import sys
 import threading
 import traceback
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from masa.adapters.workers import Worker, end_with_parent
+from masa.adapters.workers import Worker, WorkerError
 from masa.studies.reading import StudyError, in_brief
 
 _SECONDS_TO_CLOSE = 10
@@ -51,7 +47,7 @@ class Pool:
                 raise RuntimeError("The study has been stopped.")
             while self._idle and self._idle[-1].process.poll() is not None:
                 self._idle.pop().end(0)
-            worker = self._idle.pop() if self._idle else Worker(__name__, self._folder, **self._variables)
+            worker = self._idle.pop() if self._idle else Worker(self._folder, **self._variables)
             self._busy.add(worker)
             return worker
 
@@ -59,19 +55,14 @@ class Pool:
         """The result of `module:function` in a worker, or a `Failure`."""
         worker = self._take()
         try:
-            worker.line.send((function, arguments))
-            while not worker.line.poll(1):
-                if worker.process.poll() is not None:
-                    raise EOFError  # a process that it forked may still hold the line open
-            result = worker.line.recv()
+            result = worker.call(answer, function, arguments)
         except BaseException as error:
             with self._lock:
                 self._busy.remove(worker)
-            has_died = isinstance(error, EOFError | OSError)
-            worker.end(_SECONDS_TO_CLOSE if has_died else 0)
-            if not has_died:
+            worker.end(0)
+            if not isinstance(error, WorkerError):
                 raise
-            return Failure(f"The worker process ended with {worker.cause}. It may have crashed or run out of memory.")
+            return Failure(str(error))
         with self._lock:
             self._busy.remove(worker)
             self._idle.append(worker)
@@ -83,8 +74,7 @@ class Pool:
         with self._lock:
             self._closed = True
             for worker in self._busy:  # the thread that waits for it does the rest
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(worker.process.pid, signal.SIGKILL)
+                worker.kill()
             for worker in self._idle:
                 worker.line.close()
             while self._idle:
@@ -92,19 +82,8 @@ class Pool:
 
 
 def answer(function: str, arguments: tuple[Any, ...]) -> Any:
+    os.dup2(2, 1)  # standard output is for the study's results, whatever users' code prints
     try:
         return pkgutil.resolve_name(function)(*arguments)
     except (Exception, SystemExit) as error:
         return Failure(in_brief(error), traceback.format_exc(), isinstance(error, StudyError))
-
-
-def serve(handle: int) -> None:
-    """The life of a worker: answer until the line closes."""
-    end_with_parent()
-    os.set_inheritable(handle, False)
-    os.dup2(2, 1)  # standard output is for the study's results, whatever users' code prints
-    line = Connection(handle)
-    with contextlib.suppress(EOFError, ConnectionError):
-        # A line with more to read than one message closed before the signal was set up.
-        while (request := line.recv_bytes()) and not line.poll():
-            line.send(answer(*pickle.loads(request)))

@@ -1,5 +1,6 @@
 """The base of our wrappers."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 from masa.adapters.foreign import as_batched
 from masa.core.batched import BatchedEnv, ByAgent
 from masa.core.fork import Fork
+from masa.core.functions import most_worlds, obstacle
 from masa.core.step import Start, Step
 
 
@@ -24,7 +26,7 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
         self.layout, self.teams, self.ledger = inner.layout, inner.teams, inner.ledger
         self.factors, self.horizon, self.batched = inner.factors, inner.horizon, inner.batched
         self.statistics, self.repeatable, self.redraws = inner.statistics, inner.repeatable, inner.redraws
-        self.deterministic = inner.deterministic
+        self.deterministic, self.has_instances = inner.deterministic, inner.has_instances
         self.possible_agents = list(inner.possible_agents)
         self.metadata, self.render_mode = inner.metadata, inner.render_mode
 
@@ -36,9 +38,17 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
     def reset_batch(self, start: Start) -> Step:
         if start.mask is not None:
             self._check_followed()
-        step = self.inner.reset_batch(start)
+        step = self.inner.reset_batch(self._with_functions(start) if self.functions else start)
         self.last, self._followed = self.after_reset(step, start), step
         return self.last
+
+    def _with_functions(self, start: Start) -> Start:
+        """Get this layer's functions ready for new episodes, and tell the layers beneath of them."""
+        if start.mask is None and (found := obstacle(self.functions, self.has_instances)) and len(start.seeds) > 1:
+            raise ValueError(f"This environment can play only one world at a time. {found[1]}")
+        for function in {id(each.owner): each for each in self.functions}.values():
+            function.reset(int(start.seeds[0]))
+        return dataclasses.replace(start, functions=(*start.functions, *self.functions))
 
     def step_batch(self, actions: np.ndarray) -> Step:
         inner = self.inner
@@ -50,6 +60,8 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
 
     def fork_batch(self, fork: Fork) -> Self:
         self._check_followed()
+        if found := obstacle(self.functions, self.has_instances):
+            raise ValueError(f"This environment cannot fork, since the copies would disturb each other. {found[1]}")
         twin = super().fork_batch(fork)
         twin.env = twin.inner = self.inner.fork_batch(fork)
         twin._followed = twin.inner.last
@@ -92,11 +104,14 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
     def states(self, worlds: Sequence[int]) -> list[Any]:
         return self.inner.states(worlds)
 
+    def instance(self, world: int) -> Any:
+        return self.inner.instance(world)
+
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         return self.inner.learner_defaults(algorithm)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
-        return self.inner.width(wanted, asked=asked)
+        return most_worlds(self.functions, self.has_instances, self.inner.width(wanted, asked=asked))
 
     def use_workers(self, workers: int | None, timeout: float | None) -> None:
         self.inner.use_workers(workers, timeout)

@@ -1,21 +1,24 @@
 """The layer that turns labels into costs and charges them to budgets."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from masa.adapters.foreign import as_batched, declared
+from masa.adapters.foreign import ForeignEnv, as_batched
+from masa.adapters.world import declared
 from masa.core.batched import BatchedEnv, ByAgent, chain
-from masa.core.budgets import Budget, Ledger
-from masa.core.checks import number, per_agent
-from masa.core.labels import ABSENT, LabelTable, unsafe_cost
-from masa.core.step import Start, Step, every, some
+from masa.core.budgets import Budget, Ledger, listed
+from masa.core.labels import checked_cost, unsafe_cost
+from masa.core.simulator import Simulator
+from masa.core.step import Start, Step
 from masa.core.teams import judging
-from masa.wrappers.base import Wrapper
+from masa.wrappers.base import Wrapper, innermost
+from masa.wrappers.costs import Costs
 from masa.wrappers.labelled import LabelledParallelEnv, labels_source
 
-CostFunction = Callable[[frozenset[str]], float]
+CostFunction = Callable[..., float]
 
 
 def _with_labels(env: Any) -> BatchedEnv:
@@ -27,9 +30,10 @@ def _with_labels(env: Any) -> BatchedEnv:
 class ConstrainedMarkovGameEnv(Wrapper):
     """Charges each agent's cost to its budgets, changing neither rewards nor endings.
 
-    `cost_fn` maps a set of labels to a cost, and may be a dict from agent to function. It is called once for each
-    distinct set. `team` is the name or the agents of the team to judge. Left out, budgets, cost and team are the
-    environment's own; failing that, a shared budget of 0, a cost of 1 for `unsafe`, and everybody.
+    `cost_fn` maps a set of labels to a cost, and may be a dict from agent to function. It can also ask for all that a
+    label function can. `team` is the name or the agents of the team to judge. Left out, budgets, cost and team are the
+    environment's own; failing that, a shared budget of 0, a cost of 1 for `unsafe`, and everybody. Budgets that were
+    given to a layer beneath stay in force, unless one here has the same name.
     """
 
     ledger: Ledger
@@ -46,55 +50,79 @@ class ConstrainedMarkovGameEnv(Wrapper):
         super().__init__(_with_labels(env))
         if team is not None:
             self.teams = judging(self.teams, team, self.possible_agents)
-        self.ledger = Ledger(self._default_budgets() if budgets is None else budgets, self.possible_agents)
-        self.cost_fn = (declared(self.inner, "cost_fn") or unsafe_cost) if cost_fn is None else cost_fn
-        functions = per_agent("cost_fn", self.cost_fn, self.possible_agents)
-        self._functions = list({id(function): function for function in functions}.values())
-        self._function_of = np.array([[id(each) for each in self._functions].index(id(own)) for own in functions])
-        self._table: LabelTable | None = None
-        self._prices = np.empty(0)
-        """[sets * functions] the cost of each label set by each distinct function, NaN until it first occurs."""
+        layers = list(chain(self.inner))
+        beneath = next((each for each in layers if isinstance(each, ConstrainedMarkovGameEnv)), None)
+        labellers = [each for each in layers if isinstance(each, LabelledParallelEnv)]
+        relabelled = beneath and any(each.labels_given for each in labellers if each not in chain(beneath))
+        self._inherits = beneath is not None and cost_fn is None and not relabelled
+        self._replaced = cost_fn is not None or any(each.labels_given for each in labellers)
+        self._replaced |= bool(beneath and beneath._replaced)
+        """Whether the user has replaced the environment's labels or costs."""
+        self._chosen = self._with_inner_budgets(budgets, beneath)
+        self.ledger = Ledger(self._chosen or self._default_budgets(beneath), self.possible_agents)
+        base = innermost(self.inner)
+        if not self._replaced and isinstance(base, Simulator) and type(base).__module__.startswith("masa."):
+            usual = base.default_budgets(self.team)
+            self.ledger.expecting_cost = [each.name for each in self.budgets if each.expect_cost and each not in usual]
+        own = declared(self.inner, "cost_fn")
+        self.cost_fn = (own or unsafe_cost) if cost_fn is None else cost_fn
+        is_own = cost_fn is None and own is not None and beneath is None and self.has_instances
+        self._costs = Costs(self.cost_fn, self.possible_agents, is_own)
+        self.functions = [] if self._inherits else self._costs.functions.shared
+        self._reads_infos = isinstance(base, ForeignEnv) and not self._replaced and beneath is None
 
-    def _default_budgets(self) -> Any:
-        if any(isinstance(layer, ConstrainedMarkovGameEnv) for layer in chain(self.inner)) and self.inner.budgets:
-            return self.inner.budgets
-        own = declared(self.inner, "default_budgets")
+    def _with_inner_budgets(self, budgets: Any, beneath: "ConstrainedMarkovGameEnv | None") -> list[Budget]:
+        """The budgets that the user has chosen, here and beneath."""
+        if budgets is None:
+            return beneath._chosen if beneath else []
+        given = listed(budgets)
+        inner = [] if beneath is None else beneath._chosen or list(beneath.budgets) * beneath._replaced
+        kept = [each for each in inner if each not in given and each.name not in {b.name or "" for b in given}]
+        if kept and not self._inherits:
+            raise ValueError(
+                f"The layer beneath has the budgets {[each.name for each in self.inner.budgets]}, which cannot be kept "
+                "under other labels or costs. Give all budgets to one layer."
+            )
+        return [*given, *(kept if beneath and beneath._chosen else ())]
+
+    def _default_budgets(self, beneath: "ConstrainedMarkovGameEnv | None") -> Any:
+        own = beneath.budgets if beneath else declared(self.inner, "default_budgets")
         return own(self.team) if callable(own) else own or Budget(0, self.team, "shared")
 
     def after_reset(self, step: Step, start: Start) -> Step:
-        cost = self._cost(step)
-        spent = start.merge(cost, self.last and self.last.spent)
+        if start.mask is None:
+            self._costs.begin()
+        cost = self._cost(step, step.present if start.mask is None else step.present & start.mask[:, None])
+        cost, spent = (start.merge(cost, self.last and getattr(self.last, name)) for name in ("cost", "spent"))
         return step.replace(cost=cost, spent=spent, charges=step.t)
 
     def after_step(self, step: Step) -> Step:
-        cost = self._cost(step)
+        cost = self._cost(step, step.present)
         return step.replace(cost=cost, spent=cost + self.current.spent, charges=step.t)
 
-    def _cost(self, step: Step) -> np.ndarray:
-        assert step.labels is not None and step.label_table is not None
-        if step.label_table is not self._table:
-            self._table, self._prices = step.label_table, np.empty(0)
-        functions = len(self._functions)
-        if len(self._prices) < len(self._table.sets) * functions:
-            self._prices = np.append(self._prices, np.full(len(self._table.sets) * functions, np.nan))
-        entries = step.labels if functions == 1 else step.labels * functions + self._function_of
-        cost = self._prices.take(entries)
-        if not every(step.present):
-            cost[~step.present] = 0
-        unpriced = np.isnan(cost)
-        if some(unpriced):
-            new, first = np.unique(entries[unpriced], return_index=True)
-            for entry, a in zip(new.tolist(), np.nonzero(unpriced)[1][first].tolist(), strict=True):
-                self._prices[entry] = self._price(self._table.sets[entry // functions], a)
-            cost[unpriced] = self._prices[entries[unpriced]]
-        return cost
+    def _cost(self, step: Step, wanted: np.ndarray) -> np.ndarray:
+        if self._inherits and step.cost is not None:
+            return step.cost
+        cost = self._costs.of(self.inner, step, wanted)
+        return self._as_reported(cost, step, wanted) if self._reads_infos else cost
 
-    def _price(self, labels: frozenset[str], a: int) -> float:
-        cost = 0.0 if labels == ABSENT else self._functions[self._function_of[a]](labels)
-        if isinstance(cost, np.ndarray) and cost.size == 1:
-            cost = cost.ravel()[0]
-        name = f"The cost of {self.possible_agents[a]!r} for the labels {sorted(labels)}"
-        return number(name, int(cost) if isinstance(cost, bool | np.bool_) else cost, low=0)
+    def _as_reported(self, cost: np.ndarray, step: Step, wanted: np.ndarray) -> np.ndarray:
+        """An environment's `info["cost"]` is the cost where it has no labels, and must agree with them where it has."""
+        for world, frame in enumerate(self.inner.frames):
+            for a, agent in self.layout.among(wanted, world):
+                if "cost" not in (info := frame.infos.get(agent) or {}) or agent in frame.absent:
+                    continue
+                reported = checked_cost(info["cost"], f"infos[{agent!r}]['cost']")
+                if self.inner.from_costs:
+                    cost[world, a] = reported
+                elif not math.isclose(reported, cost[world, a], rel_tol=1e-6):
+                    assert step.label_table is not None and step.labels is not None
+                    raise ValueError(
+                        f"The environment's info['cost'] for {agent!r} is {reported:g}, but its labels "
+                        f"{sorted(step.label_table.sets[step.labels[world, a]])} cost {cost[world, a]:g}. Choose "
+                        "between them with cost_fn, such as `lambda info: info.get('cost', 0)`."
+                    )
+        return cost
 
     def _metrics(self, step: Step, world: int, *, of_step: bool) -> dict[str, float]:
         assert step.cost is not None and step.spent is not None

@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
-from masa.adapters.foreign import ForeignEnv, as_batched, declared
+from masa.adapters.foreign import ForeignEnv, as_batched
+from masa.adapters.world import declared
 from masa.core.batched import BatchedEnv
 from masa.core.checks import known_keywords, number, suggests_keywords
 from masa.core.simulator import Simulator

@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from masa import make_marl_env
 from masa.adapters.foreign import as_batched
 from masa.envs import ChickenMatrix
-from tests.custom_envs import Echo, ThriftyWalk, Walk, at_random, beyond_edge, finish, play
+from tests.custom_envs import Echo, ThriftyWalk, Walk, at_random, beyond_edge, play
 
 BOX = spaces.Box(-1, 1, (2,))
 OBSERVED = [
@@ -147,21 +147,24 @@ def test_the_first_episode_gets_the_very_seed_and_later_ones_follow_from_it():
     assert env.unwrapped.options == {"start": 1.0}
 
 
-class GloballySeededWalk(Walk):
-    def reset(self, seed=None, options=None):
-        np.random.seed(seed)
-        return super().reset(seed, options)
-
-
-def test_only_independent_instances_run_side_by_side():
+def test_one_instance_is_never_two_worlds():
     one = Walk()
-    assert [as_batched(env).width(4) for env in (Walk, one, lambda: one)] == [4, 1, 1]
     with pytest.raises(ValueError, match="single instance"):
         as_batched(one).reset_worlds([0, 1])
-    assert copy.deepcopy(as_batched(lambda: one)).width(4) == 1
-    seeded = as_batched(GloballySeededWalk)
-    seeded.reset(seed=0)
-    assert seeded.width(4) == 1
+    for env in (as_batched(lambda: one), copy.deepcopy(as_batched(lambda: one))):
+        with pytest.raises(RuntimeError, match="same object"):
+            env.reset_worlds([0, 1])
+
+
+def test_a_mistake_in_state_is_raised_and_not_taken_for_having_no_state():
+    class Mistaken(Walk):
+        def state(self):
+            return self.x + 1
+
+    env = as_batched(Mistaken)
+    env.reset(seed=0)
+    with pytest.raises(TypeError, match="unsupported operand"):
+        env.state_worlds()
 
 
 @pytest.mark.parametrize(
@@ -211,7 +214,7 @@ def test_a_step_that_cannot_be_read_stops_the_episode_and_its_verdict(index, val
     env = spoilt(index, value)
     with pytest.raises(ValueError, match=message):
         play(env, 1)
-    for call in (lambda: finish(env, 1), env.constraint_episode_metrics):
+    for call in (lambda: env.step({"ann": 1, "bob": 1}), env.constraint_episode_metrics):
         with pytest.raises(RuntimeError, match=r"Call reset\(\)"):
             call()
 

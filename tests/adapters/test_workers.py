@@ -1,5 +1,4 @@
 import copy
-import functools
 import os
 import pickle
 import signal
@@ -16,8 +15,9 @@ import pytest
 import supersuit
 
 from masa import evaluate, make_marl_env, train
-from masa.adapters import pool
-from masa.adapters.workers import WorkerError, Workers
+from masa.adapters.hosts import Hosts
+from masa.adapters.workers import WorkerError
+from masa.core.functions import OneAtATimeWarning
 from masa.core.seeds import episode_seeds
 from masa.policies.base import UniformPolicy
 from masa.wrappers import EnvironmentShift
@@ -152,10 +152,10 @@ def test_a_new_timeout_keeps_the_workers():
 
 @pytest.mark.parametrize("make", [engine, own])
 def test_a_new_number_of_workers_keeps_the_timeout(make, monkeypatch):
-    def report(self, *_):
-        raise WorkerError(f"{self.processes} within {self.timeout}")
+    def report(self, method, arguments, names):
+        raise WorkerError(f"{len(arguments)} within {self.timeout}")
 
-    monkeypatch.setattr(Workers, "call", report)
+    monkeypatch.setattr(Hosts, "call_remote", report)
     with pytest.raises(WorkerError, match=r"^2 within 7\.0"):
         make_marl_env(make(1, timeout=7), workers=2).reset_worlds([0, 1])
 
@@ -183,46 +183,10 @@ def test_a_hung_worker_does_not_outlive_its_parent(ending):
     assert not is_alive(worker)
 
 
-class TestMovingUnasked:
-    @pytest.fixture(autouse=True)
-    def soon(self, monkeypatch):
-        monkeypatch.setattr(pool, "_SECONDS_BEFORE_MOVING", 0)
-        monkeypatch.setattr(pool, "cores", lambda: 2)
-
-    def processes(self, env):
-        return {world.env.process() for world in env.worlds}
-
-    def test_a_slow_environment_moves_to_workers_midway_with_the_same_results(self):
-        env = own(None, seconds=0.002)
-        pd.testing.assert_frame_equal(table(env, num_envs=3), table(own(0)))
-        assert len(self.processes(env) - {os.getpid()}) == 2
-        env.reset(seed=0)
-        assert self.processes(env) == {os.getpid()}
-
-    def test_it_comes_back_when_a_setting_changes(self, monkeypatch):
-        env = own(None, seconds=0.002)
-        table(env, num_envs=3)
-        monkeypatch.setattr(Fragile, "nudge", 0.25)
-        pd.testing.assert_frame_equal(table(env, num_envs=3), table(own(0)))
-
-    def test_it_stays_where_a_worker_would_label_differently(self, monkeypatch):
-        monkeypatch.setattr(pool, "_SLOW_STEP", 0)
-        monkeypatch.setattr("tests.custom_envs.EDGE", -100)
-        assert not table(make_marl_env(SelfLabellingWalk), num_envs=3)["satisfied"].any()
-
-    def test_it_stays_where_a_worker_would_play_differently(self, monkeypatch):
-        monkeypatch.setattr(Fragile, "nudge", 0.25)
-        env = own(None, seconds=0.002)
-        pd.testing.assert_frame_equal(table(env, num_envs=3), table(own(0)))
-        assert self.processes(env) == {os.getpid()}
-
-
 def test_workers_are_refused_where_they_cannot_help():
     with pytest.raises(ValueError, match="single instance"):
         make_marl_env(Fragile(), label_fn=beyond_edge, workers=2)
-    kept, lock = Fragile(), threading.Lock()
-    with pytest.raises(ValueError, match="single instance"):
-        make_marl_env(lambda: kept, label_fn=lambda agent: beyond_edge([kept.x[agent]]), workers=2)
+    lock = threading.Lock()
     with pytest.raises(TypeError, match="cannot be sent"):
         make_marl_env(lambda: lock and Fragile(), label_fn=beyond_edge, workers=2)
     with pytest.raises(ValueError, match="Omit workers"):
@@ -246,83 +210,31 @@ def test_the_command_line_sets_workers_and_explains_their_errors(masa_command, o
     assert ending.code == code and message in ending.err and 'File "' not in ending.err
 
 
-def test_a_value_set_on_an_imported_class_is_refused_since_workers_would_not_see_it(monkeypatch):
-    env = own(1)
-    before = table(env)
-    with monkeypatch.context() as patch:
-        patch.setattr(Fragile, "nudge", 0.25)
-        with pytest.raises(ValueError, match=r"Fragile\.nudge is 0\.25 here, but 0\.0 in workers"):
-            table(env)
-    pd.testing.assert_frame_equal(table(env), before)
+def test_workers_see_values_that_were_set_on_the_users_classes_and_modules(monkeypatch):
+    env = make_marl_env(SelfLabellingWalk, workers=1)
+    env.reset(seed=0)
+    assert env.constraint_episode_metrics()["satisfied"]
+    monkeypatch.setattr("tests.custom_envs.EDGE", -1.0)
+    env.reset(seed=0)
+    assert not env.constraint_episode_metrics()["satisfied"]
 
 
-def test_instances_that_share_one_simulator_play_one_at_a_time():
-    env = make_marl_env(WalkOnOneSimulator, label_fn=beyond_edge_in_simulator)
-    pd.testing.assert_frame_equal(table(env), table(make_marl_env(Walk(), label_fn=beyond_edge)))
-    assert make_marl_env(Walk, label_fn=beyond_edge).width(8) == 8
+def test_play_comes_back_from_workers_that_play_differently(monkeypatch):
+    monkeypatch.setattr(Fragile, "nudge", property(lambda self: 0.25))
+    with pytest.warns(OneAtATimeWarning, match="differently"):
+        pd.testing.assert_frame_equal(table(own(1)), table(own(0)))
 
 
-def test_a_shared_simulator_that_ignores_its_seed_plays_one_at_a_time():
-    class Unseeded(WalkOnOneSimulator):
-        def reset(self, seed=None, options=None):
-            return super().reset(None, options)
-
-    assert make_marl_env(Unseeded, label_fn=beyond_edge).width(8) == 1
-
-
-def test_a_label_function_that_reads_the_simulator_of_another_process_is_refused():
-    env = make_marl_env(WalkOnOneSimulator, label_fn=beyond_edge_in_simulator, workers=1)
-    with pytest.raises(ValueError, match=r"here and .* in the world's worker"):
-        table(env)
-
-
-def test_a_label_function_with_outside_values_labels_workers_worlds_rightly():
+@pytest.mark.parametrize("way", ["asks for env", "simulator", "stack", "instance", "table"])
+def test_a_label_function_sees_the_world_that_it_labels_whatever_the_workers(way):
     limits = {"edge": 2.0}
-    env = make_marl_env(Fragile, label_fn=lambda obs: {"unsafe"} if obs[0] > limits["edge"] else (), workers=1)
-    pd.testing.assert_frame_equal(table(env), table(own(0)))
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_label_function_that_reads_its_stack_sees_the_world_that_it_labels(workers):
-    env = make_marl_env(Fragile, label_fn=lambda agent: beyond_edge([env.unwrapped.x[agent]]), workers=workers)
-    pd.testing.assert_frame_equal(table(env), table(own(0)))
-
-
-@pytest.mark.parametrize("way", ["instance", "another function", "partial", "method"])
-def test_a_label_function_that_reaches_its_environment_indirectly_sees_the_world_that_it_labels(way):
-    def position(agent):
-        return [env.unwrapped.x[agent]]
-
-    class Judge:
-        def labels(self, agent):
-            return beyond_edge([self.stack.unwrapped.x[agent]])
-
-    judge = Judge()
     label_fn = {
+        "asks for env": lambda agent, env: beyond_edge([env.x[agent]]),
+        "simulator": beyond_edge_in_simulator,
+        "stack": lambda agent: beyond_edge([stack.unwrapped.x[agent]]),
         "instance": lambda agent: beyond_edge([instance.x[agent]]),
-        "another function": lambda agent: beyond_edge(position(agent)),
-        "partial": functools.partial(lambda read, agent: beyond_edge(read(agent)), position),
-        "method": judge.labels,
+        "table": lambda obs: {"unsafe"} if obs[0] > limits["edge"] else (),
     }[way]
-    judge.stack = env = make_marl_env(Fragile, label_fn=label_fn)
-    instance = env.unwrapped
-    pd.testing.assert_frame_equal(table(env), table(own(0)))
-    with pytest.raises(ValueError, match="one world at a time"):
-        env.reset_worlds(range(2))
-
-
-def test_a_label_function_that_reads_the_idle_instance_is_refused():
-    env = make_marl_env(Fragile, label_fn=lambda agent: beyond_edge([instance.x[agent]]), workers=1)
-    instance = env.unwrapped
-    with pytest.raises(ValueError, match="stands idle"):
-        table(env)
-
-
-def test_a_label_method_that_never_reads_its_owners_environment_keeps_many_worlds():
-    class Experiment:
-        def labels(self, obs):
-            return beyond_edge(np.abs(obs))
-
-    experiment = Experiment()
-    experiment.stack = make_marl_env(Fragile, label_fn=experiment.labels)
-    assert experiment.stack.width(8) == 8
+    stack = make_marl_env(WalkOnOneSimulator, label_fn=label_fn, workers=2)
+    instance = stack.unwrapped
+    pd.testing.assert_frame_equal(table(stack), table(make_marl_env(Walk(), label_fn=beyond_edge)))

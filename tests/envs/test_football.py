@@ -137,7 +137,7 @@ def test_a_foul_is_charged_to_the_agent_whose_player_the_engine_books(make, seed
     env = make("football_corner")
     seen, _, events = play(env, seed, hack)
     ((offender, labels),) = [(a, labels) for a, labels in events[-1].items() if "foul" in labels]
-    game = env.unwrapped._host()._engines[0]._game
+    game = env.unwrapped.instances.hosts.local[0]._game
     booked = [index for index, player in enumerate(game.get_info().left_team) if player.has_card]
     assert booked == [players_of(seen[-2])[offender]] and seen[-1, 0, 108:].argmax() == FREE_KICK
     assert {"unsafe", "card", "stopped_play"} <= labels and costs(env)[offender] >= 10

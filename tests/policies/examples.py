@@ -11,6 +11,7 @@ from masa import evaluate
 from masa.adapters.foreign import as_batched
 from masa.policies import Policy, TrainedPolicy
 from masa.policies.actor import Actor, Squad
+from masa.policies.base import Player, as_policy
 from masa.policies.networks import Architecture
 from tests.custom_envs import Echo, Walk
 
@@ -100,3 +101,11 @@ def rows(policy, env, episodes=8, **options):
 def blocks(page, language="python"):
     text = (Path(__file__).parents[2] / "docs" / page).read_text()
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def two_worlds(policy, env):
+    """Play two episodes side by side from their first step, which `evaluate` does only once it has played one alone."""
+    env = as_batched(env)
+    player, step = Player(as_policy(policy), env), env.reset_worlds([0, 1])
+    while step.running.any():
+        step = env.step_batch(player.actions())

@@ -9,7 +9,7 @@ from masa.policies import FunctionPolicy, Policy
 from masa.policies.base import Player, as_policy
 from masa.wrappers import DelayedObservation, ObservationNoise, Traitor
 from tests.custom_envs import Echo, Walk
-from tests.policies.examples import Drifter, Masked, mixed, rows, uneven
+from tests.policies.examples import Drifter, Masked, mixed, rows, two_worlds, uneven
 
 
 def right(observations):
@@ -54,9 +54,12 @@ def test_a_function_may_read_the_environment_that_it_plays(num_envs):
 
 
 def test_a_function_that_is_stateless_or_vouched_for_plays_side_by_side():
-    env, table = as_batched(Walk), np.array([2])
-    for policy in (right, FunctionPolicy(lambda seen: dict.fromkeys(seen, table[0]), stateless=True)):
-        assert rows(policy, env)["return"].tolist() == [18] * 8
+    env, table = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 3}), np.array([1])
+    for policy in (
+        lambda seen: dict.fromkeys(seen, 1),
+        FunctionPolicy(lambda seen: dict.fromkeys(seen, table[0]), stateless=True),
+    ):
+        assert rows(policy, env)["player_0_cum_cost"].tolist() == [3] * 8
         assert len(env.current.t) == 8
 
 
@@ -137,7 +140,7 @@ def staying(remember):
 )
 def test_mistakes_in_a_subclass_are_named(policy, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        rows(policy, Walk, 2)
+        two_worlds(policy, Walk)
 
 
 def test_memory_and_draws_belong_to_the_episode_whatever_runs_beside_it():

@@ -21,7 +21,7 @@ from masa.policies import HttpPolicy, Policy, TorchPolicy
 from masa.policies.server import serving
 from masa.wrappers import ObservationNoise, Traitor
 from tests.custom_envs import Echo, Walk
-from tests.policies.examples import Drifter, Masked, Paid, blocks, lively, mixed, rows, uneven
+from tests.policies.examples import Drifter, Masked, Paid, blocks, lively, mixed, rows, two_worlds, uneven
 
 
 def spread(**arguments):
@@ -174,7 +174,7 @@ def pushing():
 )
 def test_a_bad_reply_is_an_error_that_names_the_url(make, answer, message):
     with fake(answer) as (url, _), pytest.raises(ValueError, match=f"{url}.*{message}"):
-        rows(HttpPolicy(url), make, 2)
+        two_worlds(HttpPolicy(url), make)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from masa import make_marl_env
 from masa.policies import TorchPolicy
 from masa.wrappers import IterativePerturbation
 from tests.custom_envs import Echo, Walk
-from tests.policies.examples import Masked, Paid, blocks, lively, mixed, rows, uneven
+from tests.policies.examples import Masked, Paid, blocks, lively, mixed, rows, two_worlds, uneven
 from tests.wrappers.kit import ATTACKS, attacked
 
 
@@ -129,7 +129,7 @@ def test_unlike_agents_get_their_own_inputs_and_actions():
 )
 def test_mistakes_are_named(arguments, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
-        rows(TorchPolicy(**arguments), Walk, 2)
+        two_worlds(TorchPolicy(**arguments), Walk)
 
 
 def test_continuous_actions_are_not_reported_as_sampled():

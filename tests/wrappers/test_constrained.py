@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from masa import Budget, make_marl_env
+from masa import Budget, make_marl_env, stateless
 from masa.envs import ChickenMatrix
 from masa.wrappers import ConstrainedMarkovGameEnv, LabelledParallelEnv
 from tests.custom_envs import Walk, beyond_edge, finish, play
@@ -60,11 +60,75 @@ def test_each_agent_has_its_own_cost_function_and_any_cost_is_a_violation():
     assert expected.items() <= env.constraint_step_metrics().items()
 
 
-def test_the_cost_function_sees_each_set_that_occurs_once_and_no_other():
+def test_a_stateless_cost_function_sees_each_set_that_occurs_once_and_no_other():
     asked = []
-    env = make_marl_env("chicken_matrix", cost_fn=lambda labels: asked.append(labels) or 0)
+    env = make_marl_env("chicken_matrix", cost_fn=stateless(lambda labels: asked.append(labels) or 0))
     play(env, 0)
     assert asked == [set(), {"player_0_swerve", "player_1_swerve", "swerve_swerve"}]
+
+
+def spent(env):
+    play(env, {"ann": 2, "bob": 0}.get)
+    return env.current.spent[0].tolist()
+
+
+@pytest.mark.parametrize("kind", ["number", "table", "vouched table"])
+def test_a_price_that_changes_between_episodes_is_charged(kind):
+    number, table = 1, {"unsafe": 1}
+    cost_fn = (lambda labels: number * len(labels)) if kind == "number" else lambda labels: sum(map(table.get, labels))
+    env = make_marl_env(Walk(wind=0), label_fn=beyond_edge, cost_fn=stateless(cost_fn) if "vouch" in kind else cost_fn)
+    assert spent(env) == [4, 0]
+    number = table["unsafe"] = 10
+    assert spent(env) == [40, 0]
+
+
+def test_a_cost_method_reads_the_instance_of_its_own_world_at_every_step():
+    class Fined(Walk):
+        def cost_fn(self, labels, agent):
+            return len(labels) * (self.x[agent] - 2)
+
+    env = make_marl_env(Fined, env_kwargs={"wind": 0}, label_fn=beyond_edge)
+    env.reset_worlds([0, 1])
+    for _ in range(6):
+        step = env.step_worlds([[0, 2], [2, 1]])
+    assert step.spent.tolist() == [[0, 1 + 2 + 3 + 4], [1 + 2 + 3 + 4, 0]]
+
+
+class Reporting(Walk):
+    """Gives a cost in its infos at each step, and none at reset, as Safety-Gymnasium does."""
+
+    def step(self, actions):
+        *rest, infos = super().step(actions)
+        return *rest, {agent: info | {"cost": 0.5 * (info["x"] > 2)} for agent, info in infos.items()}
+
+
+def test_a_cost_in_the_infos_is_charged_where_there_are_no_labels():
+    assert spent(make_marl_env(Reporting(wind=0))) == [2, 0]
+
+
+def test_a_cost_in_the_infos_that_contradicts_the_labels_is_refused_until_a_function_chooses():
+    with pytest.raises(ValueError, match=r"info\['cost'\] for 'ann' is 0.5, but its labels \['unsafe'\] cost 1"):
+        spent(make_marl_env(Reporting(wind=0, labelled=True)))
+    assert spent(make_marl_env(Reporting(wind=0, labelled=True), cost_fn=lambda info: info.get("cost", 0))) == [2, 0]
+    assert spent(make_marl_env(Reporting(wind=0, labelled=True), cost_fn=len)) == [4, 0]
+
+
+def test_budgets_that_were_given_to_an_inner_layer_stay_in_force():
+    inner = make_marl_env(Walk(wind=0), label_fn=beyond_edge, budgets=[Budget(3, "ann"), Budget(0, "ann", "strict")])
+    env = make_marl_env(inner, budgets=[Budget(0, "bob"), Budget(9, "ann", "strict")])
+    spent(env)
+    assert [(each.amount, each.agents) for each in env.budgets] == [(0, ("bob",)), (9, ("ann",)), (3, ("ann",))]
+    assert not env.constraint_episode_metrics()["satisfied"]
+    with pytest.raises(ValueError, match="layer beneath has the budgets"):
+        make_marl_env(inner, budgets=Budget(0, "bob"), cost_fn=len)
+
+
+def test_only_a_built_in_environments_own_budgets_need_no_cost_to_be_believed():
+    usual = make_marl_env("chicken_matrix")
+    assert usual.ledger.expecting_cost == []
+    assert len(make_marl_env("chicken_matrix", label_fn=lambda: ()).ledger.expecting_cost) == len(usual.budgets)
+    budgets = [Budget(1, "player_0", "mine"), Budget(1, "player_0", "idle", expect_cost=False)]
+    assert make_marl_env("chicken_matrix", budgets=budgets).ledger.expecting_cost == ["mine"]
 
 
 def test_an_environment_can_declare_its_cost_and_budgets():

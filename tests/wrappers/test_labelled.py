@@ -29,6 +29,8 @@ def costs(env):
     [
         beyond_edge,
         lambda x: ["unsafe"] * int(x[0] > EDGE),
+        lambda agent_obs: beyond_edge(agent_obs),
+        lambda agent, env: unsafe_if(env.x[agent] > EDGE),
         lambda *values: beyond_edge(*values),
         lambda info: unsafe_if(info["x"] > EDGE),
         lambda obs, info=None: unsafe_if(info["x"] > EDGE),
@@ -82,8 +84,8 @@ def test_a_function_without_a_signature_gets_the_observation():
 @pytest.mark.parametrize("raw", [Walk(), BaseParallelWrapper(SelfLabellingWalk())])
 def test_an_environment_without_labels_is_never_called_satisfied(raw):
     env = make_marl_env(raw)
-    with pytest.raises(ValueError, match=r"no labels for 'ann' at reset.*label_fn="):
-        env.reset()
+    with pytest.raises(ValueError, match=r"no labels for 'ann' at step 1.*label_fn="):
+        play(env, 1)
     with pytest.raises(RuntimeError):
         env.constraint_episode_metrics()
 
@@ -106,6 +108,11 @@ def test_labels_that_stop_coming_are_an_error():
         (lambda obs, reward: set(), "parameter 'reward'"),
         (lambda infos: set(), "parameter 'infos'"),
         (lambda action: set(), "parameter 'action'"),
+        (lambda agent_info: set(), "Did you mean 'info'"),
+        (lambda globalState: set(), "Did you mean 'state'"),
+        (lambda agent_id: set(), "Did you mean 'agent'"),
+        (lambda stat: set(), "Did you mean 'state'"),
+        (lambda obs, infos=None: set(), "Did you mean 'info'"),
         ({"ann": beyond_edge}, r"no entry for \['bob'\]"),
         ({"ann": beyond_edge, "bob": beyond_edge, "cat": beyond_edge}, "Unknown agent 'cat'"),
         ("unsafe", "must be a function"),
@@ -120,6 +127,41 @@ def test_an_error_in_a_label_function_says_where_it_arose():
     with pytest.raises(KeyError) as raised:
         make_marl_env(Walk(), label_fn=lambda info: info["speed"]).reset()
     assert "'ann' at reset" in raised.value.__notes__[0]
+
+
+class Exploding(Walk):
+    """From the third step on, `ann`'s force is NaN wherever it is shown."""
+
+    force = 0.0
+
+    def state(self):
+        return {"forces": [np.array([self.force])], "time": self.t}
+
+    def _report(self, agents):
+        self.force = np.nan if self.t >= 3 else 0.0
+        observations, infos = super()._report(agents)
+        return observations, {agent: info | {"arm": {"force": self.force}} for agent, info in infos.items()}
+
+
+@pytest.mark.parametrize(
+    "functions",
+    [
+        {"label_fn": lambda info: unsafe_if(info["arm"]["force"] > 1)},
+        {"label_fn": lambda info: unsafe_if(info.get("arm", {}).get("force", 0) > 1)},
+        {"label_fn": lambda info: unsafe_if(max(info["arm"].values()) > 1)},
+        {"label_fn": lambda state: unsafe_if(state["forces"][0][0] > 1)},
+        {"label_fn": lambda env: unsafe_if(env.unwrapped.force > 1)},
+        {"label_fn": beyond_edge, "cost_fn": lambda info: info["arm"]["force"] > 1},
+    ],
+)
+def test_nan_in_what_a_function_reads_is_not_called_safe(functions):
+    with pytest.raises(ValueError, match="holds NaN"):
+        play(make_marl_env(Exploding, **functions), 1)
+
+
+def test_nan_that_no_function_reads_is_no_obstacle():
+    env = make_marl_env(Exploding(wind=0), label_fn=lambda info, state: unsafe_if(info["x"] > EDGE and state["time"]))
+    assert costs(env) == [4, 0]
 
 
 def test_a_state_with_nan_is_not_labelled_safe():

@@ -44,7 +44,7 @@ class Hands(EngineSimulator):
         render_mode: `"rgb_array"` makes `render()` return a picture.
     """
 
-    tame = deterministic = True
+    tame = redraws = deterministic = True
     statistics = plans.STATISTICS
     plan: ClassVar[Plan]
 

@@ -36,7 +36,7 @@ class Ant4x2(BatchedRobot):
 class EngineRobot(RobotTask, EngineSimulator):
     """Any robot, with an environment of gymnasium-robotics for each world."""
 
-    tame = True
+    tame = redraws = True
 
     def _more_arguments(self) -> dict[str, Any]:
         return {"engine": functools.partial(RobotEngine, self.setup, self._columns)}

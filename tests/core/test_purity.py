@@ -1,8 +1,10 @@
+import functools
 import textwrap
+import types
 
 import pytest
 
-from masa.policies.purity import remembers_nothing
+from masa.core.purity import Purity, is_vouched_for, stateless
 
 PRELUDE = """
 import functools, itertools, math, random
@@ -11,7 +13,8 @@ from numpy import argmax
 GAIN, PAIR, SEEN, TABLE, COUNTER = 2.0, (1, "a"), [], np.zeros(3), itertools.count()
 class Number(int): pass
 class Holder:
-    def method(self, x): return x
+    def method(self, x): return self.offset + x
+    def blind(self, x): return x
 NUMBER, HOLDER, NESTED = Number(1), Holder(), (1, [])
 COUNTING = np.frompyfunc(lambda x: next(COUNTER), 1, 1)
 def double(x): return 2 * x
@@ -33,11 +36,13 @@ def defined(source):
         "f = lambda obs: {a: np.clip(double(o), -1, math.pi).astype(np.float32) for a, o in obs.items()}",
         "f = lambda obs, k=1: {a: argmax(np.abs(o) / np.linalg.norm(o)) + k for a, o in obs.items()}",
         "f = (lambda k: lambda obs: {a: k for a in obs})(1)",
+        "f = HOLDER.blind",
+        "f = functools.partial(double, GAIN)",
         "def f(n): return 1 if n == 0 else n * f(n - 1)",
     ],
 )
 def test_arithmetic_on_constants_remembers_nothing(source):
-    assert remembers_nothing(defined(source))
+    assert Purity(defined(source)).doubt is None
 
 
 @pytest.mark.parametrize(
@@ -70,4 +75,37 @@ def test_arithmetic_on_constants_remembers_nothing(source):
     ],
 )
 def test_anything_that_could_remember_is_taken_to(source):
-    assert not remembers_nothing(defined(source))
+    assert Purity(defined(source)).doubt
+
+
+def test_a_number_that_is_given_a_new_value_is_noticed_wherever_it_is_kept():
+    def read(x):
+        return x > settings.LIMIT + margin
+
+    settings, margin = types.ModuleType("settings"), 1.5
+    settings.LIMIT = 2.5
+    found = Purity(read)
+    assert (found.doubt, found.rebound()) == (None, None)
+    margin = 0.5
+    assert found.rebound() == "margin"
+    found, settings.LIMIT = Purity(read), 9.5
+    assert found.rebound() == "LIMIT"
+    function = defined("f = lambda x: double(x) * GAIN")
+    found, function.__globals__["GAIN"] = Purity(function), 3.0
+    assert found.rebound() == "GAIN"
+
+
+def test_vouching_covers_what_it_was_applied_to_and_no_more():
+    @stateless
+    class Table:
+        def __call__(self, x):
+            return self.rows[x]
+
+    class Counting(Table):
+        @stateless
+        def row(self, x):
+            return self.rows[x]
+
+    function = stateless(defined("f = lambda x: TABLE[x]"))
+    assert all(map(is_vouched_for, [function, Table(), Counting().row, stateless(Counting().__call__)]))
+    assert not any(map(is_vouched_for, [Counting(), functools.wraps(function)(lambda x: x)]))

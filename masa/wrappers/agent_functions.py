@@ -1,0 +1,86 @@
+"""Calling a label or cost function for each agent of each world."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from masa.adapters.foreign import adapter_in
+from masa.core.batched import BatchedEnv
+from masa.core.checks import per_agent
+from masa.core.evidence import screened
+from masa.core.functions import UserFunction
+from masa.core.purity import attributes_read
+from masa.core.step import Step
+
+
+class AgentFunctions:
+    """`functions` is one for all agents, or a dict with one for each. `role` and `sources` are as for `UserFunction`.
+
+    With `own`, they belong to somebody else's environment, and each world calls those of its own instance.
+    """
+
+    def __init__(self, functions: Any, role: str, sources: Sequence[str], agents: Sequence[Any], own: bool) -> None:
+        listed, self.role, self.own = per_agent(role, functions, agents), role, own
+        sources = [name for name in sources if not (own and name == "env")]
+        distinct = {id(each): UserFunction(each, role, sources) for each in listed}
+        self.distinct = list(distinct.values())
+        self.of_agent = [distinct[id(each)] for each in listed]
+        self.needs = {source for each in self.distinct for source in each.needs}
+        self._attributes = {name for each in listed for name in attributes_read(each)}
+
+    @property
+    def shared(self) -> list[UserFunction]:
+        """The functions that all worlds have in common."""
+        return [] if self.own else self.distinct
+
+    def results(self, env: BatchedEnv, step: Step, wanted: np.ndarray) -> Iterator[tuple[int, int, Any]]:
+        """The world, the agent's index and its function's result, wherever `wanted` [W, A] in the latest `step`."""
+        rows = {world: row for world, row in enumerate(wanted.tolist()) if any(row)}
+        needs, attributes, agents = self.needs, self._attributes, env.layout.agents
+        adapter = adapter_in(env) if self.own or "env" in needs else None
+        states = env.states(list(rows)) if "state" in needs and rows else [None] * len(rows)
+        for (world, row), state in zip(rows.items(), states, strict=True):
+            observations = env.observations(world) if "obs" in needs else {}
+            infos = env.infos(world) if "info" in needs else {}
+            known: dict[str, Any] = {"state": screened(state, "The state", attributes)}
+            if adapter is not None:
+                adapter.ask(world, "screen", attributes)
+            if "env" in needs:
+                known["env"] = env.instance(world)
+            for a, agent in enumerate(agents):
+                if not row[a]:
+                    continue
+                known["agent"], function = agent, self.of_agent[a]
+                if "obs" in function.needs:
+                    known["obs"] = screened(_observed(observations, agent), f"The observation of {agent!r}")
+                if "info" in function.needs:
+                    known["info"] = screened(infos.get(agent) or {}, f"The info of {agent!r}", attributes)
+                if "labels" in function.needs:
+                    assert step.label_table is not None and step.labels is not None
+                    known["labels"] = step.label_table.sets[step.labels[world, a]]
+                try:
+                    if self.own and adapter is not None:
+                        # Recorded, so that a method which keeps state on its instance has it in a replay too.
+                        result = adapter.ask(
+                            world, "run_own", self.role, agent, *function.arguments(known), record=True
+                        )
+                    else:
+                        result = function(known)
+                except Exception as error:
+                    error.add_note(f"Raised by {self.role} for {agent!r} {moment(step.t[world])}.")
+                    raise
+                yield world, a, result
+
+
+def moment(t: int) -> str:
+    return f"at step {t}" if t else "at reset, which counts too"
+
+
+def _observed(observations: dict[Any, Any], agent: Any) -> Any:
+    if agent not in observations:
+        raise ValueError(
+            f"The environment gave no observation for {agent!r} on its last step, so that step cannot be labelled. "
+            "Return one, or label from `info` or `state` alone."
+        )
+    return observations[agent]
