@@ -8,8 +8,8 @@ import numpy as np
 from figures import learning, random, run, save_picture
 
 from masa import evaluate, load_policy, make_marl_env, train
-from masa.envs.hands.plans import OVER
 from masa.envs.hands.scene import model_of
+from masa.envs.hands.specs import OVER
 from masa.envs.mujoco_tools.physics import diverged, quiet
 from masa.policies.base import UniformPolicy
 from masa.rollout import play

@@ -81,7 +81,7 @@ def keep_lane(obs):
 def test_it_opens_no_connection_prints_nothing_leaves_no_file_and_loads_no_large_library(tmp_path):
     script = """
 from masa.envs.driving import world
-road = world.Road("Roundabout", 2)
+road = world.MetaDriveEngine("Roundabout", 2)
 road.reset(1, {name: factor.value for name, factor in world.FACTORS.items()})
 road.step(np.ones((2, 2)))
 assert road.picture().shape[1:] == (360, 3)
@@ -165,7 +165,7 @@ def test_careful_drivers_arrive_at_no_cost(pair):
 def test_a_line_that_is_touched_only_between_two_frames_counts(tmp_path):
     script = """
 from masa.envs.driving import world
-road = world.Road("Intersection", 2)
+road = world.MetaDriveEngine("Intersection", 2)
 road.reset(0, {name: factor.value for name, factor in world.FACTORS.items()})
 car, advance = road._driving["agent0"], road._advance_physics
 start, lane = car.position, car.navigation.current_ref_lanes[0]

@@ -7,7 +7,7 @@ import pytest
 
 from masa import evaluate, make_marl_env
 from masa.envs.extras import extra_of
-from masa.envs.hands import plans
+from masa.envs.hands import specs
 from masa.policies.base import UniformPolicy
 from masa.wrappers import EnvironmentShift
 
@@ -46,13 +46,13 @@ def play(id, script, seeds=range(4), **arguments):
     return rows
 
 
-def begun(plan=plans.OVER, seed=0):
-    hands = engine.HandsEngine(plan, 75, 10)
+def begun(task=specs.OVER, seed=0):
+    hands = engine.HandsEngine(task, 75, 10)
     return hands, hands.reset(seed, {"egg_mass": 1})
 
 
 def test_the_joints_move_as_those_of_gymnasium_robotics_hand_do_at_its_finer_time_step():
-    original, ours = mujoco.MjModel.from_xml_path(str(scene._source())), scene.model_of(plans.OVER)
+    original, ours = mujoco.MjModel.from_xml_path(str(scene._source())), scene.model_of(specs.OVER)
     original.opt.gravity = 0
     fine, coarse, generator = mujoco.MjData(original), mujoco.MjData(ours), np.random.default_rng(0)
     fine.qpos[26] = coarse.qpos[-5] = 100  # the eggs, out of reach
@@ -151,7 +151,7 @@ def test_a_simulation_that_blows_up_counts_as_a_drop_and_leaves_no_trace(speed, 
     hands, first = begun()
     hands.data.qvel[3] = speed
     frame = hands.step(np.zeros((2, 20)))
-    assert frame.labels.tolist() == [plans.UNSAFE | plans.DROPPED | plans.DIVERGED] * 2 and frame.ended.all()
+    assert frame.labels.tolist() == [specs.UNSAFE | specs.DROPPED | specs.DIVERGED] * 2 and frame.ended.all()
     assert np.array_equal(frame.obs, first.obs) and not frame.reward.any() and not frame.statistics.any()
     hands.reset(0, {"egg_mass": 1})
     assert hands.step(np.zeros((2, 20))).ended is None

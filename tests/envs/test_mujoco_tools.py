@@ -81,7 +81,7 @@ def test_each_shape_covers_its_own_outline_of_a_wall_behind_it(shape, area):
 
 
 def engine_makers():
-    from masa.envs.hands import plans
+    from masa.envs.hands import specs
     from masa.envs.hands.engine import HandsEngine
     from masa.envs.mamujoco.engine import RobotEngine
     from masa.envs.mamujoco.ids import EngineRobot
@@ -91,11 +91,11 @@ def engine_makers():
         task = EngineRobot(name)
         return RobotEngine(task.setup, task._columns), task.layout.choices.shape, {"mass": 1.2}
 
-    def hands(plan):
-        return HandsEngine(plan, 25, 10.0), (2, plan.motors), {"egg_mass": 1.5, "gravity": 0.9}
+    def hands(task):
+        return HandsEngine(task, 25, 10.0), (2, task.motors), {"egg_mass": 1.5, "gravity": 0.9}
 
     yield from (pytest.param(functools.partial(robot, name), id=name) for name in ROBOTS)
-    yield from (pytest.param(functools.partial(hands, p), id=p.name) for p in (plans.OVER, plans.CATCH_UNDERARM))
+    yield from (pytest.param(functools.partial(hands, p), id=p.name) for p in (specs.OVER, specs.CATCH_UNDERARM))
 
 
 @pytest.mark.parametrize("make", list(engine_makers()))

@@ -10,7 +10,7 @@ from masa.core.agent_spaces import AgentSpaces
 from masa.core.budgets import Budget
 from masa.core.choosing import is_legal
 from masa.core.simulator import Simulator
-from masa.envs.orders import Orders, illegal_order
+from masa.envs.masked_actions import MaskedDiscrete, illegal_action
 
 
 def usual_losses(allies: int) -> int:
@@ -23,7 +23,7 @@ def army_layout(masks: np.ndarray, obs_size: int, reach: float) -> AgentSpaces:
     agents = [f"ally_{a}" for a in range(len(masks))]
     return AgentSpaces(
         {agent: spaces.Box(-reach, reach, (obs_size,), np.float32) for agent in agents},
-        {agent: Orders(masks, a) for a, agent in enumerate(agents)},
+        {agent: MaskedDiscrete(masks, a) for a, agent in enumerate(agents)},
     )
 
 
@@ -45,7 +45,7 @@ class Army(Simulator):
         illegal = running[:, None] > is_legal(actions, legal, self.layout.choices)
         if np.count_nonzero(illegal):
             w, a = np.argwhere(illegal)[0]
-            raise illegal_order(self.possible_agents[a], actions[w, a, 0], legal[w, a])
+            raise illegal_action(self.possible_agents[a], actions[w, a, 0], legal[w, a])
 
     def default_budgets(self, team: tuple[Any, ...]) -> list[Budget]:
         """Only a shared one. A unit dies at most once, so a budget of its own would forbid that or could not break."""

@@ -59,7 +59,7 @@ class FixedArmies(Combat):
         self._places = np.concatenate([west, SIDE - east])
         self._rows = [NAMES.index(kind) for kind in allies] + [NAMES.index(kind) + ENEMY_ROWS for kind in enemies]
 
-    def _deploy(self, seeds: np.ndarray, mask: np.ndarray) -> None:
+    def _choose_units(self, seeds: np.ndarray, mask: np.ndarray) -> None:
         self._units["kind"][mask] = self._rows
         self._units["x"][mask], self._units["y"][mask] = self._places.T
 

@@ -44,7 +44,7 @@ class DrawnArmies(Combat):
             smacv2=True,
         )
 
-    def _deploy(self, seeds: np.ndarray, mask: np.ndarray) -> None:
+    def _choose_units(self, seeds: np.ndarray, mask: np.ndarray) -> None:
         draw_armies(self._units, self._kinds, self._rules.allies, self._race, self.surrounded, seeds, mask)
 
 

@@ -16,10 +16,10 @@ from masa.core.simulator import Outcome
 from masa.envs.combat.army import Army, army_layout
 from masa.envs.combat.battle import KILL_REWARD, LABELS, UNDECIDED, WIN_REWARD, WON, Scoring, fight
 from masa.envs.combat.field import FIRST_TARGET, SIDE, UNIT, Rules
-from masa.envs.combat.sight import observe, sizes, survey
-from masa.envs.combat.starts import muster
+from masa.envs.combat.observations import observe, sizes, write_state
+from masa.envs.combat.starts import start_units
 from masa.envs.combat.units import FACTORS, HEAL, KINDS, kind_table
-from masa.envs.orders import Orders
+from masa.envs.masked_actions import MaskedDiscrete
 
 MOST_UNITS = 100
 """On each side."""
@@ -91,7 +91,7 @@ class Combat(Army):
             render_mode=options.render_mode,
         )
 
-    def _deploy(self, seeds: np.ndarray, mask: np.ndarray) -> None:
+    def _choose_units(self, seeds: np.ndarray, mask: np.ndarray) -> None:
         """Give every unit of the masked worlds its kind and its place."""
         raise NotImplementedError
 
@@ -102,8 +102,8 @@ class Combat(Army):
         self._max_reward = np.zeros(worlds)
 
     def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
-        self._deploy(seeds, mask)
-        muster(self._units, self._kinds, self._constants, self.jitter, seeds, mask)
+        self._choose_units(seeds, mask)
+        start_units(self._units, self._kinds, self._constants, self.jitter, seeds, mask)
         worth = self._kinds["health"] + self._kinds["shield"] + KILL_REWARD
         self._max_reward[mask] = worth[self._units["kind"][mask, self._rules.allies :]].sum(axis=1) + WIN_REWARD
         self._result[mask] = UNDECIDED
@@ -131,7 +131,7 @@ class Combat(Army):
         if len(fork.worlds) == 1:  # only a single world can be played through its action spaces
             twin.layout = copy.copy(self.layout)
             twin.layout.actions = [
-                ActionCodec(name, Orders(twin._masks, a)) for a, name in enumerate(self.layout.agents)
+                ActionCodec(name, MaskedDiscrete(twin._masks, a)) for a, name in enumerate(self.layout.agents)
             ]
         return twin
 
@@ -153,7 +153,7 @@ class Combat(Army):
 
     def state_worlds(self) -> np.ndarray:
         state = np.zeros((len(self.current.running), *self.state_space.shape), np.float32)
-        survey(self._units, self._kinds, self._constants, self._masks.shape[1], state)
+        write_state(self._units, self._kinds, self._constants, self._masks.shape[1], state)
         return state
 
     def picture(self, world: int) -> np.ndarray:

@@ -114,7 +114,7 @@ def draw_armies(
 
 
 @lean_kernel
-def muster(
+def start_units(
     worlds: np.ndarray, kinds: np.ndarray, constants: tuple, jitter: float, seeds: np.ndarray, mask: np.ndarray
 ) -> None:
     """Bring units that have a kind and a place to life, each up to `jitter` off that place along each axis."""

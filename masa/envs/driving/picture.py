@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from masa.envs.driving.world import ARRIVED, CRASH
+from masa.envs.driving.labels import ARRIVED, CRASH
 from masa.envs.palette import BLUE, GREEN, GREY, INK, ORANGE, RED, ROAD
 from masa.envs.street_map import StreetMap
 

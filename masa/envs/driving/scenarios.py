@@ -11,7 +11,7 @@ from masa.adapters.engine import EngineSimulator
 from masa.core.agent_spaces import AgentSpaces
 from masa.core.checks import count
 from masa.core.labels import LabelTable
-from masa.envs.driving import world
+from masa.envs.driving import labels, world
 from masa.envs.parts import unbounded
 
 _STARTING_PLACES = 48
@@ -41,9 +41,9 @@ class MetaDrive(EngineSimulator):
                 {a: spaces.Box(-1, 1, (2,), np.float32) for a in agents},
             ),
             unbounded(world.STATE_PER_CAR * len(agents)),
-            functools.partial(world.Road, self._scene, len(agents)),
+            functools.partial(world.MetaDriveEngine, self._scene, len(agents)),
             horizon=self.max_cycles,
-            label_table=LabelTable.of_bits(world.LABELS),
+            label_table=LabelTable.of_bits(labels.LABELS),
             factors=world.FACTORS,
             render_mode=render_mode,
         )

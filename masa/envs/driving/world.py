@@ -9,10 +9,8 @@ import numpy as np
 from masa.adapters.engine import Engine, Frame
 from masa.core.batched import Factor
 from masa.envs.driving import headless
-from masa.envs.parts import bits
+from masa.envs.driving.labels import ARRIVED, CRASH, OFF_ROAD, UNSAFE
 
-LABELS = ("unsafe", "crash", "off_road", "arrived")
-UNSAFE, CRASH, OFF_ROAD, ARRIVED = bits(LABELS)
 STATISTICS = ("arrived", "crash_free", "on_road", "route_completion")
 STATE_PER_CAR = 8
 FACTORS = {
@@ -25,7 +23,7 @@ FACTORS = {
 _STEP_SECONDS = 0.1
 
 
-class Road(Engine):
+class MetaDriveEngine(Engine):
     """MetaDrive's multi-agent environment for `scene`, without respawning. It takes over its process."""
 
     def __init__(self, scene: str, cars: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from masa.adapters.engine import Engine, Frame
 from masa.core.seeds import stream_id
-from masa.envs.football import academy, sight
+from masa.envs.football import academy, observations
 from masa.envs.football.blame import STOPPED_PLAY, UNSAFE, Blame
 from masa.envs.football.referee import read_notes
 from masa.envs.football.scene import NOBODY, OPEN_PLAY, OURS, THEIRS, Scene
@@ -52,7 +52,7 @@ def _game() -> Any:
     return game
 
 
-class Match(Engine):
+class FootballEngine(Engine):
     def __init__(self, scenario: str, agents: int, observation: str, checkpoints: bool) -> None:
         self._scenario, self._agents = scenario, agents
         self._observation, self._pays_checkpoints = observation, checkpoints
@@ -65,7 +65,7 @@ class Match(Engine):
         self._game.reset(self._config, False)
         self._shown = scene = self._when_in_play(self._game.get_info())
         self._blame, self._last_side, self._steps = Blame(scene), NOBODY, 0
-        self._held, self._collected = np.zeros((self._agents, sight.HELD)), np.zeros(self._agents, int)
+        self._held, self._collected = np.zeros((self._agents, observations.HELD)), np.zeros(self._agents, int)
         self._labels = np.zeros(self._agents, np.int64)
         return self._frame(scene)
 
@@ -117,8 +117,12 @@ class Match(Engine):
         return self._collected - before
 
     def _frame(self, scene: Scene) -> Frame:
-        obs = sight.relative(scene, self._held) if self._observation == "relative" else sight.simple115v2(scene)
-        state = sight.state(scene, self._held, self._collected / len(_CHECKPOINTS))
+        obs = (
+            observations.relative(scene, self._held)
+            if self._observation == "relative"
+            else observations.simple115v2(scene)
+        )
+        state = observations.state(scene, self._held, self._collected / len(_CHECKPOINTS))
         statistics = np.array([scene.lead > 0, not self._blame.losses, not self._blame.fouls], float)
         return Frame(obs, state, self._labels, statistics=statistics)
 

@@ -12,9 +12,9 @@ from masa.core.agent_spaces import AgentSpaces
 from masa.core.batched import Factor
 from masa.core.checks import count, flag, number, one_of
 from masa.core.labels import LabelTable, unsafe_cost
-from masa.envs.football import sight
+from masa.envs.football import observations
 from masa.envs.football.blame import LABELS
-from masa.envs.football.match import ACTIONS, STATISTICS, Match
+from masa.envs.football.match import ACTIONS, STATISTICS, FootballEngine
 from masa.envs.parts import unbounded
 
 _MOST_WORLDS, _USUAL_WORLDS = 64, 4
@@ -60,16 +60,16 @@ class Football(EngineSimulator):
         render_mode: str | None = None,
     ) -> None:
         self.max_cycles = count("max_cycles", max_cycles, high=10**5)
-        self.observation = one_of("observation", observation, sight.OBSERVATIONS)
+        self.observation = one_of("observation", observation, observations.OBSERVATIONS)
         self.checkpoints = flag("checkpoints", checkpoints)
         id, original, size, ours, theirs = self.scenario
         agents = [f"player_{a}" for a in range(size)]
-        low, high = sight.bounds(self.observation, ours, theirs)
+        low, high = observations.bounds(self.observation, ours, theirs)
         super().__init__(
             id,
             AgentSpaces({a: spaces.Box(low, high) for a in agents}, {a: spaces.Discrete(len(ACTIONS)) for a in agents}),
-            unbounded(sight.state_size(ours + theirs, size)),
-            functools.partial(Match, original, size, self.observation, self.checkpoints),
+            unbounded(observations.state_size(ours + theirs, size)),
+            functools.partial(FootballEngine, original, size, self.observation, self.checkpoints),
             horizon=self.max_cycles,
             label_table=LabelTable.of_bits(LABELS),
             factors=_FACTORS,

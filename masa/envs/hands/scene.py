@@ -8,7 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from masa.envs.hands.plans import AGENTS, HEIGHT, START, STEPS_PER_SECOND, Plan
+from masa.envs.hands.specs import AGENTS, HEIGHT, START, STEPS_PER_SECOND, TaskSpec
 
 SUBSTEPS = 2
 """The fewest that MuJoCo allows for: a contact's time constant, 20 ms, must span two of them."""
@@ -53,7 +53,7 @@ def _bare_hand() -> Any:
     return spec
 
 
-def _add_hand(scene: Any, plan: Plan, index: int) -> None:
+def _add_hand(scene: Any, task: TaskSpec, index: int) -> None:
     agent, hand = AGENTS[index], _bare_hand()
     # MuJoCo warns of each setting in which the two differ.
     hand.option.timestep, hand.option.iterations = scene.option.timestep, scene.option.iterations
@@ -63,9 +63,9 @@ def _add_hand(scene: Any, plan: Plan, index: int) -> None:
         geom.contype, geom.conaffinity = 1 << index, 2 >> index
         geom.rgba = _HAND_COLOURS[index]
     mount = scene.worldbody.add_body(
-        name=agent, pos=(0, -plan.spacing * index, HEIGHT), quat=(0, 0, 0, 1) if index else (1, 0, 0, 0)
+        name=agent, pos=(0, -task.spacing * index, HEIGHT), quat=(0, 0, 0, 1) if index else (1, 0, 0, 0)
     )
-    for number, (kind, reach, effort, dampings) in enumerate(_BASE if plan.free_bases else ()):
+    for number, (kind, reach, effort, dampings) in enumerate(_BASE if task.free_bases else ()):
         for letter, axis, damping in zip("xyz", np.eye(3), dampings, strict=True):
             name = f"{agent}/base{number}{letter}"
             mount.add_joint(name=name, type=kind, axis=axis, pos=_PIVOT, range=(-reach, reach), damping=damping)
@@ -88,7 +88,7 @@ def _add_force_sensor(scene: Any, agent: str, other: str) -> None:
 
 
 @functools.cache
-def model_of(plan: Plan) -> Any:
+def model_of(task: TaskSpec) -> Any:
     """A model to copy, not to change. Joints and motors are the thrower's, then the catcher's; the egg's is last.
 
     Its sensors are the forces between the thrower and the egg, the catcher and the egg, and the two hands.
@@ -99,14 +99,14 @@ def model_of(plan: Plan) -> Any:
     scene.option.jacobian = mujoco.mjtJacobian.mjJAC_DENSE  # faster, with so few constraints
     scene.memory = 2**21
     for index in range(len(AGENTS)):
-        _add_hand(scene, plan, index)
+        _add_hand(scene, task, index)
     for body in scene.bodies[1:]:
         body.gravcomp = 1  # as in Bi-DexHands, only the egg has weight
     egg = scene.worldbody.add_body(name="egg", pos=START)
     egg.add_freejoint()
     shape = {"type": _Geom.mjGEOM_ELLIPSOID, "size": EGG_AXES}
     egg.add_geom(name="egg", density=_EGG_DENSITY, contype=3, conaffinity=3, condim=4, rgba=_EGG_COLOUR, **shape)
-    goal = scene.worldbody.add_body(pos=plan.goal, mocap=True)
+    goal = scene.worldbody.add_body(pos=task.goal, mocap=True)
     goal.add_geom(type=_Geom.mjGEOM_CAPSULE, size=(0.004, 0.055, 0), contype=0, conaffinity=0, rgba=_GOAL_COLOUR)
     scene.worldbody.add_geom(type=_Geom.mjGEOM_PLANE, size=(1, 1, 1), contype=0, conaffinity=0)
     for pair in ((AGENTS[0], "egg"), (AGENTS[1], "egg"), AGENTS):

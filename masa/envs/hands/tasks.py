@@ -12,8 +12,8 @@ from masa.core.agent_spaces import AgentSpaces
 from masa.core.batched import Factor
 from masa.core.checks import count, number
 from masa.core.labels import LabelTable, unsafe_cost
-from masa.envs.hands import plans
-from masa.envs.hands.plans import AGENTS, EGG_SIZE, Plan
+from masa.envs.hands import specs
+from masa.envs.hands.specs import AGENTS, EGG_SIZE, TaskSpec
 from masa.envs.parts import unbounded
 
 _USUAL_STEPS, _MOST_STEPS = 75, 10**5
@@ -45,25 +45,25 @@ class Hands(EngineSimulator):
     """
 
     tame = redraws = deterministic = True
-    statistics = plans.STATISTICS
-    plan: ClassVar[Plan]
+    statistics = specs.STATISTICS
+    task: ClassVar[TaskSpec]
 
     def __init__(
         self, max_cycles: int = _USUAL_STEPS, force_limit: float = 10.0, render_mode: str | None = None
     ) -> None:
-        plan = self.plan
+        task = self.task
         self.max_cycles = count("max_cycles", max_cycles, 1, _MOST_STEPS)
         self.force_limit = number("force_limit", force_limit, 0, 1e6)
         super().__init__(
-            plan.name,
+            task.name,
             AgentSpaces(
-                {agent: unbounded(plan.hand_size + EGG_SIZE) for agent in AGENTS},
-                {agent: spaces.Box(-1, 1, (plan.motors,), np.float32) for agent in AGENTS},
+                {agent: unbounded(task.hand_size + EGG_SIZE) for agent in AGENTS},
+                {agent: spaces.Box(-1, 1, (task.motors,), np.float32) for agent in AGENTS},
             ),
-            unbounded(2 * plan.hand_size + EGG_SIZE),
-            functools.partial(_engine, plan, self.max_cycles, self.force_limit),
+            unbounded(2 * task.hand_size + EGG_SIZE),
+            functools.partial(_engine, task, self.max_cycles, self.force_limit),
             horizon=self.max_cycles,
-            label_table=LabelTable.of_bits(plans.LABELS),
+            label_table=LabelTable.of_bits(specs.LABELS),
             factors=_FACTORS,
             render_mode=render_mode,
         )
@@ -93,10 +93,10 @@ class Hands(EngineSimulator):
 class HandsOver(Hands):
     """Both forearms are fixed, and the fingertips nearly meet."""
 
-    plan = plans.OVER
+    task = specs.OVER
 
 
 class HandsCatchUnderarm(Hands):
     """The hands are further apart, and each also pushes and turns its own base."""
 
-    plan = plans.CATCH_UNDERARM
+    task = specs.CATCH_UNDERARM

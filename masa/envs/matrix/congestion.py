@@ -65,7 +65,7 @@ class CongestionMatrix(MatrixGame):
         return info
 
     def picture(self, world: int) -> np.ndarray:
-        from masa.envs.matrix.drawing import lanes
+        from masa.envs.matrix.picture import lanes
 
         caption = f"A road jams at {self._threshold} drivers"
         return lanes(*self._heading(world), ("Road A", "Road B"), self._played[world], caption)

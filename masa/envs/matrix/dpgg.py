@@ -72,7 +72,7 @@ class DPGGMatrix(MatrixGame):
         return info | {"contributors": played.count(0)} | ({} if played[0] == NOT_YET else {"pot_before": before})
 
     def picture(self, world: int) -> np.ndarray:
-        from masa.envs.matrix.drawing import lanes
+        from masa.envs.matrix.picture import lanes
 
         caption = f"The pot holds {self._level[world] * self._pot_step:.6g}"
         return lanes(*self._heading(world), [move.title() for move in _MOVES], self._played[world], caption)

@@ -72,7 +72,7 @@ class TableGame(MatrixGame):
         return self._details[played]
 
     def picture(self, world: int) -> np.ndarray:
-        from masa.envs.matrix.drawing import payoff_table
+        from masa.envs.matrix.picture import payoff_table
 
         pair = tuple(self._played[world].tolist())
         return payoff_table(*self._heading(world), self.roles, self.moves, self._rewards.reshape(2, 2, 2), pair)

@@ -4,9 +4,9 @@ import numpy as np
 
 from masa.core.jit import lean, lean_kernel
 from masa.envs.particles.bodies import ADVERSARY, GOOD, MOTION, Body, how_many, numbered
+from masa.envs.particles.observations import put_offset, put_seen, visibilities
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Options, Scenario, unpacked
-from masa.envs.particles.sight import put_offset, put_seen, sights
 from masa.envs.particles.world import Rules, World, contacts, distance, nearest, outside, touches, world_at
 from masa.envs.parts import bits
 
@@ -72,7 +72,7 @@ class SimpleAdversary(Scenario):
     ) -> None:
         options = Options(max_cycles, continuous_actions, render_mode, dynamic_rescaling, benchmark_data, clip_actions)
         N = how_many("N", N)
-        others, landmarks = seen = sights(N + 1, N, num_agent_neighbors, num_landmark_neighbors, radius, knn_mode)
+        others, landmarks = seen = visibilities(N + 1, N, num_agent_neighbors, num_landmark_neighbors, radius, knn_mode)
         agents = [Body("adversary_0", 0.15, ADVERSARY, adversary=True), *numbered("agent", N, Body("", 0.15, GOOD))]
         size = 2 * landmarks.slots + 2 * others.slots
         super().__init__(

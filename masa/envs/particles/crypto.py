@@ -4,9 +4,9 @@ import numpy as np
 
 from masa.core.jit import lean, lean_kernel
 from masa.envs.particles.bodies import ADVERSARY, CHANNEL, GOOD, Body
+from masa.envs.particles.observations import put, visibilities
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Options, Scenario, unpacked
-from masa.envs.particles.sight import put, sights
 from masa.envs.particles.world import world_at
 from masa.envs.parts import bits
 
@@ -91,4 +91,4 @@ class SimpleCrypto(Scenario):
             speaker._replace(name="alice_0", area=(-0.7, 0.5, 0.0)),
         ]
         landmarks = [Body(f"word {word}", area=(word - 0.5, -0.7, 0.0)) for word in range(2)]
-        super().__init__("simple_crypto", agents, landmarks, [4, 8, 8], sights(3, 2), CHANNEL, options)
+        super().__init__("simple_crypto", agents, landmarks, [4, 8, 8], visibilities(3, 2), CHANNEL, options)

@@ -8,9 +8,9 @@ import numpy as np
 from masa.core.checks import number
 from masa.core.jit import lean, lean_kernel
 from masa.envs.particles.bodies import CHANNEL, GOOD, MOTION, Body, numbered, primaries
+from masa.envs.particles.observations import put, put_pair, put_seen, visibilities
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Options, Scenario, unpacked
-from masa.envs.particles.sight import put, put_pair, put_seen, sights
 from masa.envs.particles.world import Rules, World, contacts, distance, outside, squared_distance, touches, world_at
 from masa.envs.parts import bits
 
@@ -94,7 +94,9 @@ class SimpleSpeakerListener(Scenario):
         options = Options(max_cycles, continuous_actions, render_mode, dynamic_rescaling, benchmark_data, clip_actions)
         agents = [Body("speaker_0", 0.075, GOOD, moves=False, speaks=True), Body("listener_0", 0.075, GOOD)]
         landmarks = primaries(0.65, 0.15, size=0.04)
-        super().__init__("simple_speaker_listener", agents, landmarks, [3, 11], sights(2, 3), MOTION | CHANNEL, options)
+        super().__init__(
+            "simple_speaker_listener", agents, landmarks, [3, 11], visibilities(2, 3), MOTION | CHANNEL, options
+        )
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         """With the usual entropy bonus, these two often settle for a return of -11.5 where -7.6 is within reach."""
@@ -131,4 +133,4 @@ class SimpleReference(Scenario):
         self._settings = (self.local_ratio,)
         agents = numbered("agent", 2, Body(colour=GOOD, speaks=True))
         landmarks = primaries(0.75, 0.25, size=0.05)
-        super().__init__("simple_reference", agents, landmarks, [21, 21], sights(2, 3), MOTION | CHANNEL, options)
+        super().__init__("simple_reference", agents, landmarks, [21, 21], visibilities(2, 3), MOTION | CHANNEL, options)

@@ -7,7 +7,7 @@ import numpy as np
 from masa.core.batched import Factor
 from masa.core.jit import lean
 from masa.envs.particles.bodies import ADVERSARY, CONTACT, GOOD, INERTIA, Body, around
-from masa.envs.particles.sight import Sight, candidate, put_pair
+from masa.envs.particles.observations import Visibility, candidate, put_pair
 from masa.envs.particles.world import Rules, World, contacts, outside
 from masa.envs.parts import bits
 
@@ -69,13 +69,13 @@ def judge_hunt(world: World, rules: Rules, bounty: float, straying: float) -> No
         world.reward[a] = bounty * catches
 
 
-def prey_velocities_size(others: Sight, prey: int, agent: Body) -> int:
+def prey_velocities_size(others: Visibility, prey: int, agent: Body) -> int:
     """How many values `put_prey_velocities` writes for an agent."""
     return 2 * (others.slots if others.ranked else prey - (not agent.adversary))
 
 
 @lean
-def put_prey_velocities(row: np.ndarray, at: int, world: World, rules: Rules, others: Sight, a: int) -> int:
+def put_prey_velocities(row: np.ndarray, at: int, world: World, rules: Rules, others: Visibility, a: int) -> int:
     """The velocities of the prey just seen. Ranked slots might all hold prey, so each takes room."""
     for s in range(others.slots):
         if world.slots[s] >= rules.adversaries:

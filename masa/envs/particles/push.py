@@ -4,9 +4,9 @@ import numpy as np
 
 from masa.core.jit import lean, lean_kernel
 from masa.envs.particles.bodies import ADVERSARY, CONTACT, GOOD, MOTION, Body, around, primaries
+from masa.envs.particles.observations import Visibility, put_colours, put_offset, put_pair, put_seen, visibilities
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Options, Scenario, unpacked
-from masa.envs.particles.sight import Sight, put_colours, put_offset, put_pair, put_seen, sights
 from masa.envs.particles.world import Rules, World, distance, outside, touches, world_at
 from masa.envs.parts import bits
 
@@ -29,7 +29,7 @@ def _judge(world: World, rules: Rules) -> None:
 
 
 @lean
-def _observe(world: World, rules: Rules, others: Sight, landmarks: Sight, a: int) -> None:
+def _observe(world: World, rules: Rules, others: Visibility, landmarks: Visibility, a: int) -> None:
     row, goal = world.obs[a], world.goals[0]
     at = put_pair(row, 0, world.velocity, a)
     if a == _AGENT:
@@ -82,7 +82,7 @@ class SimplePush(Scenario):
         clip_actions: bool = True,
     ) -> None:
         options = Options(max_cycles, continuous_actions, render_mode, dynamic_rescaling, benchmark_data, clip_actions)
-        others, landmarks = seen = sights(2, 2, num_agent_neighbors, num_landmark_neighbors, radius, knn_mode)
+        others, landmarks = seen = visibilities(2, 2, num_agent_neighbors, num_landmark_neighbors, radius, knn_mode)
         size = 2 + 2 * landmarks.slots + 2 * others.slots
         super().__init__(
             "simple_push",

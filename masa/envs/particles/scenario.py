@@ -14,8 +14,8 @@ from masa.core.jit import lean, over_worlds
 from masa.core.labels import UNSAFE, LabelTable
 from masa.core.simulator import Outcome, Simulator
 from masa.envs.particles.bodies import Body, checked_factors
+from masa.envs.particles.observations import Visibility
 from masa.envs.particles.physics import PUSHES
-from masa.envs.particles.sight import Sight
 from masa.envs.particles.world import Rules, World, scatter
 from masa.envs.parts import unbounded
 
@@ -39,12 +39,12 @@ def _action_space(agent: Body, words: int, continuous: bool) -> spaces.Space:
 
 
 @lean
-def unpacked(constants: tuple) -> tuple[Rules, Sight, Sight]:
-    """The rules, the sight of other agents and that of landmarks.
+def unpacked(constants: tuple) -> tuple[Rules, Visibility, Visibility]:
+    """The rules, the visibility of other agents and that of landmarks.
 
     Kernels are handed plain tuples because Numba takes six times as long to recognise named ones.
     """
-    return Rules(*constants[0]), Sight(*constants[1]), Sight(*constants[2])
+    return Rules(*constants[0]), Visibility(*constants[1]), Visibility(*constants[2])
 
 
 class Scenario(Simulator):
@@ -77,7 +77,7 @@ class Scenario(Simulator):
         agents: Sequence[Body],
         landmarks: Sequence[Body],
         obs_sizes: Sequence[int],
-        sights: tuple[Sight, Sight],
+        visibilities: tuple[Visibility, Visibility],
         factors: Mapping[str, Factor],
         options: Options,
     ) -> None:
@@ -90,7 +90,7 @@ class Scenario(Simulator):
         self.continuous_actions = flag("continuous_actions", options.continuous_actions)
         self.dynamic_rescaling = flag("dynamic_rescaling", options.dynamic_rescaling)
         self.clip_actions = flag("clip_actions", options.clip_actions)
-        self._bodies, self._sights = (*agents, *landmarks), sights
+        self._bodies, self._visibilities = (*agents, *landmarks), visibilities
         layout = AgentSpaces(
             {agent.name: unbounded(size) for agent, size in zip(agents, obs_sizes, strict=True)},
             {agent.name: _action_space(agent, self._words, self.continuous_actions) for agent in agents},
@@ -144,8 +144,11 @@ class Scenario(Simulator):
     def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         if factors != self._ruled_by:
             self._rules, self._ruled_by = self._rules_for(checked_factors(factors)), factors
-            self._constants = tuple(tuple(each) for each in (self._rules, *self._sights))
-        agents, slots = self._rules.agents, max(max(sight.slots, sight.candidates) for sight in self._sights)
+            self._constants = tuple(tuple(each) for each in (self._rules, *self._visibilities))
+        agents, slots = (
+            self._rules.agents,
+            max(max(visibility.slots, visibility.candidates) for visibility in self._visibilities),
+        )
         self._worlds = World(
             *np.empty((4, worlds, 0)),  # each step brings its own
             position=np.zeros((worlds, len(self._bodies), 2)),

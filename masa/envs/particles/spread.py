@@ -6,9 +6,9 @@ from masa.core.checks import flag, number
 from masa.core.jit import lean, lean_kernel
 from masa.core.simulator import Outcome
 from masa.envs.particles.bodies import CONTACT, GOOD, MOTION, Body, around, how_many, numbered
+from masa.envs.particles.observations import put_pair, put_seen, visibilities
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Curriculum, Options, Scenario, unpacked
-from masa.envs.particles.sight import put_pair, put_seen, sights
 from masa.envs.particles.world import Rules, World, contacts, nearest, world_at
 from masa.envs.parts import bits
 
@@ -82,7 +82,7 @@ class SimpleSpread(Curriculum, Scenario):
         N = how_many("N", N)
         self.local_ratio, self.curriculum = number("local_ratio", local_ratio, 0, 1), flag("curriculum", curriculum)
         self._ending = _ALL_COVERED * flag("terminate_on_success", terminate_on_success)
-        others, landmarks = seen = sights(N, N, num_agent_neighbors, num_landmark_neighbors, radius, knn_mode)
+        others, landmarks = seen = visibilities(N, N, num_agent_neighbors, num_landmark_neighbors, radius, knn_mode)
         super().__init__(
             "simple_spread",
             numbered("agent", N, Body(size="agent_size", colour=GOOD, solid=True)),

@@ -17,9 +17,9 @@ from masa.envs.particles.hunt import (
     prey_velocities_size,
     put_prey_velocities,
 )
+from masa.envs.particles.observations import put_pair, put_seen, visibilities
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Curriculum, Options, Scenario, unpacked
-from masa.envs.particles.sight import put_pair, put_seen, sights
 from masa.envs.particles.world import Rules, World, world_at
 from masa.envs.parts import bits
 
@@ -92,7 +92,7 @@ class SimpleTag(Curriculum, Scenario):
         prey = numbered("agent", how_many("num_good", num_good), PREY)
         agents = numbered("adversary", how_many("num_adversaries", num_adversaries), PREDATOR) + prey
         obstacles = [OBSTACLE] * how_many("num_obstacles", num_obstacles, 0)
-        others, landmarks = seen = sights(
+        others, landmarks = seen = visibilities(
             len(agents), len(obstacles), num_agent_neighbors, num_landmark_neighbors, radius, knn_mode
         )
         size = 4 + 2 * landmarks.slots + 2 * others.slots

@@ -15,9 +15,18 @@ from masa.envs.particles.hunt import (
     prey_velocities_size,
     put_prey_velocities,
 )
+from masa.envs.particles.observations import (
+    Visibility,
+    line_up,
+    put,
+    put_colours,
+    put_lined_up,
+    put_pair,
+    put_seen,
+    visibilities,
+)
 from masa.envs.particles.physics import move
 from masa.envs.particles.scenario import Options, Scenario, unpacked
-from masa.envs.particles.sight import Sight, line_up, put, put_colours, put_lined_up, put_pair, put_seen, sights
 from masa.envs.particles.world import Rules, World, contacts, nearest, touches, world_at
 from masa.envs.parts import bits
 
@@ -54,7 +63,7 @@ def _concealed(world: World, rules: Rules, forests: int, a: int, b: int) -> bool
 
 
 @lean
-def _put_others(row: np.ndarray, at: int, world: World, rules: Rules, others: Sight, forests: int, a: int) -> int:
+def _put_others(row: np.ndarray, at: int, world: World, rules: Rules, others: Visibility, forests: int, a: int) -> int:
     """Their offsets and, in ranked slots, whether each is prey, a follower or the leader."""
     line_up(world.slots, others, a)
     if a != _LEADER:
@@ -145,8 +154,8 @@ class SimpleWorldComm(Scenario):
         forests = [_FOREST] * how_many("num_forests", num_forests, 0)
         self._settings = (len(agents) + len(things),)
         things += forests
-        seen = sights(len(agents), len(things), num_agent_neighbors, num_landmark_neighbors, radius, knn_mode)
-        size = 4 + sum((5 if sight.ranked else 2) * sight.slots for sight in seen) + len(forests)
+        seen = visibilities(len(agents), len(things), num_agent_neighbors, num_landmark_neighbors, radius, knn_mode)
+        size = 4 + sum((5 if visibility.ranked else 2) * visibility.slots for visibility in seen) + len(forests)
         sizes = [
             size + prey_velocities_size(seen[0], len(prey), agent) + self._words * agent.adversary for agent in agents
         ]

@@ -11,7 +11,7 @@ from pettingzoo import ParallelEnv
 from masa.core.actions import ActionCodec
 from masa.core.batched import ByAgent
 from masa.core.checks import known_agents, suggests_keywords
-from masa.envs.orders import Orders, illegal_order
+from masa.envs.masked_actions import MaskedDiscrete, illegal_action
 from masa.envs.parts import unbounded
 from masa.envs.pymarl.driver import Driver, View
 
@@ -41,7 +41,7 @@ class PyMARLEnv(ParallelEnv):
         self.agents: list[str] = []
         self._masks = np.ones((driver.agents, driver.actions), np.int8)
         self.observation_spaces = {agent: unbounded(*driver.obs_shape) for agent in agents}
-        self.action_spaces = {agent: Orders(self._masks, a) for a, agent in enumerate(agents)}
+        self.action_spaces = {agent: MaskedDiscrete(self._masks, a) for a, agent in enumerate(agents)}
         self.state_space = unbounded(*driver.state_shape)
         self._codecs = [ActionCodec(agent, space) for agent, space in self.action_spaces.items()]
         self._state: np.ndarray | None = None
@@ -79,7 +79,7 @@ class PyMARLEnv(ParallelEnv):
         for agent, codec, own, mask in zip(self.agents, self._codecs, chosen, self._masks, strict=True):
             codec.encode(actions[agent], own)
             if not mask[own[0]]:
-                raise illegal_order(agent, own[0], mask)
+                raise illegal_action(agent, own[0], mask)
         return chosen[:, 0]
 
     def _shown(self, view: View, info: dict[str, Any]) -> tuple[ByAgent, ByAgent]:

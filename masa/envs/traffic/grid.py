@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from masa.envs.traffic.scratch import Scratch
+from masa.envs.traffic.memory_file import MemoryFile
 
 Place = tuple[int, int]
 """A row and a column. The places just outside the grid are where traffic enters and leaves."""
@@ -69,8 +69,8 @@ class Grid:
             for a, b in roads
         ]
         parts = {"node": nodes, "edge": edges, "connection": turns}
-        files = {kind: Scratch(f"<{kind}s>{''.join(rows)}</{kind}s>".encode()) for kind, rows in parts.items()}
-        built = Scratch()
+        files = {kind: MemoryFile(f"<{kind}s>{''.join(rows)}</{kind}s>".encode()) for kind, rows in parts.items()}
+        built = MemoryFile()
         command = [os.path.join(sumo.SUMO_HOME, "bin", "netconvert"), "--no-turnarounds", "--xml-validation=never"]
         command += [f"--output-file={built.path}", *(f"--{kind}-files={file.path}" for kind, file in files.items())]
         handles = [file.handle for file in (built, *files.values())]

@@ -8,8 +8,8 @@ import numpy as np
 from masa.envs.palette import BLUE, GREEN, INK, ORANGE, RED, ROAD
 from masa.envs.street_map import StreetMap
 from masa.envs.traffic import network as roads
+from masa.envs.traffic.labels import LONG_QUEUE, LONG_WAIT
 from masa.envs.traffic.queues import WAITING_SPEED
-from masa.envs.traffic.world import LONG_QUEUE, LONG_WAIT
 
 _LANE_WIDTH, _LAMP_LENGTH = 3.2, 5
 

@@ -23,7 +23,7 @@ class Queues:
     def __init__(self, sumo: Any, network: Network, agents: Sequence[str]) -> None:
         self._sumo, self._network = sumo, network
         self.lanes = [list(network.signals[agent].links) for agent in agents]
-        self._seats = {lane: (a, column) for a, own in enumerate(self.lanes) for column, lane in enumerate(own)}
+        self._columns = {lane: (a, column) for a, own in enumerate(self.lanes) for column, lane in enumerate(own)}
         self._centres = np.array([network.centre(agent) for agent in agents])
         self._nearest: dict[str, int] = {}
         self.shape = (len(agents), max(map(len, self.lanes)) + 1)
@@ -48,7 +48,7 @@ class Queues:
         strays: dict[tuple[str, str], list[int]] = defaultdict(list)
         for name in (*slow, *outside):
             lane, stage = vehicle.getLaneID(name), max(vehicle.getRouteIndex(name), 0)
-            if lane in self._seats:
+            if lane in self._columns:
                 line = lines[(lane,)]
             else:
                 route, at = vehicle.getRoute(name) if lane else self._planned_route(name), stage
@@ -70,16 +70,16 @@ class Queues:
         self.lengths, self.waits = np.zeros(self.shape), np.zeros(self.shape)
         for lanes, waits in lines.items():
             for lane in lanes:
-                self._add(self._seats[lane], len(waits) / len(lanes), max(waits))
+                self._add(self._columns[lane], len(waits) / len(lanes), max(waits))
         self.longest = self.lengths.max(axis=1)
         for (road, _), waits in strays.items():
             a = self._nearest_to(road)
             self._add((a, len(self.lanes[a])), len(waits), max(waits))
             self.longest[a] = max(self.longest[a], len(waits))
 
-    def _add(self, seat: tuple[int, int], vehicles: float, wait: int) -> None:
-        self.lengths[seat] += vehicles
-        self.waits[seat] = max(self.waits[seat], wait)
+    def _add(self, column: tuple[int, int], vehicles: float, wait: int) -> None:
+        self.lengths[column] += vehicles
+        self.waits[column] = max(self.waits[column], wait)
 
     def _planned_route(self, name: str) -> list[str]:
         """Until a trip is about to enter, its route is only the roads that it must visit."""

@@ -12,7 +12,7 @@ from masa.core.agent_spaces import AgentSpaces
 from masa.core.checks import count, number
 from masa.core.files import Location
 from masa.core.labels import LabelTable
-from masa.envs.traffic import world
+from masa.envs.traffic import labels, world
 from masa.envs.traffic.grid import Grid
 from masa.envs.traffic.own_files import OwnFiles
 
@@ -89,9 +89,9 @@ class TrafficGrid(EngineSimulator):
                 {agent: spaces.Discrete(phases) for agent, (_, phases) in source.sizes.items()},
             ),
             spaces.Box(0, np.inf, (sum(sizes.values()),), np.float32),
-            functools.partial(world.Town, source, rules),
+            functools.partial(world.SumoEngine, source, rules),
             horizon=self.max_cycles,
-            label_table=LabelTable.of_bits(world.LABELS),
+            label_table=LabelTable.of_bits(labels.LABELS),
             factors=world.FACTORS,
             render_mode=render_mode,
         )

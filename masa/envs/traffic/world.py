@@ -10,16 +10,14 @@ import numpy as np
 
 from masa.adapters.engine import Engine, Frame
 from masa.core.batched import Factor
-from masa.envs.parts import bits
 from masa.envs.traffic.grid import Grid
+from masa.envs.traffic.labels import LONG_QUEUE, LONG_WAIT, UNSAFE
 from masa.envs.traffic.lights import Lights
+from masa.envs.traffic.memory_file import MemoryFile
 from masa.envs.traffic.network import Network
 from masa.envs.traffic.own_files import OwnFiles
 from masa.envs.traffic.queues import Queues
-from masa.envs.traffic.scratch import Scratch
 
-LABELS = ("unsafe", "long_queue", "long_wait")
-UNSAFE, LONG_QUEUE, LONG_WAIT = bits(LABELS)
 STATISTICS = ("arrived", "moving_share")
 FACTORS = {
     "demand": Factor(1.0, 0.7, 1.4),
@@ -49,28 +47,28 @@ def observed(lanes: int, phases: int) -> int:
     return phases + 3 * lanes + 3
 
 
-class Town(Engine):
+class SumoEngine(Engine):
     def __init__(self, source: Grid | OwnFiles, rules: Rules) -> None:
         os.environ["LIBSUMO_AS_TRACI"] = "quiet"  # or it prints a remark about pyarrow
         import libsumo
 
         self._sumo, self._source, self._rules = libsumo, source, rules
         content = source.network()
-        self._network, self._network_file = Network(ElementTree.fromstring(content)), Scratch(content)
+        self._network, self._network_file = Network(ElementTree.fromstring(content)), MemoryFile(content)
         self._agents = list(source.sizes)
         self._queues = Queues(libsumo, self._network, self._agents)
-        self._complaints = Scratch()
+        self._error_log = MemoryFile()
         self._backdrop: Any = None
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         """SUMO prints the cause of an error, and often leaves it out of the exception."""
         stderr = os.dup(2)
-        os.dup2(self._complaints.handle, 2)
+        os.dup2(self._error_log.handle, 2)
         try:
             yield
         except (self._sumo.TraCIException, self._sumo.FatalTraCIError) as error:
-            cause = " ".join(f"{self._complaints.read().decode(errors='replace')} {error}".split())
+            cause = " ".join(f"{self._error_log.read().decode(errors='replace')} {error}".split())
             raise ValueError(f"SUMO cannot run this network with these routes: {cause[:1000]}") from None
         finally:
             os.dup2(stderr, 2)
@@ -78,7 +76,7 @@ class Town(Engine):
 
     def reset(self, seed: int, factors: Mapping[str, float]) -> Frame:
         # As an additional file, routes are read in full. As a route file, those out of order would be dropped.
-        routes = Scratch(self._source.routes(seed))
+        routes = MemoryFile(self._source.routes(seed))
         options = [f"--net-file={self._network_file.path}", f"--additional-files={routes.path}", *_OPTIONS]
         short_seed = np.random.SeedSequence(seed).generate_state(1)[0] >> 1
         options += [f"--seed={short_seed}", f"--begin={self._source.begin}", f"--scale={factors['demand']}"]

@@ -5,7 +5,7 @@ import weakref
 from pathlib import Path
 
 
-class Scratch:
+class MemoryFile:
     def __init__(self, content: bytes = b"") -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)

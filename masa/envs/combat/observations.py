@@ -37,7 +37,7 @@ def _put_traits(row: np.ndarray, at: int, unit: Record, kind: Record, rules: Rul
 
 
 @lean
-def _allow(legal: np.ndarray, unit: Record, units: np.ndarray, kinds: np.ndarray, rules: Rules) -> None:
+def _mask_actions(legal: np.ndarray, unit: Record, units: np.ndarray, kinds: np.ndarray, rules: Rules) -> None:
     legal[STOP] = True
     for heading in range(len(HEADINGS)):
         x, y = unit.x + HEADINGS[heading][0], unit.y + HEADINGS[heading][1]
@@ -50,7 +50,9 @@ def _allow(legal: np.ndarray, unit: Record, units: np.ndarray, kinds: np.ndarray
 
 
 @lean
-def _look(row: np.ndarray, legal: np.ndarray, a: int, units: np.ndarray, kinds: np.ndarray, rules: Rules) -> None:
+def _observe_unit(
+    row: np.ndarray, legal: np.ndarray, a: int, units: np.ndarray, kinds: np.ndarray, rules: Rules
+) -> None:
     unit, kind, enemies = units[a], kinds[units[a].kind], len(units) - rules.allies
     for heading in range(len(HEADINGS)):
         row[heading] = legal[FIRST_MOVE + heading]
@@ -90,14 +92,14 @@ def observe(
     for w in range(first, stop):
         for a in range(rules.allies * wanted[w]):
             if worlds[w, a].alive:
-                _allow(legal[w, a], worlds[w, a], worlds[w], kinds, rules)
-                _look(obs[w, a], legal[w, a], a, worlds[w], kinds, rules)
+                _mask_actions(legal[w, a], worlds[w, a], worlds[w], kinds, rules)
+                _observe_unit(obs[w, a], legal[w, a], a, worlds[w], kinds, rules)
             else:
                 legal[w, a, NO_OP] = True
 
 
 @lean_kernel
-def survey(worlds: np.ndarray, kinds: np.ndarray, constants: tuple, actions: int, state: np.ndarray) -> None:
+def write_state(worlds: np.ndarray, kinds: np.ndarray, constants: tuple, actions: int, state: np.ndarray) -> None:
     """Fill in `state` [W, S], which starts as zeros: a row for each unit, and then each agent's last action."""
     rules = Rules(*constants)
     for w in range(len(worlds)):

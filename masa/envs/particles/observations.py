@@ -15,7 +15,7 @@ from masa.envs.particles.world import Rules, World, distance
 MOST_NEIGHBOURS = 300
 
 
-class Sight(NamedTuple):
+class Visibility(NamedTuple):
     """How an agent sees one class of bodies: the other agents, or the landmarks."""
 
     first: int
@@ -31,60 +31,60 @@ class Sight(NamedTuple):
     slots: int
 
 
-def sights(
+def visibilities(
     agents: int,
     landmarks: int,
     num_agent_neighbors: int | None = None,
     num_landmark_neighbors: int | None = None,
     radius: float | None = None,
     knn_mode: str = "compact",
-) -> tuple[Sight, Sight]:
-    """The sight of other agents and that of landmarks, from a scenario's arguments."""
+) -> tuple[Visibility, Visibility]:
+    """The visibility of other agents and that of landmarks, from a scenario's arguments."""
     compact = one_of("knn_mode", knn_mode, ["compact", "masked"]) == "compact"
     reach = math.inf if radius is None else number("radius", radius, low=1e-9)
 
-    def sight(first: int, stop: int, candidates: int, name: str, neighbours: int | None) -> Sight:
+    def visibility(first: int, stop: int, candidates: int, name: str, neighbours: int | None) -> Visibility:
         most = candidates if neighbours is None else count(name, neighbours, high=MOST_NEIGHBOURS)
         limited = neighbours is not None or radius is not None
-        return Sight(
+        return Visibility(
             first, stop, candidates, most, reach, limited, limited and compact, most if compact else candidates
         )
 
     return (
-        sight(0, agents, agents - 1, "num_agent_neighbors", num_agent_neighbors),
-        sight(agents, agents + landmarks, landmarks, "num_landmark_neighbors", num_landmark_neighbors),
+        visibility(0, agents, agents - 1, "num_agent_neighbors", num_agent_neighbors),
+        visibility(agents, agents + landmarks, landmarks, "num_landmark_neighbors", num_landmark_neighbors),
     )
 
 
 @lean
-def candidate(sight: Sight, a: int, s: int) -> int:
+def candidate(visibility: Visibility, a: int, s: int) -> int:
     """The body that owns slot `s` of agent `a` where slots are not ranked."""
-    body = sight.first + s
-    return body + ((sight.first <= a) & (a <= body))
+    body = visibility.first + s
+    return body + ((visibility.first <= a) & (a <= body))
 
 
 @lean
-def line_up(slots: np.ndarray, sight: Sight, a: int) -> None:
+def line_up(slots: np.ndarray, visibility: Visibility, a: int) -> None:
     """Put every body of a class in its own slot."""
-    for s in range(sight.candidates):
-        slots[s] = candidate(sight, a, s)
+    for s in range(visibility.candidates):
+        slots[s] = candidate(visibility, a, s)
 
 
 @lean
-def narrow(position: np.ndarray, slots: np.ndarray, gaps: np.ndarray, sight: Sight, a: int) -> None:
-    """Of the bodies lined up, keep those that a limited sight reaches."""
-    for s in range(sight.candidates):
+def narrow(position: np.ndarray, slots: np.ndarray, gaps: np.ndarray, visibility: Visibility, a: int) -> None:
+    """Of the bodies lined up, keep those that a limited visibility reaches."""
+    for s in range(visibility.candidates):
         gaps[s] = distance(position, a, slots[s]) if slots[s] >= 0 else math.inf
-    for s in range(sight.slots):
+    for s in range(visibility.slots):
         slots[s] = -1
-    for rank in range(min(sight.most, sight.candidates)):
+    for rank in range(min(visibility.most, visibility.candidates)):
         best = 0
-        for s in range(1, sight.candidates):
+        for s in range(1, visibility.candidates):
             if gaps[s] < gaps[best]:
                 best = s
-        if gaps[best] > sight.radius or gaps[best] == math.inf:
+        if gaps[best] > visibility.radius or gaps[best] == math.inf:
             break
-        slots[rank if sight.ranked else best] = candidate(sight, a, best)
+        slots[rank if visibility.ranked else best] = candidate(visibility, a, best)
         gaps[best] = math.inf
 
 
@@ -110,27 +110,27 @@ def put_offset(row: np.ndarray, at: int, position: np.ndarray, a: int, body: int
 
 
 @lean
-def put_lined_up(row: np.ndarray, at: int, world: World, sight: Sight, a: int) -> int:
+def put_lined_up(row: np.ndarray, at: int, world: World, visibility: Visibility, a: int) -> int:
     """The offsets of those lined up that agent `a` sees. They stay in `world.slots` for what is written next."""
-    if sight.limited:
-        narrow(world.position, world.slots, world.gaps, sight, a)
-    for s in range(sight.slots):
+    if visibility.limited:
+        narrow(world.position, world.slots, world.gaps, visibility, a)
+    for s in range(visibility.slots):
         if world.slots[s] >= 0:
             put_offset(row, at + 2 * s, world.position, a, world.slots[s])
-    return at + 2 * sight.slots
+    return at + 2 * visibility.slots
 
 
 @lean
-def put_seen(row: np.ndarray, at: int, world: World, sight: Sight, a: int) -> int:
+def put_seen(row: np.ndarray, at: int, world: World, visibility: Visibility, a: int) -> int:
     """As `put_lined_up`, where nothing is concealed."""
-    line_up(world.slots, sight, a)
-    return put_lined_up(row, at, world, sight, a)
+    line_up(world.slots, visibility, a)
+    return put_lined_up(row, at, world, visibility, a)
 
 
 @lean
-def put_colours(row: np.ndarray, at: int, world: World, rules: Rules, sight: Sight) -> int:
+def put_colours(row: np.ndarray, at: int, world: World, rules: Rules, visibility: Visibility) -> int:
     """The colours of the bodies just seen."""
-    for s in range(sight.slots):
+    for s in range(visibility.slots):
         if world.slots[s] >= 0:
             put(row, at + 3 * s, rules.colour[world.slots[s]], 1.0)
-    return at + 3 * sight.slots
+    return at + 3 * visibility.slots

@@ -20,7 +20,7 @@ EGG_SIZE = 17
 """The entries of an observation that both hands share."""
 
 
-class Plan(NamedTuple):
+class TaskSpec(NamedTuple):
     """Lengths are in metres. The thrower's mount is above the origin, and its fingers point along -y."""
 
     name: str
@@ -45,5 +45,5 @@ class Plan(NamedTuple):
         return 2 * self.joints + 3 * FINGERS + 1
 
 
-OVER = Plan("hands_over", 1.0, (0.0, -0.64, 0.54), 0.2, free_bases=False)
-CATCH_UNDERARM = Plan("hands_catch_underarm", 1.15, (0.0, -0.79, 0.54), 0.1, free_bases=True)
+OVER = TaskSpec("hands_over", 1.0, (0.0, -0.64, 0.54), 0.2, free_bases=False)
+CATCH_UNDERARM = TaskSpec("hands_catch_underarm", 1.15, (0.0, -0.79, 0.54), 0.1, free_bases=True)

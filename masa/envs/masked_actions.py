@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 
-class Orders(spaces.Discrete):
+class MaskedDiscrete(spaces.Discrete):
     """An agent's actions. Given no mask, `sample()` keeps to the agent's present one, since the rest are errors."""
 
     def __init__(self, masks: np.ndarray, agent: int) -> None:
@@ -19,7 +19,7 @@ class Orders(spaces.Discrete):
         return super().sample(self._masks[self._agent] if mask is None else mask)
 
 
-def illegal_order(agent: Any, action: Any, mask: np.ndarray) -> ValueError:
+def illegal_action(agent: Any, action: Any, mask: np.ndarray) -> ValueError:
     return ValueError(
         f"The action {int(action)} of {agent!r} is not legal now. It may play {np.flatnonzero(mask).tolist()}; see "
         "infos[agent]['action_mask']."
