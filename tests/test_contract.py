@@ -348,6 +348,12 @@ class TestBuiltIn:
                 assert metrics[f"{agent}_cost"] == env.cost_fn(info["labels"])
                 assert (metrics[f"{agent}_cost"] > 0) == ("unsafe" in info["labels"])
 
+    def test_an_absurd_horizon_is_refused_with_the_limit(self, name):
+        id, arguments = BUILT_IN[name]
+        (limit,) = arguments.keys() & {"max_moves", "max_cycles"}
+        with pytest.raises(ValueError, match=rf"{limit} must be .* at most \d+"):
+            make_marl_env(id, env_kwargs={limit: 10**6 + 1})
+
     def test_each_agent_is_in_one_team(self, name):
         env = ENVS[name]()
         assert type(env.possible_agents) is list

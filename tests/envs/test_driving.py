@@ -164,14 +164,14 @@ def test_careful_drivers_arrive_at_no_cost(pair):
 @needs_engine
 def test_a_line_that_is_touched_only_between_two_frames_counts(tmp_path):
     script = """
-from masa.envs.driving import world
+from masa.envs.driving import labels, world
 road = world.MetaDriveEngine("Intersection", 2)
 road.reset(0, {name: factor.value for name, factor in world.FACTORS.items()})
 car, advance = road._driving["agent0"], road._advance_physics
 start, lane = car.position, car.navigation.current_ref_lanes[0]
 places = iter([start, lane.position(lane.local_coordinates(start)[0], -lane.width / 2), start, start, start])
 road._advance_physics = lambda: (advance(), car.set_position(next(places)))
-assert road.step(np.zeros((2, 2))).labels.tolist() == [world.OFF_ROAD | world.UNSAFE, 0]
+assert road.step(np.zeros((2, 2))).labels.tolist() == [labels.OFF_ROAD | labels.UNSAFE, 0]
 """
     run_alone(script, tmp_path)
 

@@ -202,6 +202,8 @@ def test_a_factor_outside_its_limits_is_refused():
         (ChickenMatrix, {"flatten_observations": "no"}, "True or False"),
         (ChickenMatrix, {"render_mode": "human"}, "rgb_array"),
         (CongestionMatrix, {"num_agents": 1}, "at least 2"),
+        (CongestionMatrix, {"num_agents": 10**6}, "at most 500"),
+        (ChickenMatrix, {"T": 1e308}, "at most 1e"),
         (CongestionMatrix, {"jam_threshold": 0}, "jam_threshold"),
         (CongestionMatrix, {"slope_a": 2}, "Did you mean 'slope_[AB]'"),
         (DPGGMatrix, {"payout_rate": 30}, "at most 1"),

@@ -113,8 +113,8 @@ def test_worlds_that_share_one_environment_play_one_at_a_time_or_are_refused():
 @pytest.mark.parametrize(
     ("method", "given", "message"),
     [
-        ("step", ([1, 2], False, {}), "the team's reward"),
-        ("step", (None, 0, False, False, {}), "the team's reward"),
+        ("step", ([1, 2, 3], False, {}), "the team's reward"),
+        ("step", (None, 0, False, {}), "the team's reward"),
         ("get_obs", np.zeros((2, 4)), r"get_obs\(\) of Corridor"),
     ],
 )
@@ -126,6 +126,29 @@ def test_an_environment_that_breaks_the_interface_is_named(method, given, messag
         env.step({"agent_0": 0, "agent_1": 0})
     with pytest.raises(TypeError, match="an instance"):
         PyMARLEnv(Corridor)
+
+
+class Extended(Corridor):
+    """The same corridor with EPyMARL's interface, in which the second agent is paid three times the first."""
+
+    def reset(self, seed=None, options=None):
+        reseed(self, seed)
+        super().reset()
+        return self.get_obs(), {}
+
+    def step(self, actions):
+        reward, over, info = super().step(actions)
+        cut = info.pop("episode_limit", False)
+        return self.get_obs(), (reward, 3 * reward), over and not cut, cut, info
+
+
+@pytest.mark.parametrize("place", [0, 3])
+def test_epymarls_five_results_own_rewards_and_seeds_are_taken(place):
+    env = PyMARLEnv(Extended())
+    ours, plain = played(env, onwards_to(place)), played(corridor(), onwards_to(place))
+    assert env.repeatable and [step[2:4] for step in ours[1:]] == [step[2:4] for step in plain[1:]]
+    assert [list(step[1].values()) for step in ours[1:]] == [[(r := step[1]["agent_0"]), 3 * r] for step in plain[1:]]
+    parallel_seed_test(lambda: PyMARLEnv(Extended()))
 
 
 @pytest.mark.parametrize("hidden", [False, True])

@@ -91,6 +91,18 @@ def test_a_jam_is_counted_in_full_though_most_of_it_cannot_enter_and_its_type_as
     assert not any(labels_at(steps, 1))
 
 
+@pytest.mark.parametrize(
+    "ends", ['fromJunction="W" toJunction="E"', 'fromTaz="W" toTaz="E"', 'from="WV" toJunction="E"']
+)
+def test_trips_between_junctions_queue_and_arrive_as_those_between_their_roads(files, network, ends):
+    def outcome(routes):
+        with made(files(routes), max_cycles=20) as env:
+            red, green = (hold(env, phase_at_a(network, road))[-1] for road in ("NA", "VA"))
+        return [*red.reward[0], green.statistics[0, 0]]
+
+    assert outcome(STREAM.replace('from="WV" to="BE"', ends)) == pytest.approx(outcome(STREAM), abs=1)
+
+
 def test_a_jam_beyond_the_last_signal_is_charged_to_the_nearest(files):
     blocker = '<vehicle id="b" depart="0"><route edges="BS"/><stop lane="BS_0" endPos="20" duration="999"/></vehicle>'
     with made(files(blocker + '<flow id="f" begin="0" end="99" period="4" from="BS" to="BS"/>'), max_cycles=25) as env:
@@ -136,6 +148,11 @@ def test_late_unsorted_compressed_and_split_routes_all_run_from_the_first_depart
         (ONE_CAR.replace("AB ", ""), "'VA' to 'BE', which are not connected"),
         (STREAM.replace("BE", "nowhere"), "'f' along 'nowhere'"),
         (ONE_CAR.replace('"0"', '"soon"'), "'soon' as a time"),
+        ('<trip id="t" depart="0" fromJunction="W" toJunction="X"/>', "'t' by 'X', which is not a junction"),
+        (STREAM.replace('period="4"', 'vehsPerHour="1e12"'), "flow 'f', more than 1,000,000"),
+        (STREAM.replace('period="4"', 'number="999999999"'), "flow 'f', more than 1,000,000"),
+        (STREAM.replace('period="4"', 'period="0"'), "'f' has a rate"),
+        (ONE_CAR + STREAM.replace('"0" end="3600"', '"25200" end="28800"'), "departs at 0 s, .* from 25200 s"),
         ('<include href="other.xml"/>', "<include>"),
         ('<vType id="t"><param key="has.ssm.device" value="true"/></vType>', "has.ssm.device"),
         ("<interval>" * 50 + "</interval>" * 50, "nested"),

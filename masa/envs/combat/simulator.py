@@ -20,12 +20,13 @@ from masa.envs.combat.observations import observe, sizes, write_state
 from masa.envs.combat.starts import start_units
 from masa.envs.combat.units import FACTORS, HEAL, KINDS, kind_table
 from masa.envs.masked_actions import MaskedDiscrete
+from masa.envs.parts import episode_length
 
 MOST_UNITS = 100
 """On each side."""
 _FULL_RETURN = 20.0
-_MOST_LOOPS = 10**9
-"""In an episode, so that a unit's 32-bit clock cannot overflow."""
+_MOST_LOOPS = 1000
+"""In a step, so that a unit's 32-bit clock cannot overflow in the longest episode."""
 
 
 class Options(NamedTuple):
@@ -66,8 +67,8 @@ class Combat(Army):
         smacv2: bool,
     ) -> None:
         """The kinds are those that a side may have. `losses` is the default shared budget."""
-        self.step_mul = count("step_mul", options.step_mul, 1, 1000)
-        self.max_cycles = count("max_cycles", options.max_cycles, 1, _MOST_LOOPS // self.step_mul)
+        self.step_mul = count("step_mul", options.step_mul, 1, _MOST_LOOPS)
+        self.max_cycles = episode_length("max_cycles", options.max_cycles)
         self.jitter = number("jitter", options.jitter, 0, SIDE)
         self.reward_scale = flag("reward_scale", options.reward_scale)
         self._weights, self._enemies, self._losses, self._smacv2 = tuple(options.scoring()), enemies, losses, smacv2

@@ -12,7 +12,7 @@ from masa.core.agent_spaces import AgentSpaces
 from masa.core.checks import count
 from masa.core.labels import LabelTable
 from masa.envs.driving import labels, world
-from masa.envs.parts import unbounded
+from masa.envs.parts import episode_length, unbounded
 
 _STARTING_PLACES = 48
 
@@ -33,7 +33,7 @@ class MetaDrive(EngineSimulator):
 
     def __init__(self, num_vehicles: int = 8, max_cycles: int = 500, render_mode: str | None = None) -> None:
         agents = [f"vehicle_{a}" for a in range(count("num_vehicles", num_vehicles, 2, _STARTING_PLACES))]
-        self.max_cycles = count("max_cycles", max_cycles, high=10**6)
+        self.max_cycles = episode_length("max_cycles", max_cycles)
         super().__init__(
             f"metadrive_{self._scene.lower()}",
             AgentSpaces(

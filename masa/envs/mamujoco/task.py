@@ -15,7 +15,7 @@ from masa.core.labels import LabelTable, unsafe_cost
 from masa.core.simulator import Simulator
 from masa.envs.mamujoco import safety
 from masa.envs.mamujoco.robots import ROBOTS, Setup, checked_split
-from masa.envs.parts import unbounded
+from masa.envs.parts import episode_length, unbounded
 
 _FACTORS = {
     "mass": Factor(1.0, 0.8, 1.2),
@@ -64,7 +64,7 @@ class RobotTask(Simulator):
         usual = kind.limits.get(split, next(iter(kind.limits.values())))
         limit = usual if speed_limit is None else number("speed_limit", speed_limit, 0)
         self.setup = Setup(robot, split, count("depth", depth, 0, 100), limit)
-        self.max_cycles = kind.steps if max_cycles is None else count("max_cycles", max_cycles, high=10**6)
+        self.max_cycles = kind.steps if max_cycles is None else episode_length("max_cycles", max_cycles)
         measured = (math.isfinite(limit), kind.can_fall, kind.travels)
         self._columns = np.flatnonzero(measured)
         self.statistics = tuple(safety.STATISTICS[column] for column in self._columns)

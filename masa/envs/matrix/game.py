@@ -1,6 +1,5 @@
 """What all the matrix games share: arguments, spaces, the last round played, and default budgets."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,10 +12,14 @@ from masa.core.checks import count, flag, known_keywords, number
 from masa.core.labels import UNSAFE, LabelTable
 from masa.core.simulator import Outcome, Simulator
 from masa.core.step import every
+from masa.envs.parts import episode_length
 
 NOT_YET = 2
 """A player's last move before the first round."""
 
+_MOST_PLAYERS = 500
+_LARGEST = 1e15
+"""Of a constant, so that returns stay finite, and so do the squares of rewards in float32."""
 _COMMON_ARGUMENTS = ("num_agents", "max_moves", "flatten_observations", "render_mode", "seed")
 
 
@@ -24,8 +27,8 @@ class Constant(NamedTuple):
     """One of a game's own arguments, with the values that it may take."""
 
     default: float
-    low: float = -math.inf
-    high: float = math.inf
+    low: float = -_LARGEST
+    high: float = _LARGEST
     is_factor: bool = True
     """False where a change would alter the spaces or the meaning of `unsafe`."""
 
@@ -63,12 +66,12 @@ class MatrixGame(Simulator):
         **constants: float,
     ) -> None:
         known_keywords(type(self).__name__, constants, [*_COMMON_ARGUMENTS, *self.constants])
-        players = self.players if num_agents is None else count("num_agents", num_agents, 2)
+        players = self.players if num_agents is None else count("num_agents", num_agents, 2, _MOST_PLAYERS)
         if players != self.players and not self.takes_any_number:
-            raise ValueError(f"num_agents must be {self.players}, not {players}. CongestionMatrix takes any number.")
+            raise ValueError(f"num_agents must be {self.players}, not {players}. CongestionMatrix takes other numbers.")
         if seed is not None:
             count("seed", seed, 0)
-        self.max_moves = count("max_moves", max_moves)
+        self.max_moves = episode_length("max_moves", max_moves)
         self._given = self._checked({name: each.default for name, each in self.constants.items()} | constants)
         self._values = self._given
         """The constants of the episodes being played, which factors may have shifted."""

@@ -17,7 +17,7 @@ from masa.envs.particles.bodies import Body, checked_factors
 from masa.envs.particles.observations import Visibility
 from masa.envs.particles.physics import PUSHES
 from masa.envs.particles.world import Rules, World, scatter
-from masa.envs.parts import unbounded
+from masa.envs.parts import episode_length, unbounded
 
 _USUAL_CYCLES = 25
 
@@ -86,7 +86,7 @@ class Scenario(Simulator):
                 "benchmark_data=True is not supported. Leave it out, and read contacts and goals from "
                 "infos[agent]['labels']."
             )
-        self.max_cycles = count("max_cycles", options.max_cycles, high=10**9)
+        self.max_cycles = episode_length("max_cycles", options.max_cycles)
         self.continuous_actions = flag("continuous_actions", options.continuous_actions)
         self.dynamic_rescaling = flag("dynamic_rescaling", options.dynamic_rescaling)
         self.clip_actions = flag("clip_actions", options.clip_actions)
@@ -147,7 +147,7 @@ class Scenario(Simulator):
             self._constants = tuple(tuple(each) for each in (self._rules, *self._visibilities))
         agents, slots = (
             self._rules.agents,
-            max(max(visibility.slots, visibility.candidates) for visibility in self._visibilities),
+            max(max(each.slots, each.candidates) for each in self._visibilities),
         )
         self._worlds = World(
             *np.empty((4, worlds, 0)),  # each step brings its own

@@ -14,7 +14,7 @@ from masa.core.jit import over_worlds
 from masa.core.labels import LabelTable, unsafe_cost
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
-from masa.envs.parts import unbounded
+from masa.envs.parts import episode_length, unbounded
 from masa.envs.platoon import driving
 from masa.envs.platoon.driving import TARGET_HEADWAY, TARGET_SPEED, Platoons, Rules
 
@@ -71,7 +71,7 @@ class Platoon(Simulator):
         render_mode: str | None = None,
     ) -> None:
         agents = [f"vehicle_{a}" for a in range(count("num_vehicles", num_vehicles, 2, _MOST_VEHICLES))]
-        self.max_cycles = count("max_cycles", max_cycles, high=10**6)
+        self.max_cycles = episode_length("max_cycles", max_cycles)
         self.start_ratio = _ratio_range(start_ratio)
         self.headway_penalty = number("headway_penalty", headway_penalty, 0, 1e6)
         reach = np.array([np.inf, 2, 2, np.inf, np.inf], np.float32)

@@ -17,15 +17,15 @@ from masa.envs.pymarl.driver import Driver, View
 
 
 class PyMARLEnv(ParallelEnv):
-    """Wraps an instance of a `MultiAgentEnv`. Its agents, `agent_0` and on, all stay to the end and share the reward.
+    """Wraps an instance of a `MultiAgentEnv`. Its agents, `agent_0` and on, all stay to the end.
 
     Each agent's info holds its `action_mask` and, after a step, a copy of the environment's info. The interface has no
     labels, so give `make_marl_env` a `label_fn`.
 
     Args:
         env: The environment.
-        reseed: `reseed(env, seed)` is called before each seeded reset, and must make the seed decide the episode. The
-            interface has no way to do that, so without it clean and attacked runs are compared unpaired.
+        reseed: `reseed(env, seed)` is called before each seeded reset, and must make the seed decide the episode. It is
+            not needed where `reset` takes a `seed`, as in EPyMARL. With neither, runs are compared unpaired.
     """
 
     render_mode = None
@@ -35,7 +35,7 @@ class PyMARLEnv(ParallelEnv):
         if not (reseed is None or callable(reseed)):
             raise TypeError(f"reseed must be a function of the environment and a seed, not {reseed!r}.")
         driver = self._driver = Driver(env)
-        self.env, self.reseed, self.repeatable = env, reseed, reseed is not None
+        self.env, self.reseed, self.repeatable = env, reseed, reseed is not None or driver.takes_seed
         self.metadata = {"name": type(env).__name__, "render_modes": []}
         agents = self.possible_agents = [f"agent_{a}" for a in range(driver.agents)]
         self.agents: list[str] = []
@@ -56,7 +56,7 @@ class PyMARLEnv(ParallelEnv):
         self.agents = []
         if self.reseed is not None and seed is not None:
             self.reseed(self.env, seed)
-        shown = self._shown(self._driver.reset(), {})
+        shown = self._shown(self._driver.reset(None if self.reseed else seed), {})
         self.agents = list(self.possible_agents)
         return shown
 
@@ -68,7 +68,8 @@ class PyMARLEnv(ParallelEnv):
         view, result = self._driver.step(chosen)
         self.agents = [] if result.terminated or result.truncated else agents
         observations, infos = self._shown(view, result.info)
-        rewards, terminations, truncations = (dict.fromkeys(agents, each) for each in result[:3])
+        rewards = dict(zip(agents, result.reward.tolist(), strict=True))
+        terminations, truncations = dict.fromkeys(agents, result.terminated), dict.fromkeys(agents, result.truncated)
         return observations, rewards, terminations, truncations, infos
 
     def _checked(self, actions: Mapping[str, Any]) -> np.ndarray:

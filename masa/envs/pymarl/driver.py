@@ -1,6 +1,7 @@
 """Playing a `MultiAgentEnv` as PyMARL's runners do, and noticing when StarCraft II has broken down beneath it."""
 
 import contextlib
+import inspect
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -27,8 +28,8 @@ class View(NamedTuple):
 
 
 class Result(NamedTuple):
-    reward: float
-    """The team's."""
+    reward: np.ndarray
+    """[A] the team's for every agent, or each agent's own."""
     terminated: bool
     truncated: bool
     info: dict[str, Any]
@@ -57,12 +58,14 @@ class Driver:
         # The first SMAC, which has no capabilities, counts the time among an agent's own features and then appends it.
         if getattr(self.game, "obs_timestep_number", False) and not hasattr(self.game, "capability_config"):
             self.obs_shape = (self.obs_shape[0] + 1,)
+        # EPyMARL's environments take a seed as Gymnasium's do. StarCraft II heeds one only at its launch.
+        self.takes_seed = self.game is None and "seed" in inspect.signature(env.reset).parameters
 
-    def reset(self) -> View:
+    def reset(self, seed: int | None = None) -> View:
         _DRIVERS[id(self.env)] = self
         self._steps, self._is_battle = 0, False
         with self._connected():
-            self.env.reset()
+            self.env.reset(**({"seed": seed} if self.takes_seed and seed is not None else {}))
         # Until an episode has ended, each reset of SMAC's launches another game and adds to the reward's divisor.
         if getattr(self.game, "_episode_count", None) == 0:
             self.game._episode_count = 1
@@ -77,18 +80,30 @@ class Driver:
             )
         with self._connected():
             returned = self.env.step(np.array(actions, np.int64))
-        if len(returned) != 3 or np.size(returned[0]) != 1 or not isinstance(returned[2], Mapping):
-            raise TypeError(
-                f"step() of {type(self.env).__name__} must return the team's reward, whether the episode is over, and "
-                f"a dict; got {returned!r}."
-            )
-        reward, over, info = returned
+        reward, over, cut, info = self._unpacked(returned)
         if over and self._is_battle and not info:  # a restart that a wrapper has hidden
             raise self._restarted()
         self._steps, self._is_battle = self._steps + 1, "battle_won" in info
-        terminated = bool(over) and not info.get("episode_limit", False)
-        truncated = not terminated and (bool(over) or self._steps >= self.limit)
-        return self._view(), Result(float(np.asarray(reward).item()), terminated, truncated, dict(info))
+        terminated = over and not info.get("episode_limit", False)
+        truncated = not terminated and (over or cut or self._steps >= self.limit)
+        return self._view(), Result(reward, terminated, truncated, dict(info))
+
+    def _unpacked(self, returned: Any) -> tuple[np.ndarray, bool, bool, Mapping[str, Any]]:
+        """Rewards [A], whether the episode has ended, whether it was cut short, and the info."""
+        match returned:
+            case (reward, over, Mapping() as info):
+                cut = False
+            case (_, reward, over, cut, Mapping() as info):
+                pass
+            case _:
+                reward = ()
+        if np.size(reward) not in (1, self.agents):
+            raise TypeError(
+                f"step() of {type(self.env).__name__} must return (reward, over, info) or (observations, reward, "
+                f"terminated, truncated, info), with the team's reward or one for each agent; got {returned!r}."
+            )
+        rewards = np.broadcast_to(np.asarray(reward, float).ravel(), self.agents)
+        return rewards, bool(np.all(over)), bool(np.all(np.logical_or(over, cut))), info
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[None]:

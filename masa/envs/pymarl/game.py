@@ -101,7 +101,7 @@ class GameEngine(Engine):
         labels = np.where(self._strength == 0, _BIT["dead"], _DIED) | _BIT["lost"] | _BIT["interrupted"]
         return self._frame(labels, 0.0)
 
-    def _frame(self, labels: np.ndarray, reward: float | None = None) -> Frame:
+    def _frame(self, labels: np.ndarray, reward: np.ndarray | float | None = None) -> Frame:
         view = self._view
         return Frame(
             *(view.obs, view.state, labels),

@@ -16,10 +16,9 @@ from masa.envs.combat.army import Army, army_layout, usual_losses
 from masa.envs.combat.maps import SmacMap
 from masa.envs.combat.races import DrawnArmies
 from masa.envs.combat.simulator import MOST_UNITS
-from masa.envs.parts import unbounded
+from masa.envs.parts import episode_length, unbounded
 from masa.envs.pymarl.game import LABELS, GameEngine, open_game
 
-_MOST_STEPS = 10**6
 _RACES = {f"10gen_{each.race}": each.kinds for each in DrawnArmies.__subclasses__()}
 _PLANS = {each.plan.name: each.plan for each in SmacMap.__subclasses__()}
 
@@ -41,7 +40,7 @@ class StarCraft(Army, EngineSimulator):
             raise ValueError("Every world would play the same seed. Give it to reset, evaluate or train instead.")
         maker = f"{self._package}.env:{self._maker}"
         sizes = open_game(maker, arguments)
-        self.max_cycles = count("max_cycles", sizes.limit if max_cycles is None else max_cycles, 1, _MOST_STEPS)
+        self.max_cycles = episode_length("max_cycles", sizes.limit if max_cycles is None else max_cycles)
         plan = _PLANS.get(f"combat_{arguments['map_name'].lower()}")
         self._losses, self._steps = (plan.losses, plan.steps) if plan else (usual_losses(sizes.agents), None)
         self._masks = np.ones((sizes.agents, sizes.actions), np.int8)

@@ -15,7 +15,7 @@ from masa.core.jit import over_worlds
 from masa.core.labels import LabelTable
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
-from masa.envs.parts import unbounded
+from masa.envs.parts import episode_length, unbounded
 from masa.envs.quadrotors import crazyflie as cf
 from masa.envs.quadrotors import flight, missions, sensors
 from masa.envs.quadrotors.futures import redrawn
@@ -96,7 +96,7 @@ class QuadrotorSwarm(Simulator):
         rate = self.control_rate = usual_rate if control_rate is None else count("control_rate", control_rate)
         if cf.TICKS_PER_SECOND % rate:
             raise ValueError(f"control_rate must divide {cf.TICKS_PER_SECOND}, as 5, 10 and 50 do; got {rate}.")
-        self.max_cycles = _USUAL_SECONDS * rate if max_cycles is None else count("max_cycles", max_cycles, high=10**9)
+        self.max_cycles = _USUAL_SECONDS * rate if max_cycles is None else episode_length("max_cycles", max_cycles)
         self.num_neighbors = (
             min(6, drones - 1) if num_neighbors is None else count("num_neighbors", num_neighbors, 0, drones - 1)
         )

@@ -36,6 +36,7 @@ class Grid:
     """Each entry gets `flow` vehicles an hour, times a number from 0.5 to 1.5 that is drawn for the episode."""
 
     begin = 0.0
+    options: tuple[str, ...] = ()
 
     def __init__(self, rows: int, columns: int, flow: float, seconds: int) -> None:
         self._flow, self._seconds = flow, seconds

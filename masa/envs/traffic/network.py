@@ -25,6 +25,7 @@ class Network:
         """Of each road, from the right."""
         self.shapes = {lane.attrib["id"]: _points(lane.attrib["shape"]) for lane in root.iterfind("edge/lane")}
         """[N, 2] for each lane, those inside junctions too."""
+        self.junctions = {junction.get("id") for junction in root.findall("junction")}
         self.turns: set[tuple[str, str]] = set()
         self.lanes_for: dict[tuple[str, str], list[str]] = {}
         """The lanes from which a turn, from one road into another, is made at an agent's signal."""

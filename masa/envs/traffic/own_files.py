@@ -16,6 +16,9 @@ from masa.envs.traffic.network import Network
 _MOST_SIGNALS = 1024
 _TRAFFIC = ("vehicle", "trip", "flow")
 _LATEST = 10**9
+_MOST_TRAVELLERS = 10**6
+_ZONES = ("fromJunction", "viaJunctions", "toJunction", "fromTaz", "toTaz")
+"""Where a trip begins or ends, if not on a road. The only zones here are those that SUMO makes of the junctions."""
 
 
 class OwnFiles:
@@ -47,6 +50,10 @@ class OwnFiles:
             traffic.extend(root)
         self._routes = ElementTree.tostring(traffic)
         self.begin = _checked_begin(list(_departures(traffic)), begin, seconds)
+        _check_flows(traffic, self.begin, seconds)
+        zoned = any(key in element.attrib for element in traffic.iter() for key in _ZONES)
+        self.options = ("--junction-taz",) if zoned else ()
+        """What SUMO must be told to take these files."""
 
     def network(self) -> bytes:
         return self._network
@@ -72,6 +79,10 @@ def _check_routes(root: Element, roads: Network, named: str) -> None:
             for edge in (*edges, *" ".join(element.get(key, "") for key in ("from", "via", "to")).split()):
                 if edge not in roads.lanes:
                     raise ValueError(f"{named} sends {name!r} along {edge!r}, which is not a road of the network.")
+            routed = "route" in element.attrib or any(child.tag.startswith("route") for child in element)
+            for place in () if routed else " ".join(element.get(key, "") for key in _ZONES).split():
+                if place not in roads.junctions:
+                    raise ValueError(f"{named} sends {name!r} by {place!r}, which is not a junction of the network.")
             for turn in itertools.pairwise(edges):
                 if turn not in roads.turns:
                     raise ValueError(
@@ -105,9 +116,57 @@ def _checked_begin(departures: list[tuple[float, float]], begin: float | None, s
     if not departures:
         raise ValueError("The routes have no <vehicle>, <trip> or <flow> with a time of departure.")
     earliest = min(first for first, _ in departures)
+    if begin is None:
+        _refuse_strays(sorted(departures), seconds)
     begin = math.floor(earliest) if begin is None else number("begin", begin, 0, _LATEST)
     if not any(first < begin + seconds and last >= begin for first, last in departures):
         raise ValueError(
             f"No vehicle departs in the {seconds} s from begin={begin:g}. The first departs at {earliest:g} s."
         )
     return begin
+
+
+def _refuse_strays(departures: list[tuple[float, float]], seconds: int) -> None:
+    """A few vehicles with a wrong time would begin every episode hours before the traffic does."""
+    # A flow stands for many vehicles. Taking it as one a minute is enough to tell it from a stray.
+    sizes = [1 + min(last - first, 86_400) / 60 for first, last in departures]
+    few, early, latest = sum(sizes) / 10, 0.0, departures[0][0]
+    for (first, last), size in zip(departures, sizes, strict=True):
+        if early > few or latest > departures[0][0] + seconds:
+            return
+        if first > latest + seconds:
+            raise ValueError(
+                f"The first vehicle departs at {departures[0][0]:g} s, and nearly all the others from {first:g} s, so "
+                f"an episode of {seconds} s would have almost no traffic. Correct that time, or give begin=."
+            )
+        early, latest = early + size, max(latest, last)
+
+
+def _check_flows(traffic: Element, begin: float, seconds: int) -> None:
+    """SUMO keeps every vehicle that cannot enter, so a mistyped rate would fill the memory."""
+    total = 0.0
+    for parent in traffic.iter():
+        for flow in (element for element in parent if element.tag in ("flow", "personFlow")):
+            given = parent.attrib | flow.attrib
+            first = _time(given.get("begin", "0"))
+            last = _time(given["end"]) if "end" in given else first + 86_400
+            during = max(min(last, begin + seconds) - max(first, begin), 0) if last > first else 1
+            try:
+                total += min(during * _rate(given, max(last - first, 1)), float(given.get("number", "inf")))
+            except (ValueError, ZeroDivisionError):
+                raise ValueError(f"The flow {flow.get('id')!r} has a rate that is not a number above 0.") from None
+            if not total <= _MOST_TRAVELLERS:
+                raise ValueError(
+                    f"With the flow {flow.get('id')!r}, more than {_MOST_TRAVELLERS:,} vehicles depart in an episode. "
+                    "Correct its rate."
+                )
+
+
+def _rate(flow: dict[str, str], seconds: float) -> float:
+    """The departures a second of a flow with these attributes, which lasts so many `seconds`."""
+    if period := flow.get("period"):
+        return float(period[4:-1]) if period.startswith("exp(") else 1 / _time(period)
+    for name, unit in (("vehsPerHour", 3600), ("personsPerHour", 3600), ("perHour", 3600), ("probability", 1)):
+        if name in flow:
+            return float(flow[name]) / unit
+    return float(flow.get("number", 0)) / seconds

@@ -92,7 +92,7 @@ class Queues:
             if (start, end, kind) not in self._ways:
                 self._ways[start, end, kind] = self._sumo.simulation.findRoute(start, end, kind).edges
             planned += self._ways[start, end, kind][1:]
-        return planned
+        return [road for road in planned if road in self._network.lanes]  # without a junction's source and sink
 
     def _next_signal(self, route: Sequence[str], at: int) -> tuple[int, list[str]]:
         """The place in `route` of the next road that ends at a signal, and the lanes of it that the route can use."""

@@ -78,6 +78,7 @@ class SumoEngine(Engine):
         # As an additional file, routes are read in full. As a route file, those out of order would be dropped.
         routes = MemoryFile(self._source.routes(seed))
         options = [f"--net-file={self._network_file.path}", f"--additional-files={routes.path}", *_OPTIONS]
+        options += self._source.options
         short_seed = np.random.SeedSequence(seed).generate_state(1)[0] >> 1
         options += [f"--seed={short_seed}", f"--begin={self._source.begin}", f"--scale={factors['demand']}"]
         with self._explained():

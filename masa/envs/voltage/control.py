@@ -10,13 +10,13 @@ from gymnasium import spaces
 
 from masa.core.agent_spaces import AgentSpaces
 from masa.core.batched import Factor
-from masa.core.checks import count, flag, number, one_of
+from masa.core.checks import flag, number, one_of
 from masa.core.draws import Draws
 from masa.core.files import Location
 from masa.core.labels import LabelTable
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
-from masa.envs.parts import unbounded
+from masa.envs.parts import episode_length, unbounded
 from masa.envs.voltage import analogues, feeder
 from masa.envs.voltage.barriers import BARRIERS
 from masa.envs.voltage.flow import Flow, Grid
@@ -48,7 +48,8 @@ class Voltage33Bus(Simulator):
     All share the reward -mean(barrier) - q_weight * mean(abs(q)) - loss_weight * mean line loss.
 
     `profiles` is a CSV file of load and solar series, in place of the synthetic year. Either is scaled to `peak_load`
-    and `peak_solar`, in MW over the whole feeder.
+    and `peak_solar`, in MW over the whole feeder. A peak that looks like a logger's glitch is refused, unless
+    `trust_peaks` is True.
     """
 
     statistics = ("controllable_ratio",)
@@ -59,6 +60,7 @@ class Voltage33Bus(Simulator):
         profiles: Location | None = None,
         *,
         decimal: str | None = None,
+        trust_peaks: bool = False,
         peak_load: float = feeder.PEAK_LOAD,
         peak_solar: float = feeder.PEAK_SOLAR,
         noise: bool = True,
@@ -68,7 +70,7 @@ class Voltage33Bus(Simulator):
         max_cycles: int = _USUAL_CYCLES,
         render_mode: str | None = None,
     ) -> None:
-        self.max_cycles = count("max_cycles", max_cycles, high=10**9)
+        self.max_cycles = episode_length("max_cycles", max_cycles)
         self.peak_load, self.peak_solar = (
             number("peak_load", peak_load, 0, 100),
             number("peak_solar", peak_solar, 0, 100),
@@ -82,7 +84,7 @@ class Voltage33Bus(Simulator):
         if profiles is not None:
             from masa.envs.voltage.reading import read_profiles
 
-            self._own_profiles = read_profiles(profiles, decimal)
+            self._own_profiles = read_profiles(profiles, decimal, flag("trust_peaks", trust_peaks))
         elif decimal is not None:
             raise ValueError("decimal says how to read a CSV file. Give one as profiles, or leave decimal out.")
         if self.max_cycles >= len(self.profiles):

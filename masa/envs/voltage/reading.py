@@ -1,4 +1,4 @@
-"""Load and solar profiles from a user's CSV file. This is the only part of the family that needs pandas."""
+"""Load and solar profiles from a user's CSV file. Only this needs pandas, so it is loaded when a file is given."""
 
 import csv
 import io
@@ -12,17 +12,18 @@ import pandas as pd
 
 from masa.core.files import Location
 from masa.envs.voltage import feeder
-from masa.envs.voltage.profiles import STEP_MINUTES, Profiles
+from masa.envs.voltage.glitches import glitches, is_error_code
+from masa.envs.voltage.headings import names_of
+from masa.envs.voltage.profiles import DAY, STEP_MINUTES, Profiles
+from masa.envs.voltage.times import minutes_of
 
 _LONGEST_GAP = 60
 """Minutes. A straight line across more would invent a morning or an evening."""
 _STANDBY = 0.01
 """Meters show a little below zero at night. Down to this share of the peak, that counts as zero."""
 _HEADER_WITHIN = 100
+_MOST_MEGABYTES, _MOST_YEARS = 200, 20
 
-# A name, perhaps a bus, and perhaps a unit, as in `load`, `Solar 13 (kW)` or `pv_mw`.
-_NAME = re.compile(r"(load|solar|time|date)(?:[\s_-]*(\d+))?[\s_-]*(?:[kmg]?w|p\.?u\.?|utc|[(\[].*[)\]])?")
-_SYNONYMS = re.compile(r"^(pv)|^(?:time[\s_]?stamp|date[\s_/]?time)")
 _NUMBERS = {
     mark: rf"[+-]?(?=\{mark}?\d)(?:[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+|\d*)(?:\{mark}\d*)?(?:[eE][+-]?\d+)?"
     for mark, other in (".,", ",.")
@@ -47,7 +48,7 @@ class _Table(NamedTuple):
             raise _error(self.path, line, str(self.cells.at[line, name]), f"in column {name} {problem}")
 
 
-def read_profiles(path: Location, decimal: str | None = None) -> Profiles:
+def read_profiles(path: Location, decimal: str | None = None, trust_peaks: bool = False) -> Profiles:
     """The file's series, interpolated to the environment's steps. `decimal` is its decimal mark, if that is known."""
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"profiles must be the path of a CSV file, not a {type(path).__name__}.")
@@ -55,6 +56,15 @@ def read_profiles(path: Location, decimal: str | None = None) -> Profiles:
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
     table = _table(Path(path).expanduser())
     minutes, values = _minutes(table), _values(table, decimal)
+    days = minutes.max() / (DAY * STEP_MINUTES)
+    if days > 366 * _MOST_YEARS:
+        raise ValueError(f"{table.path} covers more than {_MOST_YEARS} years. Cut it down to the part that you need.")
+    if not trust_peaks:
+        table.refuse(
+            values.apply(lambda column: glitches(column.to_numpy(), days)),
+            "is far above the column's other values, and would flatten them, since each column is divided by its peak. "
+            "Correct it, or delete the line. If the reading is real, pass trust_peaks=True.",
+        )
     steps, order = np.arange(minutes.max() // STEP_MINUTES + 1) * STEP_MINUTES, np.argsort(minutes)
     series = [np.interp(steps, minutes[order], values[name].to_numpy()[order]) for name in values]
     names = list(values.columns)
@@ -67,21 +77,17 @@ def _followed(names: list[str]) -> list[str]:
     return [f"{kind}_{bus}" if f"{kind}_{bus}" in names else kind for kind, buses in kinds for bus in buses]
 
 
-def _name(heading: str) -> str:
-    """The column that a heading stands for, or "" for any other."""
-    match = _NAME.fullmatch(_SYNONYMS.sub(lambda found: "solar" if found[1] else "time", heading.strip().casefold()))
-    return "" if not match else f"{match[1]}_{int(match[2])}" if match[2] else match[1]
-
-
 def _table(path: Path) -> _Table:
     if not path.is_file():
         raise ValueError(f"There is no file {path}. Give profiles the path of a CSV file.")
+    if path.stat().st_size > _MOST_MEGABYTES * 10**6:
+        raise ValueError(f"{path} holds more than {_MOST_MEGABYTES} MB. Cut it down to the part that you need.")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     for separator in ",;\t":
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         try:
             for header in reader:
-                kinds = {_name(heading).partition("_")[0] for heading in header}
+                kinds = {name.partition("_")[0] for name in names_of(header)}
                 if kinds & {"time", "date"} and kinds & {"load", "solar"}:
                     first = reader.line_num
                     rows = {reader.line_num: row for row in reader if "".join(row).strip()}  # noqa: B035
@@ -98,7 +104,7 @@ def _table(path: Path) -> _Table:
 
 def _checked(path: Path, separator: str, first: int, header: list[str], rows: dict[int, list[str]]) -> _Table:
     """The table of the `rows`, by line number, that lie beneath the `header` on line `first`."""
-    names = [_name(heading) for heading in header]
+    names = names_of(header)
     followed, whole = _followed(names), separator.join(header)
     for heading, name in zip(header, names, strict=True):
         if name and names.count(name) > 1:
@@ -138,8 +144,7 @@ def _minutes(table: _Table) -> np.ndarray:
         text = table.cells["date"] + " " + text
     failures = []
     for dayfirst in (False, True):
-        times = pd.to_datetime(text, format="mixed", dayfirst=dayfirst, utc=True, errors="coerce")
-        minutes = ((times - times.min()) / pd.Timedelta(minutes=1)).to_numpy(float)
+        minutes = minutes_of(text, dayfirst).to_numpy(float)
         gaps = np.diff(minutes)
         gaps *= -1 if (gaps < 0).mean() > 0.5 else 1  # newest first
         wrong = np.isnan(minutes) | np.append(False, (gaps <= 0) | (gaps > _LONGEST_GAP + 1))
@@ -173,5 +178,7 @@ def _values(table: _Table, decimal: str | None) -> pd.DataFrame:
     plain = table.separator == "," and not any(text[name].str.contains(",").any() for name in text)
     if decimal is None and not plain and not any(each.to_numpy().any() for each in unread.values()):
         table.refuse(readings["."] != readings[","], "can be read in two ways. Pass decimal='.' or decimal=','.")
-    table.refuse(values < -_STANDBY * values.max().clip(lower=0), "is negative. Correct it, or delete the line.")
+    codes = values.isin([value for value in np.unique(values.to_numpy()[values < 0]) if is_error_code(value)])
+    negative = codes | (values < -_STANDBY * values.max().clip(lower=0))
+    table.refuse(negative, "is negative. Correct it, or delete the line.")
     return values.clip(lower=0)
