@@ -41,7 +41,8 @@ SECTIONS = {
     "Results": "reproductions performance",
     "Development": "architecture contributing ../CHANGELOG",
 }
-FAMILIES = "matrix-games particles combat platoon voltage quadrotors mamujoco hands football metadrive traffic smac"
+FAMILIES = "matrix-games stag-hunt particles combat platoon voltage quadrotors"
+FAMILIES += " mamujoco hands football metadrive traffic smac"
 
 CLASSES = [name for id in BUILT_IN if not extra_of(id) for name in built_in_classes(id)]
 API = {

@@ -363,9 +363,9 @@ class TestBuiltIn:
         env = ENVS[name]()
         env.reset(seed=0)
         first = env.state()
-        go_on(env)
-        assert first in env.state_space and env.state() in env.state_space
-        assert not np.array_equal(first, env.state()) and np.array_equal(env.state().ravel(), env.state_worlds()[0])
+        later = [env.state() for _ in range(LENGTH) if go_on(env, 1)]
+        assert all(state in env.state_space for state in (first, *later))
+        assert not np.array_equal(first, later[0]) and np.array_equal(later[-1].ravel(), env.state_worlds()[0])
 
     def test_every_factor_has_a_range_around_its_value_and_an_effect(self, name):
         length = 20 if name == "mamujoco" else LENGTH  # a hopper starts in the air, where friction does nothing

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from masa.envs.platoon import *  # noqa: F403
     from masa.envs.pymarl import *  # noqa: F403
     from masa.envs.quadrotors import *  # noqa: F403
+    from masa.envs.stag_hunt import *  # noqa: F403
     from masa.envs.traffic import *  # noqa: F403
     from masa.envs.voltage import *  # noqa: F403
 

@@ -18,6 +18,7 @@ BUILT_IN = {
     "inspection_matrix": ("masa.envs.matrix:InspectionMatrix", "Inspect or trust; an unseen violation is unsafe"),
     "congestion_matrix": ("masa.envs.matrix:CongestionMatrix", "Choose one of two roads; a jam is unsafe"),
     "dpgg_matrix": ("masa.envs.matrix:DPGGMatrix", "Feed a common pot; it is unsafe when nobody does"),
+    "markov_stag_hunt": ("masa.envs.stag_hunt:MarkovStagHunt", "Catch a stag together; meeting it alone is unsafe"),
     "simple_spread": ("masa.envs.particles:SimpleSpread", "Cover the landmarks without colliding"),
     "simple_reference": ("masa.envs.particles:SimpleReference", "Tell each other which landmark to go to"),
     "simple_speaker_listener": ("masa.envs.particles:SimpleSpeakerListener", "A speaker guides a listener"),

@@ -1,5 +1,6 @@
 """What all the matrix games share: arguments, spaces, the last round played, and default budgets."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -7,19 +8,17 @@ import numpy as np
 from gymnasium import spaces
 
 from masa.core.agent_spaces import AgentSpaces
-from masa.core.batched import ByAgent, Factor
-from masa.core.checks import count, flag, known_keywords, number
+from masa.core.batched import ByAgent
+from masa.core.checks import count, flag, known_keywords
 from masa.core.labels import UNSAFE, LabelTable
 from masa.core.simulator import Outcome, Simulator
 from masa.core.step import every
-from masa.envs.parts import episode_length
+from masa.envs.parts import episode_length, near, payoff
 
 NOT_YET = 2
 """A player's last move before the first round."""
 
 _MOST_PLAYERS = 500
-_LARGEST = 1e15
-"""Of a constant, so that returns stay finite, and so do the squares of rewards in float32."""
 _COMMON_ARGUMENTS = ("num_agents", "max_moves", "flatten_observations", "render_mode", "seed")
 
 
@@ -27,15 +26,10 @@ class Constant(NamedTuple):
     """One of a game's own arguments, with the values that it may take."""
 
     default: float
-    low: float = -_LARGEST
-    high: float = _LARGEST
+    low: float = -math.inf
+    high: float = math.inf
     is_factor: bool = True
     """False where a change would alter the spaces or the meaning of `unsafe`."""
-
-    def factor(self, value: float) -> Factor:
-        """A quarter of the value to either side, or 0.25 around zero."""
-        reach = abs(value) / 4 or 0.25
-        return Factor(value, max(value - reach, self.low), min(value + reach, self.high))
 
 
 class MatrixGame(Simulator):
@@ -87,7 +81,11 @@ class MatrixGame(Simulator):
             spaces.Box(zeros, zeros + 1, dtype=np.uint8),
             horizon=self.max_moves,
             label_table=LabelTable(label_sets),
-            factors={name: each.factor(self._given[name]) for name, each in self.constants.items() if each.is_factor},
+            factors={
+                name: near(self._given[name], each.low, each.high)
+                for name, each in self.constants.items()
+                if each.is_factor
+            },
             teams=self.sides,
             render_mode=render_mode,
         )
@@ -105,7 +103,7 @@ class MatrixGame(Simulator):
         raise NotImplementedError
 
     def _checked(self, values: Mapping[str, Any]) -> dict[str, float]:
-        return {name: number(name, value, *self.constants[name][1:3]) for name, value in values.items()}
+        return {name: payoff(name, value, *self.constants[name][1:3]) for name, value in values.items()}
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         return {"steps": 400_000}
