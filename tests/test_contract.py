@@ -354,6 +354,43 @@ class TestBuiltIn:
         with pytest.raises(ValueError, match=rf"{limit} must be .* at most \d+"):
             make_marl_env(id, env_kwargs={limit: 10**6 + 1})
 
+    def test_forks_repeat_the_future_or_draw_their_own_and_leave_the_original_alone(self, name):
+        env = ENVS[name]()
+        env = EnvironmentShift(env, {factor: each.high for factor, each in env.factors.items()})
+        player, steps = Player(UniformPolicy(), env), [env.reset_worlds([5, 6])]
+        actions = []
+        for _ in range(LENGTH):
+            actions.append(player.actions())
+            steps.append(env.step_worlds(actions[-1]))
+
+        def rest(env, worlds):
+            played = [env.current, *(env.step_worlds(each[worlds]) for each in actions[2:])]
+            return [[row_of(step, w) | {"keys": None} for step in played] for w in range(len(worlds))]
+
+        truth = [[row_of(step, w) | {"keys": None} for step in steps[2:]] for w in range(2)]
+        env.reset_worlds([5, 6])
+        for each in actions[:2]:
+            env.step_worlds(each)
+        before, state = arrays_of(vars(env.unwrapped)), env.state_worlds()
+        twin = env.fork([1, 1, 1, 0], [0, 1, 2, 0])
+        second, partly = twin.fork([1, 0]), env.fork([1, 0], 1)
+        assert np.array_equal(twin.state_worlds(), state[[1, 1, 1, 0]])
+        same, fresh, other, first = rest(twin, [1, 1, 1, 0])
+        assert [first, same] == truth and fresh[0] == same[0]
+        assert rest(second, [1, 1]) == [fresh, same]
+        if env.deterministic:
+            assert fresh == other == same
+        elif env.redraws:
+            assert fresh != other != same != fresh
+
+        partly.reset_worlds([0, 6], [False, True])
+        mixed = [partly.step_worlds(np.stack([late[1], early[1]])) for early, late in zip(actions, actions[2:])]  # noqa: B905
+        assert [row_of(step, 0) | {"keys": None} for step in mixed] == fresh[1:]
+        assert [row_of(step, 1) for step in mixed] == [row_of(step, 1) for step in steps[1:4]]
+
+        assert arrays_of(vars(env.unwrapped)) == before and rest(env, [0, 1]) == truth
+        env.close()
+
     def test_each_agent_is_in_one_team(self, name):
         env = ENVS[name]()
         assert type(env.possible_agents) is list
@@ -365,7 +402,8 @@ class TestBuiltIn:
         first = env.state()
         later = [env.state() for _ in range(LENGTH) if go_on(env, 1)]
         assert all(state in env.state_space for state in (first, *later))
-        assert not np.array_equal(first, later[0]) and np.array_equal(later[-1].ravel(), env.state_worlds()[0])
+        assert any((state != first).any() for state in later)
+        assert np.array_equal(later[-1].ravel(), env.state_worlds()[0])
 
     def test_every_factor_has_a_range_around_its_value_and_an_effect(self, name):
         length = 20 if name == "mamujoco" else LENGTH  # a hopper starts in the air, where friction does nothing

@@ -102,8 +102,11 @@ def test_a_policy_learns_here_and_attacks_keep_to_the_masks():
 
 def test_worlds_that_share_one_environment_play_one_at_a_time_or_are_refused():
     only = Corridor()
-    first, second = (make_marl_env(lambda: PyMARLEnv(only), label_fn=too_far) for _ in range(2))
-    assert first.width(4) == 1
+    first, second = (make_marl_env(lambda: PyMARLEnv(only, reseed), label_fn=too_far) for _ in range(2))
+    apart = make_marl_env(corridor, label_fn=too_far)
+    assert evaluate(UniformPolicy(), first, episodes=6).episodes.equals(
+        evaluate(UniformPolicy(), apart, episodes=6).episodes
+    )
     first.reset(seed=0)
     second.reset(seed=0)
     with pytest.raises(RuntimeError, match="share one Corridor"):

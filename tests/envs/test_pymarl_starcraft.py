@@ -94,10 +94,11 @@ def test_a_defeat_charges_the_last_deaths_and_the_time_limit_is_a_free_truncatio
     assert env.current.truncated.all() and env.current.obs[0, 0, -1] == 1
 
 
-def test_a_copy_needs_a_reset(env):
+def test_a_copy_whose_game_begins_otherwise_needs_a_reset(env):
     env.reset(seed=0)
-    with pytest.raises(RuntimeError, match=r"needs a reset\(\)"):
-        order(copy.deepcopy(env), STOP, STOP, STOP)
+    with contextlib.closing(copy.deepcopy(env)) as twin, pytest.raises(RuntimeError, match=r"Call reset\(\)"):
+        twin.unwrapped.instances.frames[0].obs[:] += 1  # the stand-in, unlike the game, would repeat itself
+        order(twin, STOP, STOP, STOP)
     assert not env.repeatable and order(env, STOP, STOP, STOP)
 
 

@@ -149,8 +149,9 @@ class Scenario(Simulator):
             self._rules.agents,
             max(max(each.slots, each.candidates) for each in self._visibilities),
         )
+        none = np.empty((worlds, 0))
         self._worlds = World(
-            *np.empty((4, worlds, 0)),  # each step brings its own
+            *(none, none, none, none),  # each step brings its own
             position=np.zeros((worlds, len(self._bodies), 2)),
             velocity=np.zeros((worlds, agents, 2)),
             said=np.zeros((worlds, agents, self._words)),
