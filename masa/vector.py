@@ -1,6 +1,7 @@
 """A stack as a SuperSuit vector environment, for trainers that are not ours."""
 
 import functools
+import multiprocessing.util
 from collections.abc import Callable
 from typing import Any
 
@@ -52,11 +53,19 @@ def to_vector_env(
         example.close()
         shares = [makers[copies * worker // workers : copies * (worker + 1) // workers] for worker in range(workers)]
         vector = _InWorkers(
-            [functools.partial(ConcatVecEnv, share) for share in shares],
+            [functools.partial(_closed_at_exit, share) for share in shares],
             *(example.observation_space, example.action_space, example.num_envs * copies, example.metadata),
         )
+        vector.first_rows = [example.num_envs * (copies * worker // workers) for worker in range(workers)]
         vector.render_mode = example.render_mode
     return vector if adapt is None else adapt(vector)
+
+
+def _closed_at_exit(makers: list[Any]) -> ConcatVecEnv:
+    """One worker's copies. SuperSuit's worker does not understand its parent's request to close them, and just ends."""
+    copies = ConcatVecEnv(makers)
+    multiprocessing.util.Finalize(None, copies.close, exitpriority=0)
+    return copies
 
 
 def _for_stable_baselines() -> Any:
@@ -193,11 +202,14 @@ class _InProcess(_Seeded, ConcatVecEnv):
 
 
 class _InWorkers(_Seeded, ProcConcatVec):
+    first_rows: list[int]
+    """Where each worker's rows begin."""
+
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         observations, by_worker = super().reset(seed, options)
         # SuperSuit leaves these infos in the form in which the workers sent them.
         infos: list[Any] = [{} for _ in range(self.num_envs)]
-        for first, sent in zip(self.idx_starts, by_worker, strict=False):
+        for first, sent in zip(self.first_rows, by_worker, strict=True):
             for row, info in sent:
                 infos[first + row] = info
         return observations, infos

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import sys
 import threading
 
@@ -147,3 +148,12 @@ def test_a_missing_stable_baselines_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "supersuit.vector.sb3_vector_wrapper", None)
     with pytest.raises(RuntimeError, match="pip install stable-baselines3"):
         to_vector_env(chicken(), 2, base_class="stable_baselines3")
+
+
+def test_workers_close_their_copies(tmp_path):
+    class Tidy(Walk):
+        def close(self):
+            (tmp_path / str(os.getpid())).touch()
+
+    to_vector_env(Tidy, 2, num_cpus=2).close()
+    assert len({path.name for path in tmp_path.iterdir()} - {str(os.getpid())}) == 2

@@ -15,7 +15,7 @@ from masa.cli.salvage import keeping_report, keeping_trials
 from masa.core.batched import BatchedEnv
 from masa.core.description import described
 from masa.core.files import check_free, write_files
-from masa.learners.checkpoints import OtherRunError
+from masa.core.reuse import OtherRunError
 from masa.report.results import Report
 from masa.report.storage import FILES, PAGE, folder_of
 from masa.report.wording import counted, figure

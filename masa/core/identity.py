@@ -21,6 +21,7 @@ from masa.core.sources import find_module, library_version, read_source
 
 _CONNECTING = {"socket", "http", "urllib", "urllib3", "requests", "httpx", "grpc", "zmq", "xmlrpc"}
 _SERVED = "what a server answers cannot be known"
+_NAMES_NO_FILE = re.compile(r"\.(metadata|teams|budgets\.name)\b|agents$")  # though a folder may be called the same
 _MOST_NAMES, _DEEPEST_NAME = 100, 8
 
 
@@ -84,7 +85,7 @@ class Identity:
             self.unknown[name] = _SERVED
         elif (found := re.fullmatch(r"([\w.]+):(\w+)", text)) and found[1] in sys.modules:
             self._walk(name, getattr(sys.modules[found[1]], found[2], None))
-        elif (files := files_named(text, self._is_output)) is None:
+        elif (files := files_named("" if _NAMES_NO_FILE.search(name) else text, self._is_output)) is None:
             self.unknown[name] = f"{text} holds too much to read"
         else:
             self.files |= (digests := {file: file_digest(file) for file in files})

@@ -19,6 +19,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Handing work to a thread takes about 50 microseconds, so each should get many times that.
 _NANOSECONDS_PER_THREAD = 300_000
 
+# Numba's private switch for reference counting. With it on, a step of 4,096 spread worlds takes 6.4 ms, not 0.4.
+_UNCOUNTED = {"_nrt": False}
+
 # glibc hands each freed array above a threshold back to the system, so that the next step's arrays fault in page by
 # page. Freeing one large block, which is never touched, raises that threshold to its size (see mallopt(3)).
 np.empty(31 * 2**20, np.uint8)
@@ -61,17 +64,17 @@ def inline(function: F) -> F:
 
 def lean_kernel(function: F) -> F:
     """A kernel that makes no arrays. Numba then counts no references, so views such as `position[w]` are free."""
-    return _compiled(function, _nrt=False)
+    return _compiled(function, **_UNCOUNTED)
 
 
 def lean(function: F) -> F:
     """A helper of lean kernels, and of no others. It is typed once however often it is called."""
-    return cast(F, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
+    return cast(F, register_jitable(forceinline=True, error_model="numpy", **_UNCOUNTED)(function))
 
 
 def fusing(function: F) -> F:
     """A lean helper that may round `a * b + c` once, which halves the time of polynomials."""
-    return cast(F, register_jitable(error_model="numpy", fastmath={"contract"}, _nrt=False)(function))
+    return cast(F, register_jitable(error_model="numpy", fastmath={"contract"}, **_UNCOUNTED)(function))
 
 
 def over_worlds(function: Callable[..., None], worlds: int, nanoseconds: float, *arguments: Any) -> None:

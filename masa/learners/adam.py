@@ -1,7 +1,7 @@
 """Adam (Kingma and Ba, 2015) on torch's fused kernel.
 
-`torch.optim.Adam` calls the same kernel, but takes over a second to import the compiler, and on small networks spends
-several times the kernel's time on each step's bookkeeping.
+The kernel is private to torch. `torch.optim.Adam(fused=True)` calls the same one, but takes a second to import the
+compiler, and twice as long over a step of the default network (37 microseconds against 19).
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,7 +29,8 @@ class Adam:
     def step(self, gradients: Sequence[Tensor], divisor: Tensor, decay: float) -> None:
         """Descend `gradients / divisor`, at `decay` times the learning rate."""
         if self.parameters:
-            torch._foreach_add_(self._steps, 1)
+            for steps in self._steps:
+                steps.add_(1)
             torch._fused_adam_(
                 *(self.parameters, list(gradients), self._means, self._squares, [], self._steps),
                 **_CONSTANTS,

@@ -28,9 +28,9 @@ class Batch(dict[str, Tensor]):
     def stacked(cls, rows: Sequence[Mapping[str, np.ndarray]], device: torch.device) -> "Batch":
         return cls({name: torch.from_numpy(np.stack([row[name] for row in rows])).to(device) for name in rows[0]})
 
-    def of(self, name: str, seats: slice | list[int], width: int | None = None) -> Tensor:
+    def of(self, name: str, indices: slice | list[int], width: int | None = None) -> Tensor:
         """[n, T, W, ...] the columns of some agents, without padding beyond `width`."""
-        values = self[name][:, :, seats].movedim(2, 0)
+        values = self[name][:, :, indices].movedim(2, 0)
         return values if width is None else values[..., :width]
 
     def having_future(self) -> Tensor:

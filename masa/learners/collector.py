@@ -116,5 +116,5 @@ class Collector:
             if chance := learner.randomness():
                 at_random = key.uniform(len(layout.agents), 1) < chance
                 own = np.where(at_random, random_actions(layout, turn.legal, key), own)
-            actions[:, learner.seats] = own[:, learner.seats]
+            actions[:, learner.indices] = own[:, learner.indices]
         return {"memory": memory, "scores": scores, "actions": actions}

@@ -13,6 +13,7 @@ from masa.learners import losses
 from masa.learners.buffers import Batch, Sample
 from masa.learners.learner import OffPolicyLearner, run_actor
 from masa.learners.settings import DDPGSettings
+from masa.policies.actor import NO_ROOM
 from masa.policies.networks import Network
 
 
@@ -40,8 +41,8 @@ class _Encoder:
             table[a, : len(rows)] = np.reshape(rows, (-1, 6))
             for place, slot in enumerate(range(len(codec.choices), codec.slots), len(rows)):
                 low, high = codec.low[slot], codec.high[slot]
-                span = max(high - low, 1e-12)
-                scaling = (2 / span, -(low + high) / span) if np.isfinite(span) else (1, 0)
+                span = high - low if high - low > NO_ROOM * abs(high) or np.isinf(high) else 0
+                scaling = (1, 0) if np.isinf(span) else (2 / span, -(low + high) / span) if span else (0, 0)
                 table[a, place] = (slot, np.nan, low, high, *scaling)
         slots, *columns = torch.tensor(table, dtype=torch.float32, device=device).movedim(2, 0).contiguous()
         self._slots, self._columns = slots.long(), columns
@@ -60,7 +61,7 @@ class MADDPG(OffPolicyLearner):
 
     def build(self, example: Batch) -> None:
         layout, state = self.layout, self._central_inputs(example).shape[-1]
-        for actor, _, _ in self.squads:
+        for actor, _, _ in self.groups:
             actor.log_deviation.requires_grad_(False).fill_(np.log(self.settings.action_noise))
         self._encoded = _Encoder(layout, example["t"].device)
         team = torch.tensor([layout.index[agent] for agent in self.team])
@@ -82,12 +83,12 @@ class MADDPG(OffPolicyLearner):
     def _joint(self, actors: Iterable[Any], batch: Batch, played: Tensor) -> tuple[Tensor, Tensor]:
         """`played` [L, B, A, O] with the team's actions chosen afresh by `actors`, and their mean squared output."""
         joint, size = played.clone(), played.new_zeros(())
-        for actor, (_, seats, _) in zip(actors, self.squads, strict=True):
-            outputs, legal = run_actor(actor, batch, seats)
-            *logits, values = losses.slots(losses.masked(outputs, legal), actor.squad.choices)
+        for actor, (_, indices, _) in zip(actors, self.groups, strict=True):
+            outputs, legal = run_actor(actor, batch, indices)
+            *logits, values = losses.slots(losses.masked(outputs, legal), actor.group.choices)
             parts = [losses.gumbel_softmax(each, self.settings.temperature, self.generator) for each in logits]
-            parts.append(torch.where(actor.bounded, torch.tanh(values), values))
-            joint[:, :, seats, : outputs.shape[-1]] = torch.cat(parts, dim=-1).movedim(0, 2)
+            parts.append(torch.where(actor.bounded, torch.tanh(values), values) * actor.free)
+            joint[:, :, indices, : outputs.shape[-1]] = torch.cat(parts, dim=-1).movedim(0, 2)
             size = size + outputs.square().mean()
         return joint * batch.having_future()[..., None], size
 

@@ -11,11 +11,14 @@ from torch import Tensor, nn
 from masa.core.batched import BatchedEnv
 from masa.core.jit import together
 from masa.learners.adam import Adam
-from masa.learners.buffers import Batch, Replay, Sample
+from masa.learners.buffers import Batch, Replay, Sample, check_room
 from masa.learners.settings import OffPolicySettings, Settings
-from masa.policies.actor import Actor, Squad
+from masa.policies.actor import Actor, AgentGroup
 from masa.policies.networks import Moments, Network
+from masa.policies.perceptron import make_network
 from masa.policies.trained import columns
+
+_WIDEST_RANGE = 1e12
 
 
 class Learner(nn.Module):
@@ -34,29 +37,34 @@ class Learner(nn.Module):
         super().__init__()
         self.layout, self.ledger = env.layout, env.ledger
         self.team, self.settings, self.generator = tuple(team), settings, generator
-        self.seats = columns([env.layout.index[agent] for agent in team])
+        self.indices = columns([env.layout.index[agent] for agent in team])
         self.progress = 0.0
         """The share of the run that has been played."""
         self.optimisers: list[Adam] = []
-        self.squads: list[tuple[Actor, Any, Any]] = []
+        self.groups: list[tuple[Actor, Any, Any]] = []
         """Each actor, with its agents' columns among all agents and within the team."""
         for agents in self._grouped():
             if not env.layout.actions[env.layout.index[agents[0]]].slots:
                 raise ValueError(f"The action space of {agents[0]!r} is empty. Give an onlooker Discrete(1).")
             form = {**env.layout.signature(agents[0]), **self.actor_form, "architecture": settings.architecture}
-            actor = Actor(Squad(agents=tuple(map(str, agents)), **form), generator, **self._actor_start())
-            seats, places = [env.layout.index[a] for a in agents], [self.team.index(a) for a in agents]
-            self.squads.append((actor, columns(seats), columns(places)))
-        self.actors = nn.ModuleList(actor for actor, _, _ in self.squads)
+            if any(None not in pair and pair[1] - pair[0] > _WIDEST_RANGE for pair in form["bounds"]):
+                raise ValueError(
+                    f"Actions are scaled to their range, and that of {agents[0]!r} is {env.action_space(agents[0])}. "
+                    "Give the range that it really has, or infinite bounds."
+                )
+            actor = Actor(AgentGroup(agents=tuple(map(str, agents)), **form), generator, **self._actor_start())
+            indices, places = [env.layout.index[a] for a in agents], [self.team.index(a) for a in agents]
+            self.groups.append((actor, columns(indices), columns(places)))
+        self.actors = nn.ModuleList(actor for actor, _, _ in self.groups)
 
     def _actor_start(self) -> dict[str, float]:
         return {}
 
     def _grouped(self) -> list[list[Any]]:
-        squads: dict[str, list[Any]] = {}
+        groups: dict[str, list[Any]] = {}
         for agent in self.team:
-            squads.setdefault(str(self.layout.signature(agent)), []).append(agent)
-        return list(squads.values())
+            groups.setdefault(str(self.layout.signature(agent)), []).append(agent)
+        return list(groups.values())
 
     def build(self, example: Batch) -> None:
         """Make the critics and optimisers, now that the size of the state and the device are known."""
@@ -91,7 +99,7 @@ class Learner(nn.Module):
 
     def _critic(self, members: int, inputs: int, outputs: int, **changes: Any) -> Network:
         shape = self.settings.architecture.model_copy(update={"recurrent": False, **changes})
-        return Network(members, inputs, outputs, shape, self.generator)
+        return make_network(members, inputs, outputs, shape, self.generator)
 
     def _central_inputs(self, batch: Batch) -> Tensor:
         """[1, T, W, S + A] the state, and who is still in play."""
@@ -106,35 +114,35 @@ class Learner(nn.Module):
         age = (batch["t"] - (~batch["running"]).long())[..., None].expand_as(batch["alive"])
         recent = batch["recent"] * torch.stack([age > 0, age > 1], dim=-1)
         flags = torch.stack([batch.having_future(), age == 0], dim=-1)
-        return torch.cat([batch["obs"], recent, flags], dim=-1)[:, :, self.seats].movedim(2, 0)
+        return torch.cat([batch["obs"], recent, flags], dim=-1)[:, :, self.indices].movedim(2, 0)
 
     def _local_critic(self, inputs: int) -> Network:
-        shared = self.settings.share_parameters and len(self.squads) == 1
+        shared = self.settings.share_parameters and len(self.groups) == 1
         return self._critic(len(self.team), inputs, 1, share_parameters=shared)
 
     def _rewards(self, rewards: Tensor) -> Tensor:
         """[..., C] one channel for the team or one for each member, from all agents' rewards [..., A]."""
-        own = rewards[..., self.seats]
+        own = rewards[..., self.indices]
         return own.mean(-1, keepdim=True) if self.settings.team_reward else own
 
     def _bootstrap(self, batch: Batch) -> Tensor:
         """[T, W, C] whether each channel has a future. The team's outlives its members, so a death escapes nothing."""
         if self.settings.team_reward:
             return batch["running"][..., None] | batch["truncated"].any(-1, keepdim=True)
-        return batch.having_future()[..., self.seats]
+        return batch.having_future()[..., self.indices]
 
     def _observe(self, batch: Batch) -> None:
         """Bring the actors' input statistics up to date."""
-        for actor, seats, _ in self.squads:
-            actor.network.observe(batch.of("obs", seats, actor.squad.inputs), batch.of("alive", seats))
+        for actor, indices, _ in self.groups:
+            actor.network.observe(batch.of("obs", indices, actor.group.inputs), batch.of("alive", indices))
 
 
-def run_actor(actor: Actor, batch: Batch, seats: Any) -> tuple[Tensor, Tensor | None]:
+def run_actor(actor: Actor, batch: Batch, indices: Any) -> tuple[Tensor, Tensor | None]:
     """An actor's raw outputs over sequences [n, L, B, O], and the masks that go with them."""
     network = actor.network
-    memory = batch.of("memory", seats, network.memory_size)[:, 0] if network.memory_size else None
-    outputs, _ = network(batch.of("obs", seats, actor.squad.inputs), memory, batch["t"] == 0)
-    return outputs, batch.of("legal", seats, actor.options) if "legal" in batch else None
+    memory = batch.of("memory", indices, network.memory_size)[:, 0] if network.memory_size else None
+    outputs, _ = network(batch.of("obs", indices, actor.group.inputs), memory, batch["t"] == 0)
+    return outputs, batch.of("legal", indices, actor.options) if "legal" in batch else None
 
 
 class OffPolicyLearner(Learner):
@@ -154,6 +162,8 @@ class OffPolicyLearner(Learner):
         self._length = settings.sequence_length if settings.recurrent else 1
         self.replay = Replay(settings.buffer_size, self._length + settings.n_step)
         self.replay.reserve(example)
+        drawn = 2 * settings.batch_size * sum(each[0, 0].nbytes for each in example.values())
+        check_room(f"An update of {settings.batch_size:,} steps", drawn, example["t"].device, "Lower batch_size.")
         self.to(example["t"].device)
 
     def _learn(self, sample: Sample, rewards: Tensor) -> None:
@@ -179,18 +189,17 @@ class OffPolicyLearner(Learner):
         size = float((self.reward_moments.variance + self.reward_moments.mean.square()).sqrt())
         # Rewards are scaled but never shifted, since a shift would change what ending an episode is worth.
         scale = max(1 - settings.discount, 0.01) ** 0.5 / size if settings.value_normalisation and size else 1.0
-        learned, targets = [*self.actors, self.critic], [*self.target_actors, self.target_critic]
-        for network, target in zip(learned, targets, strict=True):
+        pairs = []
+        for network, target in zip([*self.actors, self.critic], [*self.target_actors, self.target_critic], strict=True):
             for statistic, copied in zip(network.buffers(), target.buffers(), strict=True):
                 copied.copy_(statistic)
-        sources, followers = (
-            [p.data for network in group for p in network.parameters()] for group in (learned, targets)
-        )
+            pairs += [(old.data, new.data) for old, new in zip(target.parameters(), network.parameters(), strict=True)]
         self.owed += float(running.sum()) * settings.replay_ratio / settings.batch_size
         for _ in range(int(self.owed)):
             sequences = -(-settings.batch_size // self._length)
             sample = self.replay.sample(sequences, self._length, settings.n_step, settings.discount, self.generator)
             self._learn(sample, self._rewards(sample.returns) * scale)
-            torch._foreach_lerp_(followers, sources, settings.target_rate)
+            for follower, source in pairs:
+                follower.lerp_(source, settings.target_rate)
         self.owed %= 1
         return {}

@@ -20,7 +20,7 @@ def advantages(
         running: [T + 1, ...] whether the episode goes on from that row.
     """
     estimates = rewards + discount * values[1:] * bootstrap[1:] - values[:-1]
-    carried = discount * lam * (running[1:] & bootstrap[1:])
+    carried = discount * lam * (running[1:] & bootstrap[1:]).to(estimates.dtype)
     for t in reversed(range(len(rewards) - 1)):
         estimates[t] += carried[t] * estimates[t + 1]
     return estimates
@@ -33,13 +33,13 @@ def n_step_returns(rewards: Tensor, linked: Tensor, discount: float, n: int) -> 
     """
     length = len(rewards) - n + 1
     going = linked.unfold(0, n, 1).long().cumprod(-1)
-    weights = going * discount ** torch.arange(n, device=rewards.device)
+    weights = going * discount ** torch.arange(n, dtype=rewards.dtype, device=rewards.device)
     return (rewards.unfold(0, n, 1)[:length] * weights[:, :, None]).sum(-1), going.sum(-1)
 
 
 def td_target(returns: Tensor, steps: Tensor, later: Tensor, bootstrap: Tensor, discount: float) -> Tensor:
     """The n-step target [L, B, C]: `returns`, then the value `later` after so many `steps` unless it has terminated."""
-    return returns + (discount**steps)[..., None] * later * bootstrap
+    return returns + (discount ** steps.to(returns.dtype))[..., None] * later * bootstrap
 
 
 def masked(scores: Tensor, legal: Tensor | None) -> Tensor:
@@ -67,7 +67,7 @@ def best_actions(values: Tensor, legal: Tensor | None, choices: Sequence[int]) -
 
 def gumbel_softmax(logits: Tensor, temperature: float, generator: torch.Generator) -> Tensor:
     """A one-hot sample whose gradient is that of its softmax relaxation (Jang et al., 2017)."""
-    uniform = torch.rand(logits.shape, generator=generator).clamp_(min=1e-20).to(logits.device)
+    uniform = torch.rand(logits.shape, generator=generator, dtype=logits.dtype).clamp_(min=1e-20).to(logits.device)
     soft = torch.softmax((logits - uniform.log_().neg_().log_()) / temperature, dim=-1)
     return torch.zeros_like(soft).scatter_(-1, soft.argmax(-1, keepdim=True), 1) + (soft - soft.detach())
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from masa.policies.networks import Architecture, Network
+from masa.policies.perceptron import make_network
 
 
 class Independent(nn.Module):
@@ -31,7 +32,7 @@ class Monotonic(nn.Module):
     def __init__(self, agents: int, state: int, width: int, generator: torch.Generator) -> None:
         super().__init__()
         self._sizes = [agents * width, width, width, 1]
-        self.network = Network(1, state, sum(self._sizes), Architecture(hidden=(2 * width,)), generator)
+        self.network = make_network(1, state, sum(self._sizes), Architecture(hidden=(2 * width,)), generator)
 
     def forward(self, values: Tensor, context: Tensor) -> Tensor:
         weights = self.network(context)[0][0]

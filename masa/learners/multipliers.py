@@ -23,8 +23,8 @@ class Multipliers(nn.Module):
         super().__init__()
         self.targets, self.units, self.gains, self.window = targets, units, gains, window
         for name in ("level", "integral", "error", "values"):
-            self.register_buffer(name, torch.zeros(len(targets)))
-        self.register_buffer("weight", torch.zeros(()))
+            self.register_buffer(name, torch.zeros(len(targets), dtype=torch.float32))
+        self.register_buffer("weight", torch.zeros((), dtype=torch.float32))
 
     def update(self, outcomes: Tensor, slack: float = 0) -> None:
         """Take in one value for each finished episode and budget [E, B]. With no episodes nothing moves.

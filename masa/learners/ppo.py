@@ -102,10 +102,10 @@ class MAPPO(Learner):
 
     def _improve_all(self, batch: Batch, advantage: Tensor) -> None:
         self._observe(batch)
-        order = torch.randperm(len(self.squads), generator=self.generator).tolist()
+        order = torch.randperm(len(self.groups), generator=self.generator).tolist()
         for index in order:
-            actor, seats, places = self.squads[index]
-            ratio = self._improve(actor, self._actor_optimisers[index], batch, seats, advantage[:, :, places])
+            actor, indices, places = self.groups[index]
+            ratio = self._improve(actor, self._actor_optimisers[index], batch, indices, advantage[:, :, places])
             if self.sequential:
                 advantage = advantage * ratio
 
@@ -149,34 +149,34 @@ class MAPPO(Learner):
         for _ in range(self.settings.epochs):
             yield from torch.randperm(samples, generator=self.generator).to(device).chunk(self.settings.minibatches)
 
-    def _improve(self, actor: Actor, optimiser: Adam, batch: Batch, seats: Any, advantage: Tensor) -> Tensor:
-        """PPO's epochs for one squad. If `sequential`, returns the new-to-old probability ratio [T, W, 1]."""
-        settings, squad, network = self.settings, actor.squad, actor.network
+    def _improve(self, actor: Actor, optimiser: Adam, batch: Batch, indices: Any, advantage: Tensor) -> Tensor:
+        """PPO's epochs for one group. If `sequential`, returns the new-to-old probability ratio [T, W, 1]."""
+        settings, group, network = self.settings, actor.group, actor.network
         length = settings.sequence_length if network.memory_size else 1
 
         def played(name: str, width: int | None = None) -> Tensor:
-            return _in_sequences(batch.of(name, seats, width)[:, :-1], length).contiguous()
+            return _in_sequences(batch.of(name, indices, width)[:, :-1], length).contiguous()
 
         def flat(values: Tensor) -> np.ndarray:
             return values.detach().flatten(0, 2).cpu().contiguous().numpy()
 
-        inputs, alive = played("obs", squad.inputs), played("alive")
+        inputs, alive = played("obs", group.inputs), played("alive")
         memory = played("memory", network.memory_size)[:, 0] if network.memory_size else None
         starts = _in_sequences(batch["t"][None, :-1] == 0, length)[0]
         decisions = Decisions(
             flat(alive),
             flat(played("legal", actor.options)) if "legal" in batch else np.empty((0, actor.options), bool),
-            flat(played("actions", len(squad.choices) + len(squad.bounds))),
+            flat(played("actions", len(group.choices) + len(group.bounds))),
             flat(_in_sequences(advantage.movedim(2, 0), length).float()),
             np.zeros(alive.numel(), np.float32),
         )
         every_row = np.arange(alive.numel())
 
         def judged(outputs: Tensor, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            policy = (flat(outputs), flat(actor.deviation()), squad.choices)
+            policy = (flat(outputs), flat(actor.deviation()), group.choices)
             return surrogate(*policy, decisions, rows, settings.clip, settings.entropy)
 
-        decisions.old[:] = judged(played("scores", actor.options + len(squad.bounds)), every_row)[0]
+        decisions.old[:] = judged(played("scores", actor.options + len(group.bounds)), every_row)[0]
         for chosen in self._minibatches(alive.shape[2], alive.device):
             rows = _rows(inputs, chosen)
             past = () if memory is None else (memory[:, chosen], starts[:, chosen])

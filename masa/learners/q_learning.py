@@ -69,12 +69,12 @@ class QLearner(OffPolicyLearner):
     def _later_values(self, later: Batch) -> Tensor:
         """[L, B, C] the target networks' value of the best actions that are legal in those very rows."""
         values = later["state"].new_zeros((*later["t"].shape, len(self.team)))
-        for (actor, seats, places), target in zip(self.squads, self.target_actors, strict=True):
-            scores, legal = run_actor(cast(Actor, target), later, seats)
-            choosing = run_actor(actor, later, seats)[0] if self.settings.double_q else scores
-            best = losses.best_actions(choosing, legal, actor.squad.choices)
-            values[:, :, places] = losses.chosen_value(scores, best, actor.squad.choices).movedim(0, 2)
-        return self.target_critic(values * later.having_future()[..., self.seats], self._context(later))
+        for (actor, indices, places), target in zip(self.groups, self.target_actors, strict=True):
+            scores, legal = run_actor(cast(Actor, target), later, indices)
+            choosing = run_actor(actor, later, indices)[0] if self.settings.double_q else scores
+            best = losses.best_actions(choosing, legal, actor.group.choices)
+            values[:, :, places] = losses.chosen_value(scores, best, actor.group.choices).movedim(0, 2)
+        return self.target_critic(values * later.having_future()[..., self.indices], self._context(later))
 
     @torch.no_grad()
     def _targets(self, sample: Sample, rewards: Tensor) -> Tensor:
@@ -83,14 +83,14 @@ class QLearner(OffPolicyLearner):
 
     def _values(self, now: Batch, alive: Tensor) -> Tensor:
         values = now["state"].new_zeros(alive.shape)
-        for actor, seats, places in self.squads:
-            actions = now.of("actions", seats, len(actor.squad.choices))
-            chosen = losses.chosen_value(run_actor(actor, now, seats)[0], actions, actor.squad.choices)
+        for actor, indices, places in self.groups:
+            actions = now.of("actions", indices, len(actor.group.choices))
+            chosen = losses.chosen_value(run_actor(actor, now, indices)[0], actions, actor.group.choices)
             values[:, :, places] = chosen.movedim(0, 2)
         return self.critic(values * alive, self._context(now))
 
     def _learn(self, sample: Sample, rewards: Tensor) -> None:
-        alive = sample.now["alive"][..., self.seats]
+        alive = sample.now["alive"][..., self.indices]
         targets, values = self._together(
             lambda: self._targets(sample, rewards), lambda: self._values(sample.now, alive)
         )

@@ -103,8 +103,8 @@ class Run:
             given = {name: value for name, value in chosen.items() if name in kind.kind.model_fields}
             settings = checked_settings(kind.kind, names[team], given)
             self.learners.append(kind(env, team, settings, self.generator))
-        actors = [actor for learner in self.learners for actor, _, _ in learner.squads]
-        sampling = [learner.deploys_sampled for learner in self.learners for _ in learner.squads]
+        actors = [actor for learner in self.learners for actor, _, _ in learner.groups]
+        sampling = [learner.deploys_sampled for learner in self.learners for _ in learner.groups]
         self.policy = TrainedPolicy(actors, env.layout, sampled=sampling)
         self.policy.untrained = TrainedPolicy(copy.deepcopy(actors), env.layout, sampled=True)
         self.lineup: Policy = Lineup({self.policy.agents: self.policy, **self.frozen}) if self.frozen else self.policy
@@ -169,14 +169,14 @@ class Run:
         return self
 
     def adopt(self, policy: Any) -> None:
-        saved = {actor.squad.agents: actor for actor in policy.squads} if isinstance(policy, TrainedPolicy) else {}
-        for actor in self.policy.squads:
-            if actor.squad.agents not in saved or saved[actor.squad.agents].squad != actor.squad:
+        saved = {actor.group.agents: actor for actor in policy.actors} if isinstance(policy, TrainedPolicy) else {}
+        for actor in self.policy.actors:
+            if actor.group.agents not in saved or saved[actor.group.agents].group != actor.group:
                 raise ValueError(
-                    f"start_from has no network for {actor.squad.agents} of the form {actor.squad}. Give a policy from "
+                    f"start_from has no network for {actor.group.agents} of the form {actor.group}. Give a policy from "
                     "train, with the same spaces, family of algorithm and architecture settings."
                 )
-            actor.load_state_dict(saved[actor.squad.agents].state_dict())
+            actor.load_state_dict(saved[actor.group.agents].state_dict())
         self.settings["start_from"] = self.policy.training["start_from"] = policy.described_as
 
     def finish(self, history: History, folder: Checkpoints | None, progress: bool | None) -> TrainedPolicy:
@@ -268,7 +268,7 @@ class Run:
             if learner.deploys_sampled or learner.actor_form["scores"] != "logits":
                 continue
             before, team = self.policy.sampling, self.env.layout.mask_of(learner.team)
-            mixing = [on or actor in learner.actors for actor, on in zip(self.policy.squads, before, strict=True)]
+            mixing = [on or actor in learner.actors for actor, on in zip(self.policy.actors, before, strict=True)]
             with contextlib.suppress(TimeoutError), contextlib.ExitStack() as undo:
                 undo.callback(setattr, self.policy, "sampling", before)
                 greedy = self._fresh_episodes(episodes, watch).returns[:, team].mean(1)
@@ -309,11 +309,11 @@ class Run:
         """The learned networks on the CPU, with those of frozen teams beside them where they are ours."""
         learned = self.policy
         assert learned.untrained is not None
-        parts = list(zip(learned.squads, learned.untrained.squads, learned.sampling, strict=True))
+        parts = list(zip(learned.actors, learned.untrained.actors, learned.sampling, strict=True))
         for team, policy in self.frozen.items():
             if isinstance(policy, TrainedPolicy) and policy.untrained is not None:
-                squads = zip(policy.squads, policy.untrained.squads, policy.sampling, strict=True)
-                parts += [part for part in squads if set(part[0].squad.agents) <= set(map(str, team))]
+                groups = zip(policy.actors, policy.untrained.actors, policy.sampling, strict=True)
+                parts += [part for part in groups if set(part[0].group.agents) <= set(map(str, team))]
         actors, untrained, sampling = zip(*copy.deepcopy(parts), strict=True)
         result = TrainedPolicy(actors, self.env.layout, sampled=sampling)
         result.untrained = TrainedPolicy(untrained, self.env.layout, sampled=True)

@@ -39,7 +39,7 @@ class Settings(Architecture):
 class PPOSettings(Settings):
     gae_lambda: Share = 0.8
     """Of generalised advantage estimation; 1 gives plain returns."""
-    epochs: Count = 4
+    epochs: Annotated[int, Field(ge=1, le=10_000)] = 4
     """Passes over each batch."""
     minibatches: Count = 4
     """Updates in each pass."""

@@ -8,10 +8,9 @@ from typing import Any
 import torch
 
 from masa.adapters.foreign import as_batched
-from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import number
 from masa.core.files import Location
-from masa.core.identity import Identity
+from masa.core.reuse import Dependencies
 from masa.core.seeds import checked_seed
 from masa.learners.checkpoints import Checkpoints, saved_settings
 from masa.learners.history import History
@@ -75,24 +74,13 @@ def train(
         if checkpoint is not None:
             seconds = number("checkpoint_seconds", checkpoint_seconds, low=0)
             outputs = [Path(each).expanduser().resolve() for each in (checkpoint, tensorboard) if each is not None]
-
-            def identify() -> Identity:
-                return Identity({"env": run.env, "frozen": run.frozen}, lambda path: path.resolve() in outputs)
-
-            given = (None if version is None else str(version), _instance(run.env))
-            folder = Checkpoints(checkpoint, seconds, run.settings, identify, *given)
-            stack.callback(folder.close)
+            needs = Dependencies(outputs[0], run.env, {"frozen": run.frozen}, version, lambda p: p.resolve() in outputs)
+            folder = stack.enter_context(contextlib.closing(Checkpoints(needs, seconds, run.settings)))
         history = stack.enter_context(contextlib.closing(History(run.env, tensorboard)))
         run.build()
         networks = [each for learner in run.learners for each in learner.modules() if isinstance(each, Network)]
         stack.enter_context(torch_on_one_thread(all(network.is_compiled for network in networks)))
         return run.finish(history, folder, progress)
-
-
-def _instance(env: BatchedEnv) -> Any:
-    """The user's own environment, if they gave an instance and not a way to make one."""
-    *_, innermost = layers = list(chain(env))
-    return None if any("make" in getattr(layer, "_arguments", ()) for layer in layers) else innermost
 
 
 def checked_device(name: Any) -> torch.device:

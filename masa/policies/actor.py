@@ -1,4 +1,4 @@
-"""The network that acts for a squad: team-mates with equal spaces."""
+"""The network that acts for an agent group, which is a set of team-mates with equal spaces."""
 
 import math
 from typing import Any, Literal
@@ -7,10 +7,14 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from masa.policies.networks import Architecture, Network
+from masa.policies.networks import Architecture
+from masa.policies.perceptron import make_network
+
+NO_ROOM = 1e-6
+"""Bounds that are closer than this share of their size count as equal, since float32 has few values between them."""
 
 
-class Squad(BaseModel):
+class AgentGroup(BaseModel):
     """Everything about an actor but its weights."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -36,23 +40,29 @@ class Actor(nn.Module):
     centre: Tensor
     reach: Tensor
     bounded: Tensor
+    free: Tensor
 
-    def __init__(self, squad: Squad, generator: torch.Generator, deviation: float = 0.6) -> None:
+    def __init__(self, group: AgentGroup, generator: torch.Generator, deviation: float = 0.6) -> None:
         super().__init__()
-        self.squad, self.options = squad, sum(squad.choices)
-        outputs = self.options + len(squad.bounds)
+        self.group, self.options = group, sum(group.choices)
+        outputs = self.options + len(group.bounds)
         # A small last layer starts the policy close to uniform.
-        self.network = Network(len(squad.agents), squad.inputs, outputs, squad.architecture, generator, gain=0.01)
+        self.network = make_network(len(group.agents), group.inputs, outputs, group.architecture, generator, gain=0.01)
         self.log_deviation = nn.Parameter(
-            torch.full((self.network.groups, 1, 1, len(squad.bounds)), math.log(deviation))
+            torch.full((self.network.groups, 1, 1, len(group.bounds)), math.log(deviation), dtype=torch.float32)
         )
         """Of sampled continuous values, in units of half their range."""
-        bounded = [None not in pair for pair in squad.bounds]
-        ends = torch.tensor([pair if both else (-1, 1) for pair, both in zip(squad.bounds, bounded, strict=True)])
+        for place, (low, high) in enumerate(group.bounds, self.options):
+            if (low is None) != (high is None):  # starting beyond its one bound, every action would be clipped to it
+                self.network.head.bias.data[..., place] = max(low or 0, 0) + min(high or 0, 0)
+        bounded = [None not in pair for pair in group.bounds]
+        ends = torch.tensor([pair if both else (-1, 1) for pair, both in zip(group.bounds, bounded, strict=True)])
         ends = ends.float().reshape(-1, 2)
         self.register_buffer("centre", ends.mean(1), persistent=False)
         self.register_buffer("reach", ((ends[:, 1] - ends[:, 0]) / 2).clamp(min=1e-12), persistent=False)
         self.register_buffer("bounded", torch.tensor(bounded, dtype=torch.bool), persistent=False)
+        self.register_buffer("free", ends[:, 1] - ends[:, 0] > NO_ROOM * ends[:, 1].abs(), persistent=False)
+        """False for a value whose bounds leave it no room, such as a locked actuator's."""
 
     def forward(
         self, x: Tensor, memory: Tensor | None = None, starts: Tensor | None = None
@@ -63,10 +73,10 @@ class Actor(nn.Module):
 
     def in_units(self, out: Tensor) -> Tensor:
         """The network's raw outputs, with continuous values mapped onto their ranges."""
-        if not self.squad.bounds:
+        if not self.group.bounds:
             return out
         values = out[..., self.options :]
-        if self.squad.squashed:
+        if self.group.squashed:
             values = torch.where(self.bounded, torch.tanh(values), values)
         values = self.centre + self.reach * values
         return torch.cat([out[..., : self.options], values], dim=-1) if self.options else values

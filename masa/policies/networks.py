@@ -1,6 +1,5 @@
 """The one network that every actor and critic is made of."""
 
-import itertools
 import math
 from typing import Annotated, Literal
 
@@ -8,8 +7,6 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 from torch.nn import functional
-
-from masa.policies.perceptron import LARGEST_LAYER, SLOPES, Perceptron
 
 Activation = Literal["relu", "leaky_relu", "selu", "sigmoid", "tanh"]
 ACTIVATIONS = {
@@ -19,7 +16,7 @@ ACTIVATIONS = {
     "sigmoid": torch.sigmoid_,
     "tanh": torch.tanh_,
 }
-_MOST_DEVIATIONS = 10
+MOST_DEVIATIONS = 10
 
 
 class Architecture(BaseModel):
@@ -51,10 +48,10 @@ class Moments(nn.Module):
 
     def __init__(self, groups: int, size: int) -> None:
         super().__init__()
-        self.register_buffer("count", torch.zeros(groups, 1, 1))
-        self.register_buffer("mean", torch.zeros(groups, 1, size))
-        self.register_buffer("variance", torch.zeros(groups, 1, size))
-        self.register_buffer("scale", torch.ones(groups, 1, size))
+        self.register_buffer("count", torch.zeros(groups, 1, 1, dtype=torch.float32))
+        self.register_buffer("mean", self.count.new_zeros(groups, 1, size))
+        self.register_buffer("variance", self.count.new_zeros(groups, 1, size))
+        self.register_buffer("scale", self.count.new_ones(groups, 1, size))
 
     @torch.no_grad()
     def update(self, values: Tensor, weights: Tensor | None = None, keep: float = 1.0) -> None:
@@ -80,10 +77,10 @@ class _Linear(nn.Module):
 
     def __init__(self, groups: int, inputs: int, outputs: int, gain: float, kind: str, generator: torch.Generator):
         super().__init__()
-        weight = torch.empty(groups, inputs, outputs)
+        weight = torch.empty(groups, inputs, outputs, dtype=torch.float32)
         for each in weight:
             (nn.init.orthogonal_ if kind == "orthogonal" else nn.init.xavier_uniform_)(each, gain, generator=generator)
-        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(torch.zeros(groups, 1, outputs))
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(weight.new_zeros(groups, 1, outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         rows, outputs = x.shape[1], self.weight.shape[2]
@@ -100,6 +97,9 @@ class Network(nn.Module):
 
     Tensors are [n, L, B, features]: members, steps in order, and sequences.
     """
+
+    is_compiled = False
+    """Whether kernels do nearly all of the work, and torch little."""
 
     def __init__(
         self, members: int, inputs: int, outputs: int, shape: Architecture, generator: torch.Generator, gain: float = 1
@@ -122,18 +122,6 @@ class Network(nn.Module):
         if shape.recurrent:
             self.from_input, self.from_memory = (linear(widths[-1], 3 * widths[-1], 1) for _ in range(2))
         self.head = linear(widths[-1], outputs, gain)
-        self._compiled: Perceptron | None = None
-        whole = widths if shape.recurrent else (*widths, outputs)
-        is_small = max(map(math.prod, itertools.pairwise(whole))) <= LARGEST_LAYER
-        if is_small and shape.activation in SLOPES and shape.input_normalisation != "layer":
-            self._compiled = Perceptron(whole, shape.activation, len(shape.hidden))
-        # Finding these through the modules at each call would take as long as a small batch does.
-        self._in_order = [*self.layers.parameters(), *(() if shape.recurrent else self.head.parameters())]
-
-    @property
-    def is_compiled(self) -> bool:
-        """Whether kernels do nearly all of the work, and torch little."""
-        return self._compiled is not None and not self.memory_size and self._in_order[0].is_cpu
 
     def _grouped(self, x: Tensor) -> Tensor:
         return x.reshape(self.groups, x.shape[:-1].numel() // self.groups, x.shape[-1])
@@ -149,12 +137,12 @@ class Network(nn.Module):
             x = (
                 (x - self.moments.mean[:, None])
                 .mul_(self.moments.scale[:, None])
-                .clamp_(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+                .clamp_(-MOST_DEVIATIONS, MOST_DEVIATIONS)
             )
         elif self.shape.input_normalisation == "layer":
             x = functional.layer_norm(x, x.shape[-1:])
         if self._ids:
-            ids = torch.eye(self._ids, device=x.device)[:, None, None]
+            ids = torch.eye(self._ids, dtype=x.dtype, device=x.device)[:, None, None]
             x = torch.cat([x, ids.expand(*x.shape[:-1], -1)], dim=-1)
         return x
 
@@ -162,24 +150,19 @@ class Network(nn.Module):
         self, x: Tensor, memory: Tensor | None = None, starts: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """Outputs from raw inputs, and the last memory [n, B, H]. Memory is cleared where `starts` [L, B]."""
-        batch = x.shape[:-1]
-        if self._compiled is not None and x.is_cpu and x.dtype == torch.float32 and batch.numel():
-            moments = self.moments
-            limit = _MOST_DEVIATIONS if self.shape.input_normalisation == "running" else math.inf
-            hidden = self._compiled(x.flatten(1, 2), moments.mean, moments.scale, limit, self._in_order)
-            if not self.memory_size:
-                return hidden.unflatten(1, batch[1:]), None
-            hidden = self._grouped(hidden)
-        else:
-            hidden = self._grouped(self.prepare(x))
-            for layer in self.layers:
-                hidden = ACTIVATIONS[self.shape.activation](layer(hidden))
+        batch, hidden = x.shape[:-1], self._hidden(x)
         if self.memory_size:
             assert memory is not None
             sequence, memory = self._recur(self.from_input(hidden).reshape(*batch, -1), memory, starts)
             # The skip connection lets a recurrent network start out as well as a feed-forward one.
             hidden = hidden + self._grouped(sequence)
         return self.head(hidden).reshape(*batch, -1), memory
+
+    def _hidden(self, x: Tensor) -> Tensor:
+        hidden = self._grouped(self.prepare(x))
+        for layer in self.layers:
+            hidden = ACTIVATIONS[self.shape.activation](layer(hidden))
+        return hidden
 
     def _recur(self, inputs: Tensor, memory: Tensor, starts: Tensor | None) -> tuple[Tensor, Tensor]:
         """The GRU of Cho et al. (2014), written out because torch's cannot batch over unshared members."""

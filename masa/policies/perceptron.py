@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 
 from masa.core.jit import over_worlds
-from masa.policies import passes
-from masa.policies.passes import BLOCK, padded
-from masa.policies.products import LANES
+from masa.policies import mlp_kernels
+from masa.policies.matmul import LANES
+from masa.policies.mlp_kernels import BLOCK, padded
+from masa.policies.networks import MOST_DEVIATIONS, Architecture, Network
 
-SLOPES = {"tanh": passes.TANH, "relu": 0.0, "leaky_relu": 0.01}
+SLOPES = {"tanh": mlp_kernels.TANH, "relu": 0.0, "leaky_relu": 0.01}
 LARGEST_LAYER = 256 * 256
 """Beyond so many, a layer's weights leave the cache, and torch is quicker."""
 
@@ -52,49 +53,86 @@ def fixed_weights() -> Iterator[None]:
         _weights_are_fixed.reset(token)
 
 
-class Perceptron:
-    """Standardises inputs, appends one-hot ids as far as `widths[0]` has room, and applies the layers.
+def make_network(
+    members: int, inputs: int, outputs: int, shape: Architecture, generator: torch.Generator, gain: float = 1
+) -> Network:
+    """A `Network`, which runs in kernels if it has a form that they know."""
+    has_kernels = shape.activation in SLOPES and shape.input_normalisation != "layer"
+    return (Perceptron if has_kernels else Network)(members, inputs, outputs, shape, generator, gain)
 
-    The first `activated` layers are followed by the activation. A row's result does not depend on the other rows.
+
+class Perceptron(Network):
+    """A network whose feed-forward layers run in kernels while they are small, on the CPU and in float32.
+
+    It has the same weights and gives the same outputs, but a row's result does not depend on the other rows.
     """
 
-    def __init__(self, widths: Sequence[int], activation: str, activated: int) -> None:
-        self.widths, self.slope, self.activated = np.array(widths), np.float32(SLOPES[activation]), activated
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # Finding these through the modules at each call would take as long as a small batch does.
+        self._in_order = [*self.layers.parameters(), *(() if self.memory_size else self.head.parameters())]
+        widths = [self._in_order[0].shape[1], *(weight.shape[2] for weight in self._in_order[::2])]
+        self.widths, self.slope = np.array(widths), np.float32(SLOPES[self.shape.activation])
         self.block = BLOCK * sum(map(padded, widths))
         self.size = sum((1 + inputs) * outputs for inputs, outputs in itertools.pairwise(map(padded, widths)))
+        self._is_small = max(map(math.prod, itertools.pairwise(widths))) <= LARGEST_LAYER
 
-    def __call__(self, x: Tensor, mean: Tensor, scale: Tensor, limit: float, parameters: Sequence[Tensor]) -> Tensor:
-        """[n, N, O] from `x` [n, N, F], `mean` and `scale` [G, 1, F], and each layer's weight and bias."""
+    @property
+    def is_compiled(self) -> bool:  # type: ignore[override]
+        return self._is_small and not self.memory_size and self._in_order[0].is_cpu
+
+    def _takes(self, x: Tensor) -> bool:
+        return self._is_small and x.is_cpu and x.dtype == torch.float32 and x.shape[:-1].numel() > 0
+
+    def forward(
+        self, x: Tensor, memory: Tensor | None = None, starts: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        if self.memory_size or not self._takes(x):
+            return super().forward(x, memory, starts)
+        return self._layers(x.flatten(1, 2)).unflatten(1, x.shape[1:-1]), None
+
+    def _hidden(self, x: Tensor) -> Tensor:
+        return self._grouped(self._layers(x.flatten(1, 2))) if self._takes(x) else super()._hidden(x)
+
+    def _layers(self, x: Tensor) -> Tensor:
+        """[n, N, O] from raw inputs [n, N, F], through the head too unless there is a GRU before it."""
+        limit = MOST_DEVIATIONS if self.shape.input_normalisation == "running" else math.inf
+        mean, scale, parameters, activated = (
+            self.moments.mean,
+            self.moments.scale,
+            self._in_order,
+            len(self.shape.hidden),
+        )
         members, rows, _ = x.shape
         # Observations come world by world, and are read and answered in that order without a copy.
         swapped = x.stride(0) < x.stride(1)
         x = (x.transpose(0, 1) if swapped else x).flatten(0, 1).contiguous()
         standard = (mean.numpy()[:, 0], scale.numpy()[:, 0], np.float32(limit))
-        form = (self.widths, *standard, self.slope, self.activated, (rows, 1, members) if swapped else (rows, rows, 1))
+        form = (self.widths, *standard, self.slope, activated, (rows, 1, members) if swapped else (rows, rows, 1))
         if torch.is_grad_enabled():
             inputs = [each.detach() for each in parameters] if _weights_are_fixed.get() else parameters
             out = _Differentiated.apply(self, form, x, *inputs)
         else:
-            out = self.forward(form, x, parameters, keep=False)[0]
+            out = self.propagate(form, x, parameters, keep=False)[0]
         return out.view(rows, members, -1).transpose(0, 1) if swapped else out.view(members, rows, -1)
 
     def packed(self, parameters: tuple[np.ndarray, ...], transposed: bool) -> np.ndarray:
         flat = _aligned(len(parameters[0]), self.size)
         flat.fill(0)
-        passes.exchange(parameters, flat, transposed, False)
+        mlp_kernels.exchange(parameters, flat, transposed, False)
         return flat
 
     def run(self, kernel: Any, rows: int, groups: int, parts: int, *arguments: Any) -> None:
         nanoseconds = rows * self.size / _PRODUCTS_PER_NANOSECOND
         over_worlds(kernel, groups * parts, nanoseconds / (groups * parts), parts, *arguments)
 
-    def forward(self, form: tuple, x: Tensor, parameters: Sequence[Tensor], keep: bool) -> tuple[Tensor, np.ndarray]:
+    def propagate(self, form: tuple, x: Tensor, parameters: Sequence[Tensor], keep: bool) -> tuple[Tensor, np.ndarray]:
         weights, given = self.packed(_arrays(parameters), False), x.numpy(force=True)
         groups = len(weights)
         blocks = -(-len(given) // (groups * BLOCK))
         parts, out = min(blocks, _PARTS), np.empty((len(given), self.widths[-1]), np.float32)
         kept = _aligned(groups, blocks if keep else parts, self.block)
-        self.run(passes.forward, len(given), groups, parts, form, given, weights, kept, out)
+        self.run(mlp_kernels.forward, len(given), groups, parts, form, given, weights, kept, out)
         return torch.from_numpy(out), kept
 
 
@@ -113,7 +151,7 @@ def _aligned(*shape: int) -> np.ndarray:
 class _Differentiated(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, net: Perceptron, form: tuple, x: Tensor, *parameters: Tensor) -> Tensor:
-        out, kept = net.forward(form, x, parameters, keep=True)
+        out, kept = net.propagate(form, x, parameters, keep=True)
         context.save_for_backward(*parameters)
         context.held = (net, form, kept, x.shape)
         return out
@@ -130,10 +168,10 @@ class _Differentiated(torch.autograd.Function):
         scratch[-1].fill(0)
         of_x = np.empty(shape if to_x else (0, 0), np.float32)
         arrays = (of_out.contiguous().numpy(), net.packed(parameters, True), kept, scratch, of_weights, of_x)
-        net.run(passes.backward, shape[0] * (1 + to_weights), groups, parts, form, *arrays)
+        net.run(mlp_kernels.backward, shape[0] * (1 + to_weights), groups, parts, form, *arrays)
         gradients: list[Any] = [None] * len(parameters)
         if to_weights:
             sums = tuple([np.zeros(each.shape, np.float32) for each in parameters])
-            passes.exchange(sums, of_weights, False, True)
+            mlp_kernels.exchange(sums, of_weights, False, True)
             gradients = list(map(torch.from_numpy, sums))
         return None, None, torch.from_numpy(of_x) if to_x else None, *gradients

@@ -18,6 +18,14 @@ from masa.core.checks import count, suggests_keywords
 from masa.policies.protocol import MAX_REQUEST_BYTES, Request, parse
 from masa.policies.service import PolicyFailedError, Service
 
+# Waitress stops accepting at its limit, by default 100, so that is high and idle connections are soon closed.
+_CONNECTIONS: Any = {
+    "connection_limit": 10_000,
+    "channel_timeout": 15,
+    "cleanup_interval": 5,
+    "asyncore_use_poll": True,
+}
+
 
 def _json(content: Any, status: int = 200) -> flask.Response:
     return flask.Response(to_json(content, fallback=lambda array: array.tolist()), status, mimetype="application/json")
@@ -69,12 +77,15 @@ def serving(
     channels: dict[int, Any] = {}
     with _listening(host, count("port", port, 0, 65_535)) as listener:
         # One worker, so that a policy need not be thread-safe. Waitress refuses a body of exactly its limit.
-        server: Any = create_server(app, channels, sockets=[listener], threads=1, max_request_body_size=limit + 1)
+        server: Any = create_server(
+            app, channels, sockets=[listener], threads=1, max_request_body_size=limit + 1, **_CONNECTIONS
+        )
         thread = threading.Thread(target=server.run, daemon=True)
         thread.start()
         try:
             yield f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         finally:
+            # Waitress has no public way to stop, and each server would leave its worker thread running for ever.
             server.task_dispatcher.shutdown()
             # The sockets are closed by the thread that waits on them.
             server.trigger.pull_trigger(lambda: wasyncore.close_all(channels))

@@ -93,7 +93,7 @@ class Service:
             return self.policy.bound(self._env, agents)
         twin = copy.copy(self.policy)
         assert isinstance(twin, TrainedPolicy)
-        twin.seat(self.layout, agents)
+        twin.bind_spaces(self.layout, agents)
         return twin
 
     def _fill(self, field: str, given: Mapping[str, Any], out: np.ndarray, widths: list[int]) -> np.ndarray:

@@ -21,7 +21,7 @@ from masa.core.draws import Draws
 from masa.core.files import Location, json_bytes, read_json, write_files
 from masa.core.seeds import stream_id
 from masa.core.space_json import check_same_spaces, layout_from_json, layout_to_json
-from masa.policies.actor import Actor, Squad
+from masa.policies.actor import Actor, AgentGroup
 from masa.policies.differentiable import DifferentiablePolicy
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def columns(indices: Sequence[int]) -> slice | list[int]:
 
 
 class TrainedPolicy(DifferentiablePolicy):
-    """One actor network for each squad of agents.
+    """One actor network for each group of agents.
 
     Attributes:
         untrained: The same networks before training, the baseline of SRR.
@@ -51,14 +51,14 @@ class TrainedPolicy(DifferentiablePolicy):
     keyed = True
 
     def __init__(self, actors: Sequence[Actor], layout: AgentSpaces, *, sampled: bool | Sequence[bool] = False) -> None:
-        self.actors = nn.ModuleList(actors)
+        self.actors: Any = nn.ModuleList(actors)
         self.sampling = [sampled] * len(actors) if isinstance(sampled, bool) else list(sampled)
         """For each actor, whether its actions are sampled."""
         self.untrained: TrainedPolicy | None = None
         self.training: dict[str, Any] = {}
         self.log: dict[str, list[float | None]] = {}
-        known = {name for actor in actors for name in actor.squad.agents}
-        self.seat(layout, [agent for agent in layout.agents if str(agent) in known])
+        known = {name for actor in actors for name in actor.group.agents}
+        self.bind_spaces(layout, [agent for agent in layout.agents if str(agent) in known])
         self.reset()
 
     @property
@@ -83,59 +83,55 @@ class TrainedPolicy(DifferentiablePolicy):
         weights = b"".join(each.cpu().numpy().tobytes() for each in self.actors.state_dict().values())
         return f"{type(self).__name__} {hashlib.sha256(weights + bytes(self.sampling)).hexdigest()[:12]}"
 
-    @property
-    def squads(self) -> list[Actor]:
-        return [actor for actor in self.actors if isinstance(actor, Actor)]
-
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         known = self.layout
-        self.seat(env.layout, agents)
+        self.bind_spaces(env.layout, agents)
         check_same_spaces(known, env.layout, agents)
 
-    def seat(self, layout: AgentSpaces, agents: Sequence[Any]) -> None:
+    def bind_spaces(self, layout: AgentSpaces, agents: Sequence[Any]) -> None:
         """`bind`, given only the spaces."""
         index = {str(agent): a for a, agent in enumerate(layout.agents)}
         wanted = {str(agent) for agent in agents}
-        known = [name for actor in self.squads for name in actor.squad.agents]
-        playing = [actor for actor in self.squads if wanted.intersection(actor.squad.agents)]
-        if wanted.difference(known) or any(name not in index for actor in playing for name in actor.squad.agents):
+        known = [name for actor in self.actors for name in actor.group.agents]
+        playing = [actor for actor in self.actors if wanted.intersection(actor.group.agents)]
+        if wanted.difference(known) or any(name not in index for actor in playing for name in actor.group.agents):
             raise ValueError(
                 f"The policy was trained for the agents {known}, but must act for {list(agents)}. Use the environment "
                 "and arguments that it was trained with, or give other agents their own policy in a dict."
             )
         for actor in playing:
-            for name in actor.squad.agents:
-                if (found := layout.signature(layout.agents[index[name]])) != actor.squad.signature:
+            for name in actor.group.agents:
+                if (found := layout.signature(layout.agents[index[name]])) != actor.group.signature:
                     raise ValueError(
-                        f"The policy was trained for other spaces: {name} had {actor.squad.signature}, and here has "
+                        f"The policy was trained for other spaces: {name} had {actor.group.signature}, and here has "
                         f"{found}. Use the environment, arguments and wrappers that it was trained with."
                     )
-        self._seats = [(actor, columns([index[name] for name in actor.squad.agents])) for actor in playing]
+        self._playing = [(actor, columns([index[name] for name in actor.group.agents])) for actor in playing]
         self.layout, self.agents = layout, tuple(agents)
 
     @property
     def is_compiled(self) -> bool:
-        return all(actor.network.is_compiled for actor, _ in self._seats)
+        return all(actor.network.is_compiled for actor, _ in self._playing)
 
     def initial_memory(self, worlds: int) -> np.ndarray | None:
-        size = max((actor.network.memory_size for actor, _ in self._seats), default=0)
+        size = max((actor.network.memory_size for actor, _ in self._playing), default=0)
         return np.zeros((worlds, len(self.layout.agents), size), np.float32) if size else None
 
     def outputs(self, obs: torch.Tensor, memory: np.ndarray | None) -> tuple[torch.Tensor, np.ndarray | None]:
         out = obs.new_zeros((*obs.shape[:2], self.layout.outputs))
         following = None if memory is None else memory.copy()
-        for actor, seats in self._seats:
+        for actor, indices in self._playing:
             device, size = actor.log_deviation.device, actor.network.memory_size
-            inputs = obs[:, seats, : actor.squad.inputs].transpose(0, 1)[:, None].to(device)
+            inputs = obs[:, indices, : actor.group.inputs].transpose(0, 1)[:, None].to(device)
             state = (
-                torch.tensor(memory[:, seats, :size], device=device).transpose(0, 1)
+                torch.tensor(memory[:, indices, :size], device=device).transpose(0, 1)
                 if size and memory is not None
                 else None
             )
             result, state = actor(inputs, state)
-            out[:, seats, : result.shape[-1]] = result[:, 0].transpose(0, 1).cpu()
+            out[:, indices, : result.shape[-1]] = result[:, 0].transpose(0, 1).cpu()
             if state is not None and following is not None:
-                following[:, seats, :size] = state.detach().transpose(0, 1).cpu().numpy()
+                following[:, indices, :size] = state.detach().transpose(0, 1).cpu().numpy()
         return out, following
 
     def act(self, obs: np.ndarray, legal: np.ndarray, memory: Any, key: Draws) -> tuple[np.ndarray, Any]:
@@ -143,7 +139,7 @@ class TrainedPolicy(DifferentiablePolicy):
             return super().act(obs, legal, memory, key)
         scores, memory = self.scores(obs, memory)
         names = {
-            name for actor, on in zip(self.squads, self.sampling, strict=True) if on for name in actor.squad.agents
+            name for actor, on in zip(self.actors, self.sampling, strict=True) if on for name in actor.group.agents
         }
         sampling = np.array([[str(agent) in names] for agent in self.layout.agents])
         actions = np.where(sampling, self.unclipped(scores, legal, key), self.unclipped(scores, legal, None))
@@ -151,9 +147,9 @@ class TrainedPolicy(DifferentiablePolicy):
 
     def deviations(self) -> np.ndarray:
         deviations = np.zeros(self.layout.choices.shape, np.float32)
-        for actor, seats in self._seats:
-            first = len(actor.squad.choices)
-            deviations[seats, first : first + len(actor.squad.bounds)] = actor.deviation().detach().cpu()[:, 0, 0]
+        for actor, indices in self._playing:
+            first = len(actor.group.choices)
+            deviations[indices, first : first + len(actor.group.bounds)] = actor.deviation().detach().cpu()[:, 0, 0]
         return deviations
 
     def reset(self, seed: int | None = None) -> None:
@@ -183,7 +179,7 @@ class TrainedPolicy(DifferentiablePolicy):
             tensors |= self.untrained.actors.state_dict(prefix="untrained.")
         weights = safetensors.torch.save({name: tensor.cpu().clone() for name, tensor in tensors.items()})
         description = {
-            "squads": [actor.squad.model_dump(mode="json") for actor in self.squads],
+            "squads": [actor.group.model_dump(mode="json") for actor in self.actors],
             "spaces": layout_to_json(self.layout),
             "sampled": self.sampling,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
@@ -199,7 +195,7 @@ class TrainedPolicy(DifferentiablePolicy):
         write_files(folder, self.files(), overwrite=overwrite)
 
     def __repr__(self) -> str:
-        agents = [name for actor in self.squads for name in actor.squad.agents]
+        agents = [name for actor in self.actors for name in actor.group.agents]
         return f"<TrainedPolicy {json.dumps(self.training.get('algorithm'))} for {', '.join(agents)}>"
 
 
@@ -207,20 +203,20 @@ def _digest(description: Mapping[str, Any], fields: Sequence[str]) -> str:
     return hashlib.sha256(json.dumps([description[name] for name in fields], sort_keys=True).encode()).hexdigest()
 
 
-def _fewest_weights(squad: Squad) -> int:
-    widths = (squad.inputs, *squad.architecture.hidden, sum(squad.choices) + len(squad.bounds))
-    networks = 1 if squad.architecture.share_parameters else len(squad.agents)
+def _fewest_weights(group: AgentGroup) -> int:
+    widths = (group.inputs, *group.architecture.hidden, sum(group.choices) + len(group.bounds))
+    networks = 1 if group.architecture.share_parameters else len(group.agents)
     return networks * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
 
 
 def _restored(
     description: Mapping[str, Any], tensors: Mapping[str, torch.Tensor], prefix: str, sampled: Sequence[bool]
 ) -> TrainedPolicy:
-    squads = [Squad(**squad) for squad in description["squads"]]
+    groups = [AgentGroup(**group) for group in description["squads"]]
     # Checked first, since building networks of absurd sizes would take minutes or all the memory.
-    if sum(map(_fewest_weights, squads)) > sum(tensor.numel() for tensor in tensors.values()):
+    if sum(map(_fewest_weights, groups)) > sum(tensor.numel() for tensor in tensors.values()):
         raise ValueError("its networks are larger than the weights")
-    actors = [Actor(squad, torch.Generator()) for squad in squads]
+    actors = [Actor(group, torch.Generator()) for group in groups]
     policy = TrainedPolicy(actors, layout_from_json(description["spaces"]), sampled=sampled)
     policy.actors.load_state_dict(
         {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}

@@ -3,12 +3,12 @@
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from masa import load_policy, make_marl_env, train, train_attack
-from masa.core.identity import Identity
 from masa.learners.checkpoints import Checkpoints
 from masa.learners.collector import Collector
 
@@ -105,7 +105,7 @@ def test_a_damaged_or_newer_checkpoint_gets_a_clear_error(damage, message, tmp_p
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    other = Checkpoints(tmp_path, 1, {}, lambda: Identity({}))
+    other = Checkpoints(SimpleNamespace(folder=tmp_path), 1, {})
     with pytest.raises(RuntimeError, match="Another run"):
         train("mappo", make_marl_env("simple_spread"), checkpoint=tmp_path, **SMALL)
     other.close()

@@ -106,5 +106,5 @@ def test_a_learner_believes_flipped_rewards_while_the_true_ones_are_reported():
 def test_training_under_a_white_box_attack_aims_it_at_the_policy_being_trained():
     env = IterativePerturbation(make_marl_env(Cues, label_fn=lambda obs: set()), epsilon=0.3, iterations=2)
     hardened = trained("mappo", env, in_batches(24, 16, Cues.length), discount=0.5)
-    assert torch.equal(env.victim.squads[0].network.head.weight, hardened.squads[0].network.head.weight)
+    assert torch.equal(env.victim.actors[0].network.head.weight, hardened.actors[0].network.head.weight)
     assert mean_return(hardened, env) == Cues.best

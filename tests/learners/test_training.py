@@ -111,7 +111,7 @@ def test_a_constrained_learner_without_budgets_is_refused():
 def test_teams_may_use_different_algorithms():
     env = make_marl_env("simple_tag")
     policy = train({"adversaries": "qmix", "agents": "mappo"}, env, double_q=False, clip=0.1, **QUICK)
-    assert [actor.squad.scores for actor in policy.squads] == ["values", "logits"]
+    assert [actor.group.scores for actor in policy.actors] == ["values", "logits"]
     assert {"adversaries_return", "agents_return"} <= set(policy.history)
     assert len(evaluate(policy, env, episodes=3).episodes) == 3
 
@@ -186,14 +186,14 @@ def test_happo_weights_each_agent_by_the_ratios_of_those_before_it(monkeypatch):
     run, seen = built("happo", "simple_spread"), []
     learner, improve = run.learners[0], run.learners[0]._improve
 
-    def recording(actor, optimiser, batch, seats, advantage):
-        ratio = improve(actor, optimiser, batch, seats, advantage)
+    def recording(actor, optimiser, batch, indices, advantage):
+        ratio = improve(actor, optimiser, batch, indices, advantage)
         scores = run.policy.scores(batch["obs"][:-1].flatten(0, 1).numpy(), None)[0].reshape(10, 4, 3, 5)
         new, old = (
             torch.as_tensor(s).softmax(-1).gather(-1, batch["actions"][:-1].long())
             for s in (scores, batch["scores"][:-1])
         )
-        seen.append((advantage, (new / old)[:, :, seats, 0]))
+        seen.append((advantage, (new / old)[:, :, indices, 0]))
         return ratio
 
     monkeypatch.setattr(learner, "_improve", recording)
@@ -238,7 +238,7 @@ def test_training_can_start_from_another_policy():
     env = make_marl_env("simple_spread")
     first = train("mappo", env, **QUICK)
     second = train("mappo", env, start_from=first, learning_rate=1e-12, seed=5, **QUICK)
-    torch.testing.assert_close(second.squads[0].network.head.weight, first.squads[0].network.head.weight)
+    torch.testing.assert_close(second.actors[0].network.head.weight, first.actors[0].network.head.weight)
     with pytest.raises(ValueError, match="start_from has no network"):
         train("mappo", env, start_from=first, steps=10)
 
@@ -297,3 +297,66 @@ def test_a_replay_buffer_that_has_been_allocated_needs_no_more_free_memory(monke
     monkeypatch.setattr(buffers.psutil, "virtual_memory", lambda: SimpleNamespace(available=0))
     replay.add(rows)
     assert replay.written == 4
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "sizes"),
+    [("mappo", {"num_envs": 10**6}), ("mappo", {"rollout": 10**6, "num_envs": 1}), ("vdn", {"batch_size": 10**9})],
+)
+def test_absurd_sizes_are_refused_by_name(algorithm, sizes):
+    with pytest.raises(ValueError, match=f"Lower .*{next(iter(sizes))}"):
+        train(algorithm, make_marl_env("chicken_matrix"), **sizes)
+
+
+def aiming(low, high, goal):
+    """A task of one step, in which the first agent's first value should be `goal`."""
+    moves = dict.fromkeys(TwoStep.moves, spaces.Box(np.float32(low), np.float32(high)))
+    return type("Aim", (TwoStep,), {"moves": moves, "length": 1, "play": lambda _, a: -abs(a["first"][0] - goal)})
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "low", "high", "goal"),
+    [
+        ("maddpg", [-1, 3], [1, 3], 0.5),
+        ("maddpg", [-1, 1000], [1, 1000.0001], 0.5),
+        ("mappo", [-1, 3], [1, 3], 0.5),
+        ("mappo", [50], [np.inf], 50.5),
+    ],
+)
+def test_an_action_that_is_pinned_or_far_from_zero_does_not_stop_learning(algorithm, low, high, goal):
+    task, more = aiming(low, high, goal), {"batch_size": 64, "replay_ratio": 16} if algorithm == "maddpg" else {}
+    policy = train(algorithm, task, steps=2000, hidden=(32,), learning_rate=0.01, **more)
+    assert evaluate(policy, task, episodes=2).summary["return"] > -0.2
+
+
+def test_a_range_of_actions_that_only_stands_for_infinity_is_refused():
+    with pytest.raises(ValueError, match="range that it really has"):
+        train("mappo", aiming([-1e20], [1e20], 0), **QUICK)
+
+
+def test_a_team_that_must_mix_is_deployed_sampling_and_any_other_greedily(tmp_path):
+    settings = {"steps": 4000, "hidden": (8,), "agent_ids": False}
+    roads = make_marl_env("congestion_matrix", env_kwargs={"max_moves": 5})
+    train("mappo", roads, **settings).save(tmp_path)
+    policy = load_policy(tmp_path)
+    assert policy.sampled and "when greedy" in policy.training["sampled_because"][0]
+    # All six on one road lose 12 a round each, and an even mix about 4.
+    assert evaluate(policy, roads, episodes=50).summary["return"] > -30
+    assert train("mappo", make_marl_env("chicken_matrix", env_kwargs={"max_moves": 5}), **settings).sampled is False
+
+
+@pytest.mark.filterwarnings("ignore::masa.learners.run.UnmetBudgetWarning")
+@pytest.mark.parametrize("algorithm", ["mappo_lagrangian", "maddpg", "qmix"])
+def test_training_neither_depends_on_global_settings_nor_changes_them(algorithm):
+    env, more = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 3}), {"batch_size": 32}
+    settings = {"steps": 400, "hidden": (8,), "recurrent": True, **({} if "ppo" in algorithm else more)}
+    usual, draws = train(algorithm, env, **settings), torch.get_rng_state()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"), np.errstate(all="raise"):
+            other = train(algorithm, env, **settings)
+            assert torch.get_default_dtype() == torch.float64 and torch.is_inference_mode_enabled()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert other.described_as == usual.described_as
+    assert torch.equal(torch.get_rng_state(), draws)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from masa import evaluate
 from masa.adapters.foreign import as_batched
 from masa.policies import Policy, TrainedPolicy
-from masa.policies.actor import Actor, Squad
+from masa.policies.actor import Actor, AgentGroup
 from masa.policies.base import Player, as_policy
 from masa.policies.networks import Architecture
 from tests.custom_envs import Echo, Walk
@@ -68,10 +68,10 @@ def lively(env, *, sampled=False, seed=0, **architecture):
     layout, generator, actors = as_batched(env).layout, torch.Generator().manual_seed(seed), []
     for agent in layout.agents:
         shape = Architecture(hidden=(8,), **architecture)
-        squad = Squad(
+        group = AgentGroup(
             agents=[str(agent)], squashed=False, scores="logits", architecture=shape, **layout.signature(agent)
         )
-        actors.append(Actor(squad, generator))
+        actors.append(Actor(group, generator))
         for weight in actors[-1].network.parameters():
             weight.data.normal_(0, 0.6, generator=generator)
     return TrainedPolicy(actors, layout, sampled=sampled)

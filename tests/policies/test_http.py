@@ -370,3 +370,15 @@ def test_serve_prints_its_url_and_stops_when_interrupted(tmp_path):
             assert process.wait(60) == 0
         finally:
             process.kill()
+
+
+def test_idle_connections_do_not_block_the_server_and_it_leaves_no_thread_behind():
+    before = set(threading.enumerate())
+    with serving(lively(spread())) as url, contextlib.ExitStack() as idle:
+        for _ in range(150):
+            idle.enter_context(socket.create_connection(("127.0.0.1", urllib3.util.parse_url(url).port), 5))
+        assert HttpPolicy(url, timeout=5, retries=0).sampled is not None
+        started = set(threading.enumerate()) - before
+    for thread in started:
+        thread.join(5)
+    assert started and not any(thread.is_alive() for thread in started)

@@ -1,4 +1,4 @@
-"""The compiled passes against torch's own arithmetic."""
+"""The MLP kernels against torch's own arithmetic."""
 
 import copy
 
@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from masa.learners.adam import Adam
-from masa.policies.networks import Architecture, Network
+from masa.policies.networks import Architecture
+from masa.policies.perceptron import make_network
 
 
 def random_case(seed):
@@ -25,7 +26,7 @@ def random_case(seed):
         recurrent=pick(False, False, True),
     )
     members, inputs, rows = pick(1, 2, 5), pick(1, 7, 16, 300), pick(1, 3, 48, 49, 500)
-    network = Network(members, inputs, pick(1, 5, 17), shape, generator)
+    network = make_network(members, inputs, pick(1, 5, 17), shape, generator)
     for parameter in network.parameters():
         parameter.data += 0.05 * torch.randn(parameter.shape, generator=generator)
     network.observe(torch.randn(members, 1, 50, inputs, generator=generator) * pick(0.1, 1) + 0.2)
@@ -51,7 +52,7 @@ def test_outputs_and_all_gradients_are_those_of_torch_in_double_precision(seed):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_neither_the_rows_beside_it_nor_the_threads_change_a_result(seed, monkeypatch):
-    network = Network(3, 18, 5, Architecture(share_parameters=bool(seed % 2)), torch.Generator().manual_seed(seed))
+    network = make_network(3, 18, 5, Architecture(share_parameters=bool(seed % 2)), torch.Generator().manual_seed(seed))
     x = torch.randn(3, 1, 4000, 18, generator=torch.Generator().manual_seed(seed))
     results = []
     for threads in (1, 3):
@@ -63,7 +64,7 @@ def test_neither_the_rows_beside_it_nor_the_threads_change_a_result(seed, monkey
 
 
 def test_tanh_is_exact_to_a_millionth_and_lets_nan_through():
-    network = Network(1, 1, 1, Architecture(hidden=(1,), input_normalisation="none"), torch.Generator())
+    network = make_network(1, 1, 1, Architecture(hidden=(1,), input_normalisation="none"), torch.Generator())
     network.layers[0].weight.data[:] = network.head.weight.data[:] = 1
     x = torch.cat([torch.linspace(-12, 12, 20_001), torch.tensor([1e30, -1e30, torch.nan])])
     torch.testing.assert_close(network(x[None, None, :, None])[0].ravel(), x.tanh(), rtol=0, atol=1e-6, equal_nan=True)

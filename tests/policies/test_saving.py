@@ -128,7 +128,7 @@ def test_an_edit_that_would_quietly_change_the_actions_must_be_meant(saved):
     with pytest.raises(ValueError, match="remove design_sha256"):
         load_policy(saved)
     edit(saved, "squads.0.architecture.activation", "selu", checksum=False)
-    assert load_policy(saved).squads[0].squad.architecture.activation == "selu"
+    assert load_policy(saved).actors[0].group.architecture.activation == "selu"
 
 
 def keyed(*keys):

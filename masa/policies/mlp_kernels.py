@@ -7,7 +7,7 @@ A block holds each layer's values in turn, as [BLOCK, padded width]. A group's w
 import numpy as np
 
 from masa.core.jit import fusing, lean, lean_kernel
-from masa.policies.products import LANES, ROWS, add_rows, multiply
+from masa.policies.matmul import LANES, ROWS, add_rows, multiply
 
 BLOCK = 48
 TANH = -1.0

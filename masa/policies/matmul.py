@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from masa.core.jit import lean
@@ -57,7 +56,7 @@ def _add_scaled(_: Any, array: Any, at: Any, lanes: Any, total: Any) -> Any:
         first = builder.insert_element(_LLVM_LANES(None), factor, ir.IntType(32)(0))
         spread = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
         kind = ir.FunctionType(_LLVM_LANES, [_LLVM_LANES] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32")
+        fused = builder.module.declare_intrinsic(f"llvm.fmuladd.v{LANES}f32", fnty=kind)
         return builder.call(fused, [spread, *arguments[2:]])
 
     return _lanes(array, types.intp, lanes, total), emit
