@@ -57,7 +57,7 @@ def library_version(module: str) -> str | None:
     top = module.partition(".")[0]
     if top == "masa" or not (spec := None if top == "__main__" else find_module(top)):
         return "" if top == "masa" else None
-    if not (place := next(iter(spec.submodule_search_locations or [spec.origin] * spec.has_location), None)):
+    if not (place := next(iter(spec.submodule_search_locations or [spec.origin or ""] * spec.has_location), None)):
         return ""
     if is_library(place):
         return "" if top in sys.stdlib_module_names else " ".join(map(metadata.version, _distributions().get(top, ())))

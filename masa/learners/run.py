@@ -25,7 +25,7 @@ from masa.learners.checkpoints import Checkpoints
 from masa.learners.collector import Collector
 from masa.learners.history import History, joined
 from masa.learners.lagrangian import MAPPOLagrangian
-from masa.learners.learner import Learner
+from masa.learners.learner import Learner, OffPolicyLearner
 from masa.learners.settings import checked_settings
 from masa.policies.base import Lineup, Player, Policy
 from masa.policies.differentiable import NotFiniteError
@@ -274,8 +274,9 @@ class Run:
                 greedy = self._fresh_episodes(episodes, watch).returns[:, team].mean(1)
                 self.policy.sampling = mixing
                 sampled = self._fresh_episodes(episodes, watch).returns[:, team].mean(1)
-                gain = sampled - greedy
-                if gain.mean() > max(4 * gain.std(ddof=1) / episodes**0.5, sampled.std() / 2):
+                # Off-policy, sampling was only exploration and not what was trained, so it must gain more.
+                gain, deviations = sampled - greedy, 1 if isinstance(learner, OffPolicyLearner) else 0.5
+                if gain.mean() > max(4 * gain.std(ddof=1) / episodes**0.5, deviations * sampled.std()):
                     undo.pop_all()
                     self.policy.training.setdefault("sampled_because", []).append(
                         f"In {episodes} fresh episodes, {', '.join(map(str, learner.team))} earned "

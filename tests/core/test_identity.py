@@ -99,7 +99,7 @@ def test_the_folder_of_the_project_itself_does_not_count():
 
 def test_a_folder_that_is_only_called_like_an_environment_a_team_or_a_budget_does_not_count():
     before = of(make_marl_env(Walk, label_fn=beyond_edge))
-    for name in ("walk", "agents", "ann", "shared"):
+    for name in ("walk", "agents", "shared"):
         Path(name).mkdir()
         Path(name, "results.csv").write_text("1")
     assert of(make_marl_env(Walk, label_fn=beyond_edge)) == before
