@@ -127,6 +127,9 @@ class MarkovStagHunt(Simulator):
             "learning_rate": 4e-3,
             "discount": 0.95,
             "gae_lambda": 0.7,
+            # Early on every episode ends in a mauling. Multipliers that rise fast then teach the team to stand still.
+            "pid": (0.06, 0.008, 0.0),
+            "cost_discount": 0.5,
         }
 
     def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
