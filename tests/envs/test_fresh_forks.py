@@ -128,5 +128,5 @@ def test_the_action_spaces_of_a_forked_battle_sample_its_own_legal_orders():
     env.reset(seed=0)
     twin = env.fork()
     while twin.agents:
-        twin.step({agent: twin.action_space(agent).sample() for agent in twin.agents})
+        twin.step_worlds(twin.current.legal[:, :, 1])  # the living stop, and so all are killed
     assert twin.action_space("ally_0").sample() == 0 != env.action_space("ally_0").sample()
