@@ -171,8 +171,7 @@ class _Rollout:
         most = max(8192 // len(env.layout.agents), 64) if env.batched else 32
         width = _width(self.policy, env, num_envs, math.ceil(len(episodes) / math.ceil(len(episodes) / most)))
         adapter, is_short = adapter_in(env), len(episodes) < _FEWEST_SIDE_BY_SIDE
-        if adapter is None or (adapter.workers and not env.repeatable):
-            # Each worker is alone in its process, and there would be nothing to compare with.
+        if adapter is None:
             self.run(episodes, width, self.watch)
         elif adapter.independent is False or (not adapter.workers and (width == 1 or is_short)):
             self.run(episodes, width := 1, self.watch)
@@ -195,8 +194,13 @@ class _Rollout:
         watch = self.watch if self.watch is _ignore or width == 1 else attempt
         cause = _GLOBAL_DRAWS if global_generators() != generators else self._attempt(episodes[done:], width, watch)
         in_order = episodes[done : done + 2].tolist() * is_new
-        size = min(len(episodes) // 20 + 3, 32) if is_new else 2
-        for episode in () if cause else dict.fromkeys([*in_order, *self.sample(size)]):
+        checked = dict.fromkeys([*in_order, *self.sample(min(len(episodes) // 20 + 3, 32) if is_new else 2)])
+        if adapter.workers and not self.env.repeatable:
+            # Nothing can be compared, but each worker is alone in its process. They might all play the same episodes.
+            checked, first = {}, self.observed[:width]
+            if width > 1 and (first == first[0]).all() and (self.observed != first[0]).any():
+                cause = "Their random generators all start from the same seed"
+        for episode in () if cause else checked:
             is_next = episode == done
             done += is_next
             if not self.repeats([episode], 1, checks if is_next else _ignore):

@@ -1,5 +1,6 @@
 """Default results are those of a plain PettingZoo loop, wherever the user's code keeps its state."""
 
+import copy
 import random
 import warnings
 
@@ -14,7 +15,7 @@ from masa.core.seeds import episode_seeds
 from masa.policies import FunctionPolicy, Policy
 from masa.policies.base import as_policy
 from masa.rollout import play_checked
-from tests.custom_envs import Walk, beyond_edge
+from tests.custom_envs import Walk, beyond_edge, finish
 
 pytestmark = pytest.mark.filterwarnings("ignore::masa.core.functions.OneAtATimeWarning")
 
@@ -217,3 +218,11 @@ def test_an_environment_that_never_ends_is_refused_within_one_episodes_limit(mon
     with pytest.raises(RuntimeError, match="not ended after 50 steps"):
         evaluate(right, env)
     assert list(adapter_in(env).instances.hosts.local) == [0]
+
+
+def test_a_copy_has_its_own_copy_of_a_label_function_that_reads_the_stack():
+    env = make_marl_env(Walk(wind=0), label_fn=lambda agent: beyond_edge([env.unwrapped.x[agent]]))
+    env.reset(seed=0)
+    twin = copy.deepcopy(env)
+    finish(twin, 2)
+    assert twin.constraint_episode_metrics()["shared_cum_cost"] == 8

@@ -81,8 +81,6 @@ class TorchPolicy(DifferentiablePolicy):
         for module in [modules] if self._each is None else self._each.values():
             if not callable(module) or isinstance(module, type | torch.nn.ModuleList):
                 raise TypeError(f"TorchPolicy needs a torch module, or a dict from agent to module; got {module!r}.")
-            if callable(getattr(getattr(module, "__self__", module), "reset", None)):
-                raise ValueError(f"{module!r} has a reset() method. {_NO_STATE}")
 
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         if self._each is not None:

@@ -1,14 +1,17 @@
 """The base of our wrappers."""
 
+import copy
 import dataclasses
+import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from masa.adapters.foreign import as_batched
-from masa.core.batched import BatchedEnv, ByAgent
+from masa.core.batched import BatchedEnv, ByAgent, functions_in
 from masa.core.fork import Fork
 from masa.core.functions import most_worlds, obstacle
 from masa.core.step import Start, Step
@@ -34,6 +37,14 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
         if name.startswith("_") or name == "inner":
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         return getattr(self.inner, name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        if not all(function.pure for function in functions_in(self)):
+            # deepcopy shares functions, so one with a closure would keep the original's state or read the original.
+            return pickle.loads(cloudpickle.dumps(self))
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def reset_batch(self, start: Start) -> Step:
         if start.mask is not None:

@@ -162,6 +162,7 @@ class AdaptiveAction(_GradientAttack):
         super().__init__(layer, victim, epsilon, iterations, clip, agents, steps)
         for_reward = trained_for(self.adversary).get("objective") == "reward"
         self.fallback = for_reward if fallback is None else flag("fallback", fallback)
+        self.functions = self.adversary.functions
         self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:

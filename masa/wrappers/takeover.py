@@ -50,6 +50,7 @@ class Traitor(ActionAttack):
         agents = agents_of(self.adversary, agents, layer.team[:1], layer)
         self.probability = number("probability", probability, 0, 1)
         super().__init__(layer, strength=self.probability, agents=agents, steps=steps)
+        self.functions = self.adversary.functions
         self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:

@@ -238,3 +238,15 @@ def test_a_label_function_sees_the_world_that_it_labels_whatever_the_workers(way
     stack = make_marl_env(WalkOnOneSimulator, label_fn=label_fn, workers=2)
     instance = stack.unwrapped
     pd.testing.assert_frame_equal(table(stack), table(make_marl_env(Walk(), label_fn=beyond_edge)))
+
+
+def test_workers_that_ignore_their_seeds_do_not_count_one_episode_twice():
+    class FixedStream(Walk):
+        repeatable, stream = False, np.random.default_rng(0)
+
+        def reset(self, seed=None, options=None):
+            return super().reset(self.stream.integers(2**30), options)
+
+    with pytest.warns(OneAtATimeWarning, match="same seed"):
+        rows = evaluate(Always(2), make_marl_env(FixedStream, label_fn=lambda obs: str(obs), workers=2), episodes=6)
+    assert len(rows.episodes) == 6

@@ -244,11 +244,10 @@ def test_a_module_whose_outputs_follow_its_own_state_is_refused_and_left_as_it_w
     assert net.state() == before
 
 
-def test_a_module_with_a_reset_is_refused():
+def test_a_module_whose_reset_has_nothing_to_reset_plays_as_any_other():
     net = nn.Linear(2, 3)
-    net.reset = lambda: None
-    with pytest.raises(ValueError, match=r"reset\(\) method"):
-        TorchPolicy(net)
+    expected, net.reset = rows(TorchPolicy(net), Walk), lambda dones=None: None
+    assert rows(TorchPolicy(net), Walk).equals(expected)
 
 
 def test_a_modules_own_train_method_decides_what_evaluation_mode_is():
