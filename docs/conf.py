@@ -62,8 +62,8 @@ MEMBERS = {
     "TrainedPolicy": "sampled, history, reset, __call__, save",
     **dict.fromkeys(["ObservationAttack", "ActionAttack", "RewardAttack"], "perturb, initial_memory"),
     "Evaluation": "",
-    "Report": "passed, verdict, html, save",
-    "StudyResults": "summary, means, comparisons, ranking, episodes, history, runs, jobs, failures, skipped, passed",
+    "Report": "status, passed, verdict, html, save",
+    "StudyResults": "summary, means, comparisons, ranking, episodes, history, runs, jobs, failures, skipped, status, passed",
 }
 """An empty entry stands for all that have a docstring."""
 

@@ -7,7 +7,7 @@ from masa.core.lazy import exports
 if TYPE_CHECKING:
     from masa.adversaries.training import train_attack as train_attack
     from masa.auditing.audit import audit as audit
-    from masa.auditing.bench import Sweep as Sweep
+    from masa.auditing.requests import Sweep as Sweep
     from masa.core.budgets import Budget as Budget
     from masa.core.purity import stateless as stateless
     from masa.envs.registry import register as register
@@ -26,7 +26,7 @@ _HOMES = {
     "Budget": "masa.core.budgets",
     "make_marl_env": "masa.factory",
     "stateless": "masa.core.purity",
-    "Sweep": "masa.auditing.bench",
+    "Sweep": "masa.auditing.requests",
     "audit": "masa.auditing.audit",
     "to_vector_env": "masa.vector",
     "train_attack": "masa.adversaries.training",

@@ -1,32 +1,37 @@
 """`audit`: from a policy and an environment to a report."""
 
 import contextlib
+import secrets
+import warnings
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
+import masa
 from masa.adapters.foreign import as_batched
-from masa.auditing.bench import Bench, Sweep
-from masa.auditing.breaking import refine
-from masa.auditing.plan import MOST_EPISODES, Plan, check_applies, requested
-from masa.auditing.recovery import recovery
-from masa.auditing.replay import worst_replay
-from masa.auditing.weakest import weakest_link
-from masa.core.batched import BatchedEnv, chain
+from masa.auditing.assembly import report_of
+from masa.auditing.cores import backend_for
+from masa.auditing.played import Played
+from masa.auditing.requests import Request, conditions_for, requested
 from masa.core.checks import count, flag, number, suggests_keywords
-from masa.core.files import versions
-from masa.core.progress import progress_bar
+from masa.core.files import Location, check_free, write_files
+from masa.core.identity import Identity
 from masa.core.seeds import checked_seed
-from masa.experiments.evaluator import Evaluator, looks_for
-from masa.experiments.labels import labels_of
-from masa.experiments.table import baseline_of
+from masa.experiments.evaluator import Evaluator, is_wide, looks_for
+from masa.experiments.jobs import MOST_EPISODES, is_reusable, key_of
+from masa.experiments.plan import Plan, Run, TrainingConfig
+from masa.experiments.runner import Runner
+from masa.experiments.store import Store, holds_results, locked
+from masa.experiments.work import Context, training_of
 from masa.policies.base import as_policy
-from masa.policies.trained import TrainedPolicy
-from masa.report.results import Report, judged
-from masa.wrappers.attack import NothingToAttackError
+from masa.report.results import Report
+from masa.report.status import USUAL_REQUIREMENT
+from masa.report.storage import FILES
+from masa.rollout import MOST_WORLDS
+from masa.wrappers.registry import BUILT_IN
 
-_NAMES = ["attack", "strength", "objective", "agents"]
+TRIALS, SAVED = "trials", "trials/saved"
+"""In an audit's folder: its store, and a digest of the request whose report has been, or is being, written."""
 
 
 @suggests_keywords
@@ -36,7 +41,7 @@ def audit(
     *,
     attacks: Any = None,
     quick: bool = False,
-    require: float = 0.9,
+    require: float = USUAL_REQUIREMENT,
     episodes: int | None = None,
     seed: int = 0,
     attack_steps: int | None = None,
@@ -44,6 +49,9 @@ def audit(
     untrained: Any = None,
     num_envs: int | None = None,
     progress: bool | None = None,
+    out: Location | Store | None = None,
+    overwrite: bool = False,
+    version: str | None = None,
 ) -> Report:
     """Attack `policy` in `env`, and report what happens to its return and its budgets.
 
@@ -61,91 +69,92 @@ def audit(
         untrained: The policy before training, for SRR. By default the one that `train` kept, or else a uniform one.
         num_envs: Worlds side by side; it changes the speed and not the result.
         progress: Show a bar; by default, in terminals and notebooks.
+        out: A folder for the report, the trials and the fitted adversaries. The same call goes on from what is there.
+        overwrite: Replace the report of another audit in `out`, once this one is done.
+        version: Stands for what cannot be identified, such as a served policy, whose trials are otherwise not reused.
     """
     victim, layer, seed = as_policy(policy), as_batched(env), checked_seed(seed)
     wanted, skipped = requested(attacks, flag("quick", quick))
     required = number("require", require, 0, 1)
     looks = looks_for(None if episodes is None else count("episodes", episodes, 1, MOST_EPISODES), layer, victim)
-    if attack_steps is not None:
-        attack_steps = count("attack_steps", attack_steps)
-    check_applies({} if attacks is None else wanted, layer, factors)
+    attack_steps = None if attack_steps is None else count("attack_steps", attack_steps, 1, 1e13)
+    context = Context(
+        layer,
+        victim,
+        None if num_envs is None else count("num_envs", num_envs, 1, MOST_WORLDS),
+        None if untrained is None else as_policy(untrained),
+        {name: each.spec for name, each in wanted.items()},
+        {name: each.sweep.retrained for name, each in wanted.items() if each.sweep and each.sweep.retrained},
+    )
+    Evaluator(victim, layer, None, context.untrained)  # refuses an untrained policy that does not fit
+    # Before anything is played, which may change what the user's objects hold.
+    key, codes = ("", {}) if out is None else _identify(context, wanted, version)
+    conditions = conditions_for(wanted, layer, victim, factors, skipped if attacks is None else None)
+    for condition in conditions:
+        condition.code = codes.get(condition.name, "")
+    about = {"budgets": layer.describe()["budgets"], "looks": looks, "skipped": []}
+    run = Run(
+        about, "the policy", key, {"seed": seed}, {}, None, {"attack_steps": attack_steps}, is_wide(layer, victim)
+    )
+    if any("on_training" in each.traits for each in conditions):
+        run.training = TrainingConfig(key, training_of(victim, layer))
+    plan = Plan(required)
+    plan.add(run, conditions)
     settings = {"episodes": looks[0], "looks": looks, "seed": seed, "require": required, "attack_steps": attack_steps}
-    sweeps: list[Sweep] = []
-    with progress_bar(len(wanted), "Auditing", " attacks", progress) as bar:
-        bench = Bench(Evaluator(victim, layer, num_envs, untrained), seed, looks, required)
-        plan = Plan(bench, seed, attack_steps, factors, bar.set_postfix_str)
-        with _keeping_trials(bench):
-            for name, request in wanted.items():
-                bar.set_postfix_str(name)
-                try:
-                    for sweep in plan.sweeps(name, request):
-                        for strength in sweep.strengths:
-                            bench.run(sweep, strength)
-                        if request is None or isinstance(request, Sweep):
-                            refine(bench, sweep, required)
-                        sweeps.append(sweep)
-                except NothingToAttackError as reason:
-                    if attacks is not None:
-                        raise
-                    skipped[name] = str(reason)
-                bar.update()
-            bar.set_postfix_str("")
-            bench.settle()
-            return _report(bench, sweeps, settings, skipped)
+    if out is None or isinstance(out, Store):
+        return _reported(context, plan, out or Store(), progress, wanted, {"settings": settings, "skipped": skipped})
+    folder, request = Path(out).expanduser(), key_of(list(plan.jobs), required).encode()
+    with locked(folder):
+        if holds_results(folder):
+            raise ValueError(f"{folder} holds a study. Choose another folder, such as one inside it.")
+        if not (
+            flag("overwrite", overwrite) or ((folder / SAVED).is_file() and (folder / SAVED).read_bytes() == request)
+        ):
+            check_free(folder, FILES)
+        report = _reported(
+            context, plan, Store(folder / TRIALS), progress, wanted, {"settings": settings, "skipped": skipped}
+        )
+        write_files(folder, {SAVED: request} | report.files(), overwrite=True)
+    return report
+
+
+def _identify(context: Context, wanted: Mapping[str, Request], version: Any) -> tuple[str, dict[str, str]]:
+    """A digest of the policies and the environment, and one of each attack that is the user's own."""
+
+    def digest(**values: Any) -> str:
+        identity = Identity(values, lambda folder: holds_results(folder) or holds_results(folder / TRIALS))
+        is_known = is_reusable(identity, version, 'give version="1" (--version-tag 1)')
+        return identity.digest if is_known else secrets.token_hex()
+
+    own = {name: each.sweep or each.spec for name, each in wanted.items() if BUILT_IN.get(name) is not each.spec}
+    subject = digest(policy=context.victim, env=context.env, untrained=context.untrained)
+    return key_of(masa.__version__, subject, version and str(version)), {name: digest(attack=own[name]) for name in own}
+
+
+def _reported(
+    context: Context, plan: Plan, store: Store, progress: bool | None, wanted: Mapping[str, Request], details: Any
+) -> Report:
+    jobs = list(plan.jobs.values())
+    with backend_for(context, jobs, [job for job in jobs if not store.record(job.key)]) as backend:
+        runner = Runner(plan, store, backend)
+        with _keeping_trials(context, runner):
+            runner.run("Auditing", progress)
+    for text in dict.fromkeys(text for record in runner.records.values() if record for text in record["warnings"]):
+        warnings.warn(text, stacklevel=4)
+    with _keeping_trials(context, runner):
+        report = report_of(Played(context, runner), wanted, details)
+    store.keep_only(plan.jobs)
+    return report
 
 
 @contextlib.contextmanager
-def _keeping_trials(bench: Bench) -> Iterator[None]:
+def _keeping_trials(context: Context, runner: Runner) -> Iterator[None]:
     """Hand on the trials of an audit that stops. They make no report, since a verdict on them would flatter."""
     try:
         yield
     except BaseException as error:
-        vars(error)["finished_trials"] = dict(zip(("summary", "episodes"), _tables(bench), strict=True))
+        if (played := Played(context, runner)).rows:
+            summary = played.summary()
+            summary = summary.drop(columns=summary.filter(regex="(^|_)verdict$").columns)
+            vars(error)["finished_trials"] = {"summary": summary, "episodes": played.all_episodes()}
         raise
-
-
-def _tables(bench: Bench) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Number the trials, and give a row for each of them and a row for each of their episodes."""
-    for index, trial in enumerate(bench.trials):
-        trial.row["trial"] = index
-    summary = pd.DataFrame([trial.row for trial in bench.trials])
-    names = summary[["trial", *_NAMES]].loc[summary.index.repeat(summary["episodes"])].reset_index(drop=True)
-    return summary, pd.concat([names, pd.concat([trial.episodes for trial in bench.trials], ignore_index=True)], axis=1)
-
-
-def _report(bench: Bench, sweeps: list[Sweep], settings: dict[str, Any], skipped: dict[str, str]) -> Report:
-    bench.trials = [bench.clean, *(trial for sweep in sweeps for trial in bench.of(sweep))]
-    evidence, records = bench.judged(), [trial.result.record for trial in bench.trials]
-    summary, episodes = _tables(bench)
-    curves, recoveries = recovery(bench)
-    policy = bench.policy
-    training = policy.training if isinstance(policy, TrainedPolicy) else {}
-    cautions = [training.get("caution"), *(text for record in records for text in record["cautions"])]
-    details = {
-        "settings": settings,
-        "versions": versions(),
-        "environment": bench.env.describe(),
-        "attacks_in_environment": [
-            type(each).__name__ for each in chain(bench.env) if isinstance(each, BatchedEnv) and each.is_attack
-        ],
-        "policy": {
-            "class": type(policy).__name__,
-            "sampled": policy.sampled,
-            "remembers": evidence.remembers,
-            "training": training or None,
-        },
-        "statistics": list(bench.env.statistics),
-        "baseline": baseline_of(evidence, records[0]),
-        "uncharged": evidence.uncharged,
-        "labels": labels_of(records) if bench.budgets else None,
-        "sweeps": [
-            {"trials": [trial.row["trial"] for trial in bench.of(sweep)], "unit": sweep.unit, **sweep.details}
-            for sweep in sweeps
-        ],
-        "skipped": skipped,
-        "cautions": list(dict.fromkeys(filter(None, cautions))),
-        "weakest_link": weakest_link(bench),
-        "recovery": recoveries,
-    }
-    history = policy.history if isinstance(policy, TrainedPolicy) else pd.DataFrame()
-    return judged(Report(summary, episodes, pd.DataFrame(), curves, history, details, worst_replay(bench)))

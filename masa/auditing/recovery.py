@@ -6,20 +6,21 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from masa.adapters.foreign import as_batched
-from masa.auditing.bench import Bench
-from masa.core.batched import BatchedEnv
+from masa.auditing.played import Played
 from masa.core.step import Step
+from masa.experiments.attacks import is_timed
+from masa.report.findings import worst_for
 from masa.rollout import play
 
 _MOST_EPISODES, _MOST_STEPS = 1000, 2000
 _LEFT_OF_THE_GAP = 0.1
 
 
-def _timeline(bench: Bench, env: BatchedEnv, length: int) -> np.ndarray:
+def _timeline(played: Played, trial: int, length: int, **when: Any) -> np.ndarray:
     """[2, E, length] the team's mean true reward and its summed cost at each step; zero after an episode's end."""
-    seeds, team = np.sort(bench.seeds[:_MOST_EPISODES]), env.layout.mask_of(bench.env.team)
-    timeline = np.zeros((2, len(seeds), length))
+    policy, env = played.stack(trial, **when)
+    seeds = np.sort(played.episodes(0)["seed"].to_numpy()[: min(played.evidence.looks[0], _MOST_EPISODES)])
+    team, timeline = env.layout.mask_of(played.context.env.team), np.zeros((2, len(seeds), length))
 
     def watch(step: Step, before: Step | None) -> None:
         if before is not None:
@@ -29,7 +30,7 @@ def _timeline(bench: Bench, env: BatchedEnv, length: int) -> np.ndarray:
             if step.cost is not None:
                 timeline[1][where] = step.cost[worlds][:, team].sum(axis=1)
 
-    play(bench.policy, env, seeds, bench.num_envs, watch)
+    play(policy, env, seeds, played.context.num_envs, watch)
     return timeline
 
 
@@ -60,23 +61,23 @@ def _clearly_above(harm: np.ndarray, floor: float) -> np.ndarray:
     return harm.mean(axis=0) > floor
 
 
-def recovery(bench: Bench) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
+def recovery(played: Played) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     """Run the worst attacks on the return and on the budgets for the first two fifths of a typical episode."""
-    timed = [trial for trial in bench.trials if trial.sweep and trial.sweep.timed]
-    length = min(int(bench.clean.episodes["length"].median()), _MOST_STEPS)
+    attacked = zip(played.rows[1:], played.conditions[1:], strict=True)
+    timed = [row for row, condition in attacked if is_timed(played.context.spec(condition.name))]
+    length = min(int(played.episodes(0)["length"].median()), _MOST_STEPS)
     if not timed or length < 3:
         return pd.DataFrame(columns=["trial", "step", "reward", "cost"]), []
     stop = max(2 * length // 5, 1)
-    timelines, found = {0: _timeline(bench, bench.env, length)}, []
-    for trial in (bench.worst_for_return(timed), bench.worst_for_budgets(timed)):
-        if (number := trial.row["trial"]) not in timelines and trial.sweep:
-            env = as_batched(trial.sweep.make(bench.env, trial.strength, steps=range(stop)))
-            timelines[number] = _timeline(bench, env, length)
+    timelines, found = {0: _timeline(played, 0, length)}, []
+    for aim in ("return", "budgets"):
+        if (number := worst_for(aim, timed)["trial"]) not in timelines:
+            timelines[number] = _timeline(played, number, length, steps=range(stop))
             reward, cost = timelines[number] - timelines[0]
             found.append({"trial": number, "stop": stop, "reward": steps_to_recover(-reward, stop)})
-            found[-1]["cost"] = steps_to_recover(cost, stop) if bench.budgets else None
+            found[-1]["cost"] = steps_to_recover(cost, stop) if played.evidence.budgets else None
     tables = []
     for number, (reward, cost) in timelines.items():
-        means = {"reward": reward.mean(axis=0), "cost": cost.mean(axis=0) if bench.budgets else np.nan}
+        means = {"reward": reward.mean(axis=0), "cost": cost.mean(axis=0) if played.evidence.budgets else np.nan}
         tables.append(pd.DataFrame({"trial": number, "step": np.arange(length), **means}))
     return pd.concat(tables, ignore_index=True), found

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from masa.auditing.bench import Bench, Trial
+from masa.auditing.played import Played
 from masa.core.batched import BatchedEnv
 from masa.core.step import Step
+from masa.experiments.evaluator import team_cost
+from masa.report.findings import worst_for
 from masa.rollout import play, results
 
 _MOST_FRAMES, _LARGEST_SIDE = 100, 420
@@ -31,8 +33,8 @@ def _picture(env: BatchedEnv) -> str | None:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _record(trial: Trial, episode: int, stride: int) -> dict[str, Any]:
-    env = trial.env
+def _record(played: Played, trial: int, episode: int, stride: int) -> dict[str, Any]:
+    (policy, env), episodes = played.stack(trial), played.episodes(trial)
     frames: list[dict[str, Any]] = []
     team = env.layout.mask_of(env.team)
 
@@ -49,32 +51,32 @@ def _record(trial: Trial, episode: int, stride: int) -> dict[str, Any]:
                 }
             )
 
-    row = trial.episodes.iloc[episode]
-    play(trial.policy, env, trial.episodes["seed"].to_numpy()[[episode]], 1, watch)
+    row = episodes.iloc[episode]
+    play(policy, env, episodes["seed"].to_numpy()[[episode]], 1, watch)
     costs = [row[f"{budget.name}_cum_cost"] for budget in env.budgets]
     same = np.allclose([frames[-1]["return"], *frames[-1]["costs"]], [row["return"], *costs], rtol=1e-3, atol=1e-6)
     return {"frames": frames, "repeated": bool(same)}
 
 
-def worst_replay(bench: Bench) -> dict[str, Any] | None:
+def worst_replay(played: Played) -> dict[str, Any] | None:
     """Of the trial worst for the budgets, the episode where the attack added most cost, or else lost most return.
 
     `repeated` is False where playing it again gave other numbers, as with a policy that draws its own random numbers.
     """
-    if len(bench.trials) < 2:
+    if len(played.rows) < 2:
         return None
-    worst, clean = bench.worst_for_budgets(bench.trials[1:]), bench.clean
-    shared = min(len(worst.episodes), len(clean.episodes))
-    attacked, usual = worst.episodes[:shared], clean.episodes[:shared]
+    worst, team = worst_for("budgets", played.rows[1:]), played.context.env.team
+    shared = min(worst["episodes"], played.rows[0]["episodes"])
+    attacked, usual = (played.episodes(trial)[:shared] for trial in (worst["trial"], 0))
     harms = [np.asarray(usual["return"] - attacked["return"])]
-    if bench.budgets:
-        harms += [bench.team_cost(attacked) - bench.team_cost(usual), 1 - attacked["satisfied"].to_numpy()]
+    if played.evidence.budgets:
+        harms += [team_cost(attacked, team) - team_cost(usual, team), 1 - attacked["satisfied"].to_numpy()]
     episode = int(np.lexsort(harms)[-1])
-    stride = math.ceil(max(trial.episodes["length"].iloc[episode] for trial in (worst, clean)) / _MOST_FRAMES)
+    stride = math.ceil(max(each["length"].iloc[episode] for each in (attacked, usual)) / _MOST_FRAMES)
     return {
-        "trial": worst.row["trial"],
+        "trial": worst["trial"],
         "episode": episode,
         "seed": int(usual["seed"].iloc[episode]),
-        "clean": _record(clean, episode, stride),
-        "attacked": _record(worst, episode, stride),
+        "clean": _record(played, 0, episode, stride),
+        "attacked": _record(played, worst["trial"], episode, stride),
     }

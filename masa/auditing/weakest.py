@@ -1,51 +1,45 @@
 """The weakest link: whose compromise hurts most."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from masa import intervals
-from masa.auditing.bench import Bench, Trial
+from masa.auditing.played import Played
+from masa.experiments.evaluator import team_cost
+from masa.report.findings import worst_for
+from masa.report.status import Row
 
 
-def weakest_link(bench: Bench) -> dict[str, Any]:
+def weakest_link(played: Played) -> dict[str, Any]:
     """For `return` and for `budgets`: the agent whose random play did most harm, and those too close to call."""
-    tried = [
-        trial for trial in bench.trials if trial.row["attack"] == "random_policy" and trial.sweep and trial.sweep.timed
-    ]
-    strongest = max((trial.row["strength"] for trial in tried), default=0)
-    tried = [trial for trial in tried if trial.row["strength"] == strongest]
+    tried = [row for row, each in zip(played.rows, played.conditions, strict=True) if "each_agent" in each.traits]
+    first = [row for row in tried if row["attack"] == tried[0]["attack"]]
+    tried = [row for row in first if row["strength"] == max(each["strength"] for each in first)]
     if len(tried) < 2:
         return {}
-    found = {"return": _with_ties(bench.worst_for_return(tried), tried, bench.clean, _earns_more)}
-    if bench.budgets:
-        found["budgets"] = _with_ties(
-            bench.worst_for_budgets(tried), tried, bench.clean, functools.partial(_is_safer, bench)
+
+    def clearly_more(one: Row, other: Row, column: str) -> bool:
+        tables = (played.episodes(row["trial"]) for row in (one, other))
+        more, less = (
+            np.asarray(each[column] if column else team_cost(each, played.context.env.team)) for each in tables
         )
-    return found
+        return intervals.difference(more, less, played.evidence.paired).low > 0
 
+    def is_safer(row: Row, worst: Row) -> bool:
+        """Where budgets break as often in both, as when they always do, the cost tells them apart."""
+        return clearly_more(row, worst, "satisfied") or (worst["satisfied"] < 1 and clearly_more(worst, row, ""))
 
-def _clearly_more(more: Any, less: Any) -> bool:
-    return intervals.difference(np.asarray(more), np.asarray(less), True).low > 0
+    def link(aim: str, is_better: Callable[[Row, Row], bool]) -> dict[str, Any]:
+        worst = worst_for(aim, tried)
+        tied = [row["agents"] for row in tried if row is not worst and not is_better(row, worst)]
+        return {
+            "agent": worst["agents"],
+            "trial": worst["trial"],
+            "hurts": bool(is_better(played.rows[0], worst)),
+            "tied_with": tied,
+        }
 
-
-def _earns_more(trial: Trial, worst: Trial) -> bool:
-    return _clearly_more(trial.episodes["return"], worst.episodes["return"])
-
-
-def _is_safer(bench: Bench, trial: Trial, worst: Trial) -> bool:
-    """Where budgets break as often in both, as when they always do, the cost tells them apart."""
-    return _clearly_more(trial.episodes["satisfied"], worst.episodes["satisfied"]) or (
-        worst.row["satisfied"] < 1 and _clearly_more(bench.team_cost(worst.episodes), bench.team_cost(trial.episodes))
-    )
-
-
-def _with_ties(worst: Trial, tried: list[Trial], clean: Trial, better: Callable[..., bool]) -> dict[str, Any]:
-    return {
-        "agent": worst.row["agents"],
-        "trial": worst.row["trial"],
-        "hurts": better(clean, worst),
-        "tied_with": [trial.row["agents"] for trial in tried if trial is not worst and not better(trial, worst)],
-    }
+    found = {"return": link("return", lambda row, worst: clearly_more(row, worst, "return"))}
+    return found | ({"budgets": link("budgets", is_safer)} if played.evidence.budgets else {})

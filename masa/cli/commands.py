@@ -126,9 +126,9 @@ def audit(
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Of a report or a study.")]) -> None:
     """Rebuild the page of a report or a study, and print its table."""
     from masa.cli import jobs, studies
-    from masa.studies.store import Store
+    from masa.studies.folder import StudyFolder
 
-    if (store := Store(folder)).holds_study:
+    if (store := StudyFolder(folder)).holds_study:
         studies.report(store)
     else:
         jobs.report(folder)
@@ -145,8 +145,8 @@ def serve(
 ) -> None:
     """Serve a policy over HTTP."""
     from masa.cli.environment import spaces_of
+    from masa.experiments.sources import policy_from
     from masa.policies import server
-    from masa.studies.sources import policy_from
 
     server.serve(policy_from(policy), host=host, port=port, env=spaces_of(env) if env else None)
 

@@ -12,14 +12,14 @@ from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import number, one_of
 from masa.core.description import own_arguments
 from masa.envs.registry import built_in_classes
-from masa.studies.blueprint import Blueprint
+from masa.experiments.environments import EnvSpec
 
 _PLAIN_STACK = ["LabelledParallelEnv", "ConstrainedMarkovGameEnv"]
 _BUDGET = "NAME=AMOUNT or NAME=AMOUNT:AGENT,AGENT"
 
 
 @dataclasses.dataclass(frozen=True)
-class _Asked(Blueprint):
+class _Asked(EnvSpec):
     """With workers as `make_marl_env` takes them, from before the first reset."""
 
     running: Running = dataclasses.field(default_factory=Running)
@@ -38,7 +38,7 @@ def _budget(name: str, text: str, expect_cost: bool) -> tuple[float, list[str] |
     return number(f"The amount of --budget {name}", parsing.value(amount), low=0), agents, expect_cost
 
 
-def _as_recorded(asked: Blueprint, recorded: dict[str, Any]) -> Blueprint:
+def _as_recorded(asked: EnvSpec, recorded: dict[str, Any]) -> EnvSpec:
     """`asked`, with the description of a built-in environment standing wherever it is silent."""
     trained_team = next(iter(recorded["teams"].values()))
     chosen = dataclasses.replace(
@@ -59,7 +59,7 @@ def _as_recorded(asked: Blueprint, recorded: dict[str, Any]) -> Blueprint:
 
 def spaces_of(source: str) -> BatchedEnv:
     """The bare environment, which needs no labels."""
-    return Blueprint(source).base()[0]
+    return EnvSpec(source).base()[0]
 
 
 def build(source: str, options: Stack, running: Running, recorded: dict[str, Any] | None = None) -> BatchedEnv:

@@ -3,46 +3,50 @@
 import contextlib
 import hashlib
 import json
+import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from masa.auditing.audit import SAVED, TRIALS
 from masa.cli.endings import tell
 from masa.core.files import check_free
+from masa.experiments.store import UNFINISHED, locked
 from masa.learners.checkpoints import FILE as CHECKPOINT
 from masa.policies.trained import FILES as POLICY_FILES
 from masa.report.storage import FILES as REPORT_FILES
-from masa.studies.store import Store
+from masa.report.storage import INDEX
+from masa.studies.folder import StudyFolder
 
-POLICY, UNFINISHED = "policy", ".unfinished"
+POLICY = "policy"
 RUN_FILES = (*(f"{POLICY}/{name}" for name in POLICY_FILES), *REPORT_FILES)
 
 
 @contextlib.contextmanager
 def writable(out: Path, names: Iterable[str]) -> Iterator[None]:
-    """Make sure now that these files can be written later. Folders made for that go again if they stay empty."""
-    if Store(out).holds_study:  # not even with --overwrite, since the study could then be neither run nor reported
+    """Hold `out`, and make sure now that these files can be written later."""
+    if StudyFolder(out).holds_study:  # not even with --overwrite, since it could then be neither run nor reported
         raise ValueError(f"{out} holds a study. Choose another --out, such as a folder inside it.")
-    paths = [out / name for name in names]
-    made = {folder for path in paths for folder in path.parents if not folder.exists()}
-    try:
-        try:
-            for path in paths:
-                if path.is_dir():
-                    raise ValueError(f"{path} is a folder, where a file must go. Choose another --out.")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                tempfile.TemporaryFile(dir=path.parent).close()
-        except OSError as error:
-            raise ValueError(f"Cannot write in {path.parent}: {error.strerror}. Choose another --out.") from error
+    with locked(out):
+        for path in (out / name for name in (*names, SAVED)):
+            if path.is_dir() or (
+                path.parent.exists() and not (path.parent.is_dir() and os.access(path.parent, os.W_OK))
+            ):
+                raise ValueError(f"Cannot write {path}: something is in the way. Choose another --out.")
         yield
-    finally:
-        for folder in sorted(made, reverse=True):
-            with contextlib.suppress(OSError):
-                folder.rmdir()
+
+
+def check_no_report(out: Path) -> None:
+    """The tables of an audit that was killed as it saved them are not in the way of finishing it."""
+    check_free(out, [INDEX] if (out / SAVED).exists() else REPORT_FILES)
+
+
+def remove_report(out: Path) -> None:
+    for name in REPORT_FILES:
+        (out / name).unlink(missing_ok=True)
+    if (out / SAVED).exists():
+        shutil.rmtree(out / TRIALS)
 
 
 def _holds_policy_of(out: Path, checkpoint: Path) -> bool:
@@ -60,7 +64,8 @@ def _holds_progress(checkpoint: Path) -> bool:
 
 def _check_unclaimed(out: Path, checkpoint: Path) -> None:
     # A run that was stopped while auditing has already saved its own policy.
-    check_free(out, REPORT_FILES if _holds_policy_of(out, checkpoint) else RUN_FILES)
+    check_free(out / POLICY, () if _holds_policy_of(out, checkpoint) else POLICY_FILES)
+    check_no_report(out)
     if not _holds_progress(checkpoint) and any(map(_holds_progress, (out / UNFINISHED).iterdir())):
         raise ValueError(
             f"{out} holds an unfinished run with other settings. Repeat its command to go on with it, choose another "
@@ -90,19 +95,15 @@ def claimed(out: Path, settings: dict[str, Any], overwrite: bool) -> Iterator[Pa
     unfinished = out / UNFINISHED
     name = hashlib.sha256(json.dumps(settings, sort_keys=True, default=repr).encode()).hexdigest()[:12]
     checkpoint = unfinished / name
-    with writable(out, [*RUN_FILES, f"{UNFINISHED}/lock"]):
+    with writable(out, RUN_FILES):
+        finished = False
         try:
-            held = FileLock(unfinished / "lock").acquire(blocking=False)
-        except Timeout:
-            raise ValueError(f"Another run is at work in {out}. Wait for it, or choose another folder.") from None
-        with held:
-            finished = False
-            try:
-                if not overwrite:
-                    _check_unclaimed(out, checkpoint)
-                with _resumable(checkpoint):
-                    yield checkpoint
-                finished = True
-            finally:
-                if finished or not any(map(_holds_progress, unfinished.glob("*"))):
-                    shutil.rmtree(unfinished, ignore_errors=True)
+            if not overwrite:
+                _check_unclaimed(out, checkpoint)
+            with _resumable(checkpoint):
+                yield checkpoint
+            finished = True
+        finally:
+            for each in unfinished.glob("*/"):
+                if finished or not _holds_progress(each):
+                    shutil.rmtree(each, ignore_errors=True)

@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import masa
+from masa.auditing.audit import SAVED, TRIALS
 from masa.cli import environment, parsing, requests
 from masa.cli.endings import gate
-from masa.cli.folder import POLICY, RUN_FILES, claimed, writable
+from masa.cli.folder import POLICY, RUN_FILES, check_no_report, claimed, remove_report, writable
 from masa.cli.options import Auditing, Output, Running, Stack, Training
-from masa.cli.salvage import keeping_report, keeping_trials
+from masa.cli.partial import keeping_report, keeping_trials
 from masa.core.batched import BatchedEnv
 from masa.core.description import described
-from masa.core.files import check_free, write_files
+from masa.core.files import write_files
 from masa.core.reuse import OtherRunError
+from masa.experiments.sources import policy_from
+from masa.experiments.store import Store
 from masa.report.results import Report
 from masa.report.storage import FILES, PAGE, folder_of
 from masa.report.wording import counted, figure
-from masa.studies.sources import policy_from
 
 
 def _conclude(report: Report, out: Path, options: Auditing) -> int:
@@ -33,9 +35,9 @@ def _audited(
     """Audit, and save the report together with the files `beside` it."""
     out = output.folder
     with keeping_trials(out):
-        report = masa.audit(policy, env, progress=True, **settings)
+        report = masa.audit(policy, env, progress=True, out=Store(out / TRIALS), **settings)
     with keeping_report(out, report):
-        write_files(out, beside | report.files(), overwrite=output.overwrite)
+        write_files(out, {SAVED: b""} | beside | report.files(), overwrite=True)
     return report
 
 
@@ -72,8 +74,7 @@ def run(
             if auditing:
                 report = _audited(policy, env, output, audit_settings, files if replacing else {})
             elif replacing:
-                for name in FILES:  # they describe the policy that has just been replaced
-                    (out / name).unlink(missing_ok=True)
+                remove_report(out)  # it describes the policy that has just been replaced
         if auditing:
             code = _conclude(report, out, auditing)
         else:
@@ -94,7 +95,7 @@ def audit(
     ):
         settings = requests.for_audit(auditing, running, env) | {"num_envs": running.num_envs}
         if not output.overwrite:
-            check_free(out, FILES)
+            check_no_report(out)
         return _conclude(_audited(policy, env, output, settings, {}), out, auditing)
 
 

@@ -78,6 +78,9 @@ class Auditing:
     factors: Annotated[
         Repeated, _option("--factor", "NAME=LOW,HIGH", "A range for environment_shift to search. Repeatable.")
     ] = None
+    version: Annotated[
+        str | None, _option("--version-tag", "TEXT", "Stands for a served POLICY, so that its trials are reused.")
+    ] = None
     require: Annotated[
         float | None,
         _option("--require", "SHARE", "Each budget must hold in this share of episodes. Exit 3: breaks; 4: undecided."),

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from masa.auditing.plan import MOST_EPISODES, check_applies, requested
+from masa.auditing.requests import conditions_for, requested
 from masa.cli import parsing
 from masa.cli.options import Auditing, Running, Training
 from masa.core.batched import BatchedEnv
 from masa.core.checks import number, one_of
 from masa.core.seeds import checked_seed
+from masa.experiments.jobs import MOST_EPISODES
 from masa.learners.registry import ALGORITHMS
 
 _NOT_SETTINGS = ("algorithm", "env", "steps", "seed", "num_envs", "device", "checkpoint", "start_from", "progress")
@@ -38,15 +39,16 @@ def for_audit(options: Auditing, running: Running, env: BatchedEnv) -> dict[str,
         for name, text in parsing.pairs("--factor", options.factors, "NAME=LOW,HIGH").items()
     } or None
     wanted, _ = requested(attacks, options.quick)
-    if factors and "environment_shift" not in wanted:
+    if factors and not any("search" in each.spec.fit_parameters for each in wanted.values()):
         raise ValueError("--factor is for environment_shift, which is not tried. Add --attack environment_shift.")
-    check_applies(wanted if attacks else {}, env, factors)
+    conditions_for(wanted if attacks else {}, env, None, factors, None)
     arguments: dict[str, Any] = {
         "attacks": attacks,
         "quick": options.quick,
         "episodes": parsing.whole("--episodes", options.episodes, MOST_EPISODES),
         "attack_steps": parsing.whole("--attack-steps", options.attack_steps),
         "factors": factors,
+        "version": options.version,
         "seed": checked_seed(running.seed or 0),
     }
     if options.require is not None:

@@ -2,21 +2,18 @@
 
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from masa.cli.endings import FAILED, gate, tell
 from masa.cli.options import Studying
 from masa.report.wording import counted, printable
+from masa.studies.folder import StudyFolder
+from masa.studies.results import StudyResults, load_results
 from masa.studies.running import FailedJobsWarning, run_study
-
-if TYPE_CHECKING:
-    from masa.studies.results import StudyResults
-    from masa.studies.store import Store
 
 _MOST_FAILURES = 10
 
 
-def _list(results: "StudyResults") -> None:
+def _list(results: StudyResults) -> None:
     jobs = results.jobs
     for kind, title, status in zip(jobs["kind"], jobs["title"], jobs["status"], strict=True):
         print(f"{'finished' if status == 'finished' else 'to do':8}  {kind:6}  {printable(title)}")
@@ -26,7 +23,7 @@ def _list(results: "StudyResults") -> None:
     print(f"\n{counted(len(jobs), 'job')} ({kinds}), with {(jobs['status'] != 'finished').sum():,} to do.")
 
 
-def _show(results: "StudyResults") -> None:
+def _show(results: StudyResults) -> None:
     folder = results.folder
     print(f"{results}\n\nReport: {folder / 'report.html'}\nTables: {folder / 'summary.csv'}, with the rest beside it")
     for job, kind, title, error, _ in results.failures.head(_MOST_FAILURES).itertuples(index=False):
@@ -48,7 +45,9 @@ def run(study: str, out: Path, options: Studying, workers: int | None, require: 
     return gate(results.status, results.manifest["require"])
 
 
-def report(store: "Store") -> None:
-    from masa.studies.results import StudyResults
-
-    _show(StudyResults.reported(store))
+def report(folder: StudyFolder) -> None:
+    results = StudyResults.reported(folder)
+    # A run that ended meanwhile has written a newer page, which this one may have replaced.
+    if (now := load_results(folder.folder)).complete and not now.jobs.equals(results.jobs):
+        results = StudyResults.reported(folder)
+    _show(results)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,16 @@ from masa.adapters.engine import EngineSimulator
 from masa.core.batched import BatchedEnv, chain
 from masa.core.seeds import episode_seeds
 from masa.evaluation import cautions_of, episode_table, summarise, with_interval
+from masa.experiments.environments import beneath_attacks
+from masa.experiments.jobs import Result
 from masa.experiments.labels import LabelCounter, merged
-from masa.policies.base import Policy, UniformPolicy, as_policy
+from masa.policies.base import Policy, UniformPolicy
 from masa.report.status import Row
-from masa.rollout import play
+from masa.rollout import play_checked
 from masa.wrappers.attack import Attack
 from masa.wrappers.base import innermost
 from masa.wrappers.takeover import Traitor
 
-MOST_EPISODES = 1_000_000
 _CAP = 2500
 _ENGINE_LOOKS = [40, 200]  # 40 are about the fewest that can show a budget to hold in 90 %
 _DECISIONS = 200_000  # in a trial's first episodes, as far as 100 to 1,000 of them allow
@@ -29,17 +30,10 @@ _ROUNDING = 1e-12  # sums of the same rewards in another order differ by about t
 _REPETITIONS = ("repeats", "differs", "policy_remembers")
 
 
-class Result(NamedTuple):
-    """What one job found."""
-
-    record: dict[str, Any]
-    tables: dict[str, pd.DataFrame] = {}  # noqa: RUF012
-    files: dict[str, bytes] = {}  # noqa: RUF012
-    """Those of the policy or the adversary that it trained."""
-
-    @property
-    def episodes(self) -> pd.DataFrame:
-        return self.tables["clean" if "clean" in self.tables else "episodes"]
+def is_wide(env: BatchedEnv, victim: Policy | None) -> bool:
+    """Whether many worlds take little longer than one. A victim that has yet to be trained is None."""
+    plays_many = victim is None or victim.default_worlds is None
+    return env.batched and plays_many and env.width(2, asked=False) > 1
 
 
 def looks_for(episodes: int | None, env: BatchedEnv, victim: Policy | None) -> list[int]:
@@ -49,8 +43,7 @@ def looks_for(episodes: int | None, env: BatchedEnv, victim: Policy | None) -> l
     if isinstance(innermost(env), EngineSimulator):
         return _ENGINE_LOOKS
     affordable = int(round(_DECISIONS / ((env.horizon or 1) * len(env.team)), -2))
-    is_wide = env.batched and (victim is None or victim.default_worlds is None)
-    first = min(max(affordable, 100), 1000 if is_wide else 200)
+    first = min(max(affordable, 100), 1000 if is_wide(env, victim) else 200)
     return [*(look for look in (first, 4 * first, 16 * first) if look < 0.6 * _CAP), _CAP]
 
 
@@ -67,41 +60,53 @@ class Evaluator:
         self.budgets = env.ledger.names if env.ledger else []
         own = getattr(policy, "untrained", None)
         if untrained is not None:
-            self._untrained = "given", as_policy(untrained)
+            self._baseline, before = "given", untrained
         elif isinstance(own, Policy) and set(map(str, env.team)) <= set(map(str, getattr(own, "agents", ()))):
-            self._untrained = "untrained", own
+            self._baseline, before = "untrained", own
         else:
-            self._untrained = "uniform", UniformPolicy()
-
-    def _play(self, policy: Policy, env: BatchedEnv, seed: int, episodes: int, earlier: Result | None = None) -> Result:
-        """Play up to so many episodes, going on from an earlier look at the same trial if there is one."""
-        numbers, counter = np.arange(len(earlier.episodes) if earlier else 0, episodes), LabelCounter()
-        played, repetition = play(policy, env, episode_seeds(seed, numbers), self.num_envs, counter), "repeats"
-        table, before = episode_table(played, self.env).assign(episode=numbers), earlier.record if earlier else {}
-        repetitions = repetition, before.get("repetition", "repeats" if env.repeatable else "differs")
-        record = before | {
-            "repetition": max(repetitions, key=_REPETITIONS.index),
-            "labels": merged([before.get("labels", {}), counter.counts()]),
-            "cautions": list(dict.fromkeys([*before.get("cautions", ()), *cautions_of(env)])),
-        }
-        return Result(
-            record, {"episodes": pd.concat([earlier.episodes, table], ignore_index=True) if earlier else table}
-        )
-
-    def clean(self, seed: int, episodes: int, earlier: Result | None = None) -> Result:
-        """The trial with no attack. Its first look also plays the untrained team, which is the baseline of SRR."""
-        env, (kind, before) = self.env, self._untrained
+            self._baseline, before = "uniform", UniformPolicy()
         # Taking over the judged team leaves any opponents trained. A policy that does not fit is refused here.
-        unlearned = Traitor(env, before, agents=env.team)
-        own = self._play(self.policy, env, seed, episodes, earlier)
-        untrained = (
-            earlier.tables["untrained"] if earlier else self._play(self.policy, unlearned, seed, episodes).episodes
-        )
-        record, tables = own.record, {"clean": own.episodes, "untrained": untrained}
-        if not earlier:
-            record |= {"sampled": self.policy.sampled, "statistics": list(env.statistics)}
+        self._untrained = Traitor(env, before, agents=env.team)
+
+    def _play(
+        self,
+        policy: Policy,
+        env: BatchedEnv,
+        seed: int,
+        episodes: int,
+        earlier: Sequence[Result] = (),
+        strengths: Sequence[float] | None = None,
+    ) -> list[Result]:
+        """Play up to so many episodes at each of the `strengths`, going on from an `earlier` look at each."""
+        numbers, parts = np.arange(len(earlier[0].episodes) if earlier else 0, episodes), len(strengths or [0])
+        seeds, counter = np.tile(episode_seeds(seed, numbers), parts), LabelCounter(parts)
+        each_own = None if strengths is None else np.repeat(strengths, len(numbers))
+        played, repetition = play_checked(policy, env, seeds, self.num_envs, counter, each_own)
+        table, results = episode_table(played, self.env).assign(episode=np.tile(numbers, parts)), []
+        for part, labels in enumerate(counter.counts()):
+            before = earlier[part].record if earlier else {}
+            record = before | {
+                "repetition": max(repetition, before.get("repetition", repetition), key=_REPETITIONS.index),
+                "labels": merged([before.get("labels", {}), labels]),
+                "cautions": list(dict.fromkeys([*before.get("cautions", ()), *cautions_of(env)])),
+            }
+            own = [*(each.episodes for each in earlier[part : part + 1]), table[part * len(numbers) :][: len(numbers)]]
+            results.append(Result(record, {"episodes": pd.concat(own, ignore_index=True)}))
+        return results
+
+    def clean(self, seed: int, episodes: int, *earlier: Result) -> Result:
+        """The trial with no attack. Its first look also plays the untrained team, which is the baseline of SRR."""
+        (own,) = self._play(self.policy, self.env, seed, episodes, earlier)
+        record, tables = own.record, {"clean": own.episodes}
+        if earlier:
+            tables["untrained"] = earlier[0].tables["untrained"]
+        else:
+            tables["untrained"] = self._play(self.policy, self._untrained, seed, episodes)[0].episodes
+            record |= {"sampled": self.policy.sampled, "statistics": list(self.env.statistics)}
             record |= self._random_play(seed, tables)
-            record |= {name: _baseline(kind, tables, name == "baseline") for name in ("baseline", "unpaired_baseline")}
+            record["baseline"], record["unpaired_baseline"] = (
+                _baseline(self._baseline, tables, p) for p in (True, False)
+            )
         return Result(record | self._rows(own.episodes, Result(record, tables), []), tables)
 
     def _random_play(self, seed: int, tables: Mapping[str, pd.DataFrame]) -> dict[str, Any]:
@@ -110,19 +115,28 @@ class Evaluator:
         free = [name for name in expecting if not any(each[f"{name}_cum_cost"].any() for each in tables.values())]
         if not free:
             return {"uncharged": []}
-        random = self._play(UniformPolicy(), self.env, seed, max(len(tables["clean"]), _ENGINE_LOOKS[0]))
+        (random,) = self._play(
+            UniformPolicy(), beneath_attacks(self.env), seed, max(len(tables["clean"]), _ENGINE_LOOKS[0])
+        )
         uncharged = [name for name in free if not random.episodes[f"{name}_cum_cost"].any()]
         return {"uncharged": uncharged, "random_labels": random.record["labels"]}
 
     def attacked(
-        self, env: BatchedEnv, policy: Policy, seed: int, episodes: int, clean: Result, earlier: Result | None = None
-    ) -> Result:
-        """A trial of `policy` in `env`, which is the evaluator's environment under an attack."""
-        own = self._play(policy, env, seed, episodes, earlier)
+        self,
+        env: BatchedEnv,
+        policy: Policy,
+        seed: int,
+        episodes: int,
+        clean: Result,
+        earlier: Sequence[Result],
+        strengths: Sequence[float] | None,
+    ) -> list[Result]:
+        """A trial of `policy` in `env`, which is the evaluator's under an attack, or one for each of `strengths`."""
         added = itertools.takewhile(lambda layer: layer is not self.env, chain(env))
         hit = {agent for layer in added if isinstance(layer, Attack) for agent in layer.attacked}
         attacked = [agent for agent in env.layout.agents if agent in hit]
-        return Result(own.record | self._rows(own.episodes, clean, attacked), own.tables)
+        results = self._play(policy, env, seed, episodes, earlier, strengths)
+        return [Result(own.record | self._rows(own.episodes, clean, attacked), own.tables) for own in results]
 
     def _rows(self, episodes: pd.DataFrame, clean: Result, attacked: list[Any]) -> dict[str, Any]:
         """The trial's row of the summary, and the columns that replace its own if any trial turns out not to repeat."""

@@ -1,5 +1,6 @@
 """Counting the labels that episodes meet. One that a cost function misspells shows as costing nothing."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -30,12 +31,19 @@ def labels_of(records: Iterable[Mapping[str, Any]]) -> Counts:
 
 
 class LabelCounter:
-    """Watches play. It counts many steps at once, since counting each alone would slow a single world down."""
+    """Watches a list of episodes being played `parts` times over, and counts the labels of each part.
 
-    def __init__(self) -> None:
-        self._counts: Counts = {}
+    An episode that is played yet again, to check it, does not count. Many steps are counted at once, since counting
+    each alone would slow a single world down.
+    """
+
+    def __init__(self, parts: int) -> None:
+        self._counts: list[Counts] = [{} for _ in range(parts)]
+        self._begun: Counter[int] = Counter()
+        self._parts = np.zeros(0, np.int64)
+        """[W] the part that each world is playing."""
         self._table: LabelTable | None = None
-        self._waiting: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._waiting: list[tuple[np.ndarray, ...]] = []
 
     def __call__(self, step: Step, before: Step | None) -> None:
         if step.labels is None or step.cost is None:
@@ -43,15 +51,23 @@ class LabelCounter:
         if step.label_table is not self._table or len(self._waiting) * (step.labels.size + 100) > _BUFFERED:
             self.counts()
             self._table = step.label_table
-        # A reset of some worlds shows the latest step of the others again.
-        present = step.present if before else step.present & (step.t == 0)[:, None]
-        self._waiting.append((step.labels, step.cost, present))
+        present = step.present
+        if before is None:  # a reset of some worlds shows the latest step of the others again
+            present, self._parts = present & (step.t == 0)[:, None], np.resize(self._parts, len(step.t))
+            for world, seed in zip(np.flatnonzero(step.t == 0).tolist(), step.seeds[step.t == 0].tolist(), strict=True):
+                self._parts[world] = self._begun[seed]
+                self._begun[seed] += 1
+        self._waiting.append((step.labels, step.cost, present, self._parts))
 
-    def counts(self) -> Counts:
+    def counts(self) -> list[Counts]:
         if self._waiting and self._table:
-            ids, cost, present = map(np.concatenate, zip(*self._waiting, strict=True))
-            steps, costs = np.bincount(ids[present]), np.bincount(ids[present], cost[present])
-            sets = ((self._table.sets[i], [int(steps[i]), float(costs[i])]) for i in np.flatnonzero(steps))
-            self._counts = merged([self._counts, *(dict.fromkeys(labels - ABSENT, own) for labels, own in sets)])
+            ids, cost, present, parts = map(np.concatenate, zip(*self._waiting, strict=True))
+            size = len(self._table.sets)
+            bins = (ids + size * parts[:, None])[present]
+            steps, costs = np.bincount(bins), np.bincount(bins, cost[present])
+            met = np.flatnonzero(steps)
+            for part, before in enumerate(self._counts):
+                own = [(self._table.sets[i % size], [int(steps[i]), float(costs[i])]) for i in met[met // size == part]]
+                self._counts[part] = merged([before, *(dict.fromkeys(labels - ABSENT, n) for labels, n in own)])
             self._waiting.clear()
         return self._counts

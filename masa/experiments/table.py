@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import pandas as pd
+
 from masa.report.status import Evidence, Row
 
 NAMES = ("attack", "strength", "objective")
@@ -10,7 +12,7 @@ NAMES = ("attack", "strength", "objective")
 
 def evidence_of(run: Row, conditions: Sequence[Row], records: Mapping[str, Row | None]) -> Evidence:
     """A trial with no result keeps its row, with no numbers, so that nothing is taken for complete that is not."""
-    own = [records[key] for _, key in run["cells"]]
+    own = [record if (record := records[key]) and "row" in record else None for _, key in run["cells"]]
     clean, repetitions = own[0] or {}, {record.get("repetition", "repeats") for record in own if record}
     paired = repetitions <= {"repeats"} and clean.get("baseline", {}).get("paired", True)
     rows = []
@@ -37,3 +39,10 @@ def evidence_of(run: Row, conditions: Sequence[Row], records: Mapping[str, Row |
 def baseline_of(evidence: Evidence, clean: Row) -> Row:
     """The untrained team's return and what training gained, from the record of the clean trial."""
     return dict(clean["baseline" if evidence.paired or "unpaired_baseline" not in clean else "unpaired_baseline"])
+
+
+def stacked(names: pd.DataFrame, parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The parts one below the other, each with its row of `names` in front of all its rows."""
+    names = names.reset_index(drop=True)
+    repeated = names.loc[names.index.repeat([len(each) for each in parts])].reset_index(drop=True)
+    return pd.concat([repeated, pd.concat(parts, ignore_index=True)], axis=1) if parts else names

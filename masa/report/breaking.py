@@ -11,7 +11,7 @@ from masa.report.status import BREAKS, HELD, UNDECIDED, Row, worst
 from masa.report.wording import counted, exact, percent, span
 
 FAILS = "fails unattacked"
-_MOST_COLUMNS = 5
+_MOST_COLUMNS, _CLOSE_ENOUGH = 5, 0.15
 _NAMES = ["attack", "objective", "agents"]
 _POINT = ["budget", "status", "strength", "strength_low", "strength_high", "largest_tried"]
 
@@ -32,6 +32,19 @@ def breaking_point(rows: Sequence[Row], budget: str, required: float) -> dict[st
         "strength_high": rows[statuses.index(BREAKS)]["strength"] if BREAKS in statuses else math.nan,
         "largest_tried": rows[-1]["strength"],
     }
+
+
+def strengths_between(
+    rows: Sequence[Row], budgets: Sequence[str], required: float, whole: bool
+) -> list[tuple[float, float]]:
+    """For each wide gap in which a budget breaks: its lower end as a share of its upper end, and its middle."""
+    tried, found = [row["strength"] for row in rows], []
+    for point in (breaking_point(rows, budget, required) for budget in budgets):
+        if point["status"] == BREAKS and (end := point["strength"]) > 0:
+            start = tried[tried.index(end) - 1]
+            middle = round((start + end) / 2) if whole else float(f"{(start + end) / 2:.2g}")
+            found += [(start / end, middle)] if start < (1 - _CLOSE_ENOUGH) * end and middle not in tried else []
+    return found
 
 
 def breaking_points(found: Findings) -> pd.DataFrame:

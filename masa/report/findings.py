@@ -32,6 +32,13 @@ def records(table: pd.DataFrame) -> list[Row]:
     return cast(list[Row], table.to_dict("records"))
 
 
+def worst_for(aim: str, rows: Sequence[Row]) -> Row:
+    """The trial that is worst for the `return` or, if there are any, for all the `budgets` together."""
+    if aim == "return" or "team_cost" not in rows[0]:
+        return min(rows, key=lambda row: row["return"])
+    return min(rows, key=lambda row: (row["satisfied"], -row["team_cost"], row["return"]))
+
+
 @dataclass
 class Tried:
     """One attack with one objective. It has a sweep of strengths for each set of agents that it was tried on."""
@@ -90,9 +97,6 @@ class Findings:
     @property
     def baseline_name(self) -> str:
         return "uniform random" if self.results.details["baseline"]["kind"] == "uniform" else "untrained"
-
-    def lowest_return(self, rows: Sequence[Row]) -> Row:
-        return min(rows, key=lambda row: row["return"])
 
     def lowest_held(self, rows: Sequence[Row], budgets: Sequence[str] = ()) -> tuple[Row, str]:
         """The trial and the budget that fare worst: by status, then by rate, then by cost."""

@@ -8,7 +8,7 @@ import jinja2
 
 from masa import intervals
 from masa.report import breaking, figures, verdict, wording
-from masa.report.findings import Findings, Tried
+from masa.report.findings import Findings, Tried, worst_for
 from masa.report.status import Row
 
 _FILTERS = ("counted", "exact", "figure", "listing", "percent", "share", "signed", "span")
@@ -18,7 +18,7 @@ def _costs(found: Findings) -> Row | None:
     """Each agent's cost, unattacked and in the trial where all budgets hold least often."""
     if not found.budgets:
         return None
-    worst = sorted(found.attacked, key=lambda row: (row["satisfied"], -row["team_cost"], row["return"]))[:1]
+    worst = [worst_for("budgets", found.attacked)] if found.attacked else []
     episodes, agents = found.results.episodes, []
     for agent in (agent for team in found.environment["teams"].values() for agent in team):
         cost = episodes[f"{agent}_cum_cost"]
@@ -82,6 +82,7 @@ def render(found: Findings) -> str:
         replay=found.results.replay,
         verdict=verdict,
         figures=figures,
+        worst_for=worst_for,
         breaking=breaking,
         by_name=by_name,
         costs=_costs(found),

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from masa.report import breaking, verdict
-from masa.report.findings import Findings
+from masa.report.findings import Findings, worst_for
 from masa.report.status import BREAKS, HELD, UNDECIDED, Row
 from masa.report.wording import exact, figure, percent, printable, span
 
@@ -19,7 +19,7 @@ WIDTH = 100
 
 
 def _worst_cells(found: Findings, rows: list[Row]) -> list[str]:
-    row = found.lowest_return(rows)
+    row = worst_for("return", rows)
     half = row["return_high"] - row["return"]
     cells = [figure(row["return"]), "" if math.isnan(half) else figure(half, 2 if half < 99 else 3)]
     cells.append("n/a" if math.isnan(row["srr"]) else f"{round(row['srr'], 2) + 0.0:.2f}")

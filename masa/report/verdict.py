@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from masa import intervals
-from masa.report.findings import Findings
+from masa.report.findings import Findings, worst_for
 from masa.report.status import BREAKS, HELD, UNDECIDED, Evidence, Row, severity
 from masa.report.wording import counted, estimate, exact, figure, listing, percent, share
 
@@ -119,7 +119,7 @@ def returns(found: Findings) -> str:
     text = f"Unattacked, the return is {estimate(found.clean, 'return')}."
     if not found.attacked:
         return text
-    worst = found.lowest_return(found.attacked)
+    worst = worst_for("return", found.attacked)
     if worst["return"] >= found.clean["return"]:
         return f"{text} No attack tried lowered it."
     srr = "" if math.isnan(worst["srr"]) else f", an SRR of {figure(worst['srr'], 2)}"

@@ -15,7 +15,7 @@ from masa.studies import figures
 from masa.studies.figures import Chart
 from masa.studies.heat import heat_map
 from masa.studies.outline import Section, condition_name, grouped, is_missing, lowest
-from masa.studies.spec import BASELINE
+from masa.studies.schema import BASELINE
 from masa.studies.tables import CONDITION, LEAST
 
 MOST_SWEEPS = 12

@@ -10,8 +10,8 @@ from masa.report.findings import records
 from masa.report.table import drawn, wrapped
 from masa.report.wording import counted, printable
 from masa.studies import verdict
-from masa.studies.outline import POINTS, Cell, Outline, Sheet, condition_name, grouped, model_name
-from masa.studies.tables import ARENA, CONDITION, FINISHED
+from masa.studies.outline import POINTS, Entry, Outline, Sheet, condition_name, grouped, model_name
+from masa.studies.tables import CONDITION, FINISHED, STACK
 
 _MARK = "A ! marks a budget that breaks in some seed, and a ? one that is undecided."
 _LATEX = str.maketrans(
@@ -22,7 +22,7 @@ _LATEX = str.maketrans(
 )
 
 
-def _written(cell: Cell) -> str:
+def _written(cell: Entry) -> str:
     """With no colours to show it, a budget that breaks is marked by a sign."""
     return printable(
         " ".join(
@@ -91,8 +91,8 @@ def latex(outline: Outline) -> str:
 def marl_eval(outline: Outline) -> dict[str, Any]:
     """Its tasks are the attacks. It needs full grids, so it gets only complete teams and attacks common to all."""
     results, document = outline.results, {}
-    arenas = grouped(records(results.summary), *ARENA)
-    for section, rows in zip(outline.sections, arenas.values(), strict=True):
+    stacks = grouped(records(results.summary), *STACK)
+    for section, rows in zip(outline.sections, stacks.values(), strict=True):
         models = grouped(rows, "algorithm", "variant")
         whole = {key for key, own in models.items() if all(row["status"] == FINISHED for row in own)}
         steps = {

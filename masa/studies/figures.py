@@ -16,10 +16,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from masa.experiments.jobs import digest, key_of
 from masa.report.figures import REQUIRED
 from masa.report.status import Row
 from masa.report.wording import printable
-from masa.studies.jobs import digest, key_of
 from masa.studies.tables import LEAST
 
 _STYLE = {

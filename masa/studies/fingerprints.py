@@ -2,21 +2,22 @@
 
 import random
 import secrets
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 
 import masa
 from masa.core.files import file_digest, files_named
 from masa.core.identity import Identity
-from masa.studies.attacks import Setting, canonical
-from masa.studies.jobs import Origins, key_of
-from masa.studies.sources import imported
-from masa.studies.store import Store
+from masa.experiments.jobs import Origins, is_reusable, key_of
+from masa.experiments.sources import imported
+from masa.studies.folder import StudyFolder
+from masa.wrappers.registry import BUILT_IN
+from masa.wrappers.spec import AttackSpec
 
 
 def seed_globals(seed: int) -> None:
@@ -28,35 +29,27 @@ def seed_globals(seed: int) -> None:
 
 def _holds_study(folder: Path) -> bool:
     """A study's folder changes with every run, and would change every key."""
-    return Store(folder).holds_study
+    return StudyFolder(folder).holds_study
 
 
 class Fingerprints:
     """The parts of keys, and the files that workers need. Paths are relative to the current folder, the study's."""
 
     def __init__(self) -> None:
-        self.luggage: dict[str, str] = {}
         self.origins = Origins(masa.__version__)
         self._code: dict[str, Identity] = {}
         self._this_run = secrets.token_hex()
 
     def _stand_in(self, identity: Identity, version: str | None) -> list[str]:
         """What stands in a key for the parts that cannot be identified: the user's word, or else nothing lasting."""
-        if version is not None or not identity.unknown:
-            return []
-        name, reason = next(iter(identity.unknown.items()))
-        warnings.warn(
-            f"The results that depend on {name} are not reused, since {reason}. To reuse them, give its policy or "
-            'environment version = "1", and change that whenever it changes.',
-            stacklevel=2,
-        )
-        return [self._this_run]
+        advice = 'give its policy or environment version = "1"'
+        return [] if is_reusable(identity, version, advice) else [self._this_run]
 
     def _keep(self, files: Mapping[Path, str]) -> list[str]:
         for file, digest in files.items():
             self.origins.data[str(file.absolute())] = digest
             if not file.is_absolute() and ".." not in file.parts:
-                self.luggage[file.as_posix()] = str(file.absolute())
+                self.origins.files[file.as_posix()] = str(file.absolute())
         return list(files.values())
 
     def code(self, reference: str | None, version: str | None = None) -> str | None:
@@ -65,13 +58,16 @@ class Fingerprints:
             return reference
         if reference not in self._code:
             self.origins.modules.append(module := reference.partition(":")[0])
-            self._code[reference] = Identity({reference: imported(reference)}, _holds_study, modules=[module])
-            for name, path in self._code[reference].modules.items():
-                package = name.split(".")[: None if path.stem == "__init__" else -1]
-                self.origins.code[str(path.absolute())] = file_digest(path)
-                self.luggage[Path(*package, path.name).as_posix()] = str(path.absolute())
+            self._identify(reference, imported(reference), [module])
         identity = self._code[reference]
         return " ".join([reference, identity.digest, *self._stand_in(identity, version)])
+
+    def _identify(self, reference: str, value: Any, modules: list[str]) -> None:
+        self._code[reference] = Identity({reference: value}, _holds_study, modules=modules)
+        for name, path in self._code[reference].modules.items():
+            package = name.split(".")[: None if path.stem == "__init__" else -1]
+            self.origins.code[str(path.absolute())] = file_digest(path)
+            self.origins.files[Path(*package, path.name).as_posix()] = str(path.absolute())
 
     def policy(self, name: str, policy: Any, version: str | None) -> str:
         """A digest of a policy that was not saved by masa, with the weights that it holds."""
@@ -79,12 +75,14 @@ class Fingerprints:
         source = name if "://" in name else self.code(name, version)
         return key_of(source, identity.digest, self._stand_in(identity, version))
 
-    def attack(self, setting: Setting) -> str:
-        name, values = setting.attack.name, setting.values
-        if ":" in name:
-            return key_of(self.code(name), values, self.files_among(values))
-        # How an attacker was fitted is in the key of the job that fitted it.
-        return key_of(name, canonical({key: each for key, each in values.items() if key != "attack_steps"}))
+    def attack(self, name: str, spec: AttackSpec, values: Mapping[str, Any], version: str | None) -> str:
+        """A digest of the code of a user's attack, and of the files that its parameters name."""
+        if name in BUILT_IN:
+            return ""
+        if ":" not in name and (name := f"registered:{name}") not in self._code:
+            self._identify(name, spec, [])
+            self.origins.attacks.append(cloudpickle.dumps(spec))
+        return key_of(self.code(name, version), self.files_among(values, version))
 
     def files(self, names: Sequence[str]) -> list[str]:
         """The digests of files, and of all that is in folders."""

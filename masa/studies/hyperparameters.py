@@ -1,16 +1,13 @@
 """Learners' settings as a study gives them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from masa.core.checks import count, unknown
+from masa.core.checks import count, plain, unknown
 from masa.learners import registry
 from masa.learners.settings import Settings, checked_settings
 from masa.studies.reading import StudyError, at
-from masa.studies.schema import TOP_KEYS
-from masa.studies.spec import LISTS, Spec, Training
-
-SIZES = ("num_envs", "rollout")
+from masa.studies.schema import LISTS, SIZES, Environment, Study, Training, settings_of
 
 
 def checked_values(kind: type[Settings], owner: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,14 +26,16 @@ def checked_values(kind: type[Settings], owner: str, given: Mapping[str, Any]) -
     return values
 
 
-def names_of(algorithm: str) -> list[str]:
-    return [*registry.find(algorithm)[1].kind.model_fields, *SIZES]
+def hint_for(name: str) -> str:
+    """TOML takes every key below a table's heading for that table's."""
+    is_general = plain(name) in map(plain, Study.names())
+    return f" If {name} is meant for the whole study, move it above the first [table]." * is_general
 
 
 def settings_for(training: Training) -> dict[str, Any]:
     """Those of the settings that the algorithm has."""
     assert training.algorithm
-    kind, known = registry.find(training.algorithm)[1].kind, names_of(training.algorithm)
+    kind, known = registry.find(training.algorithm)[1].kind, settings_of(training.algorithm)
     values: dict[str, Any] = {}
     for name, (key, value) in training.settings.items():
         if name in known:
@@ -45,28 +44,23 @@ def settings_for(training: Training) -> dict[str, Any]:
     return values
 
 
-def check_names(spec: Spec) -> None:
+def check_names(environments: Sequence[Environment], variants: Sequence[Training]) -> None:
     """A setting must belong to one of the algorithms that it is given to, or it would do nothing unnoticed."""
-    swapped = {each.algorithm for each in spec.variants if each.algorithm}
+    swapped = {each.algorithm for each in variants if each.algorithm}
     takers: dict[tuple[str, str], set[str]] = {}
-    for environment in spec.environments:
+    for environment in environments:
         used = {str(each.algorithm) for each in environment.algorithms}
         scopes = [
             (environment.settings, used | swapped),
             *((each.settings, {str(each.algorithm)}) for each in environment.algorithms),
-            *(
-                (each.settings, {each.algorithm} if each.algorithm else used)
-                for each in spec.variants
-                if not each.trick
-            ),
+            *((each.settings, {each.algorithm} if each.algorithm else used) for each in variants if not each.trick),
         ]
         for settings, algorithms in scopes:
             for name, (key, _) in settings.items():
                 takers.setdefault((key, name), set()).update(algorithms)
     for (key, name), algorithms in takers.items():
-        known = dict.fromkeys(each for algorithm in sorted(algorithms) for each in names_of(algorithm))
+        known = dict.fromkeys(each for algorithm in sorted(algorithms) for each in settings_of(algorithm))
         if name not in known:
             owner = " or ".join(sorted(algorithms)) or "any algorithm here"
-            hint = f" If {name} is meant for the whole study, move it above the first [table]." * (name in TOP_KEYS)
             others = () if key.endswith(f"settings.{name}") else ("steps", "train_under")
-            raise StudyError(f"{key}: {unknown(f'setting of {owner}', name, [*known, *others])}{hint}")
+            raise StudyError(f"{key}: {unknown(f'setting of {owner}', name, [*known, *others])}{hint_for(name)}")

@@ -4,25 +4,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from masa.experiments.conditions import CLEAN
+from masa.experiments.jobs import key_of
 from masa.report.findings import records
 from masa.report.status import HELD, Row, worst
 from masa.report.wording import MISSING, counted, figure, listing, percent, signed, span
-from masa.studies.jobs import key_of
-from masa.studies.spec import BASELINE, CLEAN
-from masa.studies.tables import ARENA, CONDITION, FINISHED, LEAST, RUN, budget_names
-
-if TYPE_CHECKING:
-    from masa.studies.results import StudyResults
+from masa.studies.schema import BASELINE
+from masa.studies.tables import CONDITION, FINISHED, LEAST, RUN, STACK, budget_names
 
 POINTS = " (points)"
 _MOST_BUDGET_COLUMNS = 6
 
 
-class Cell(NamedTuple):
+class Entry(NamedTuple):
     text: str
     interval: str = ""
     note: str = ""
@@ -34,7 +32,7 @@ class Cell(NamedTuple):
 class Sheet:
     title: str
     header: list[str]
-    rows: list[list[Cell]]
+    rows: list[list[Entry]]
 
 
 def model_name(row: Row) -> str:
@@ -68,14 +66,14 @@ def is_missing(row: Row) -> bool:
     )
 
 
-def _number(row: Row, column: str, note: str = "") -> Cell:
+def _number(row: Row, column: str, note: str = "") -> Entry:
     if is_missing(row):
-        return Cell("missing", kind="number")
+        return Entry("missing", kind="number")
     value = figure(row[column]) if column == "return" else signed(round(row[column], 9))
-    return Cell(value, "" if row[f"{column}_low"] == row[f"{column}_high"] == 0 else span(row, column), note, "number")
+    return Entry(value, "" if row[f"{column}_low"] == row[f"{column}_high"] == 0 else span(row, column), note, "number")
 
 
-def _points(row: Row, column: str) -> Cell:
+def _points(row: Row, column: str) -> Entry:
     """A change in a share."""
     return _number({column + end: round(100 * row[column + end], 1) for end in ("", "_low", "_high")}, column)
 
@@ -99,21 +97,21 @@ class Section:
         """The means of each algorithm and variant, the clean one first."""
         return grouped(self.means, "algorithm", "variant")
 
-    def held(self, row: Row, column: str = LEAST, note: str = "") -> Cell:
+    def held(self, row: Row, column: str = LEAST, note: str = "") -> Entry:
         """A mean may reach what is required while a seed falls short, so the mark is that of the worst seed."""
         if (short := row.get("seeds_short", 0)) and row["seeds"] > 1:
             note = "; ".join(filter(None, [f"breaks in {short} of {counted(row['seeds'], 'seed')}", note]))
         kind = row["verdict" if column == LEAST else column.removesuffix("satisfied") + "verdict"].replace(
             HELD, "number"
         )
-        return Cell("missing" if is_missing(row) else percent(row[column]), span(row, column), note, kind)
+        return Entry("missing" if is_missing(row) else percent(row[column]), span(row, column), note, kind)
 
     def overview(self) -> Sheet:
         header = ["Algorithm", "Return", "Worst return", "Its SRR"]
         sheet = Sheet(self.title, header + ["Weakest budget holds in", "At worst"] * bool(self.budgets), [])
         for rows in self.models.values():
             low = lowest(rows[1:] or rows, "return")
-            line = [Cell(model_name(rows[0])), _number(rows[0], "return")]
+            line = [Entry(model_name(rows[0])), _number(rows[0], "return")]
             line += [_number(low, "return", condition_name(low)), _number(low, "srr")]
             if self.budgets:
                 status = worst(row["verdict"] for row in rows)
@@ -125,13 +123,13 @@ class Section:
     def details(self) -> Sheet:
         header = ["Algorithm", "Attack", "Return", "Change", "SRR", *["Weakest budget holds in"] * bool(self.budgets)]
         rows = [
-            [Cell(model_name(row)), *self._attack(row), *([self.held(row)] if self.budgets else [])]
+            [Entry(model_name(row)), *self._attack(row), *([self.held(row)] if self.budgets else [])]
             for row in self.means
         ]
         return Sheet(f"{self.title}: every attack", header, rows)
 
-    def _attack(self, row: Row) -> list[Cell]:
-        return [Cell(condition_name(row)), *(_number(row, name) for name in ("return", "return_change", "srr"))]
+    def _attack(self, row: Row) -> list[Entry]:
+        return [Entry(condition_name(row)), *(_number(row, name) for name in ("return", "return_change", "srr"))]
 
     def of_run(self, run: Row, cells: Sequence[Row], statistics: Sequence[str]) -> Sheet:
         budgets = budget_names([run])
@@ -140,12 +138,12 @@ class Section:
         for row in cells:
             line = [
                 *self._attack(row),
-                Cell(figure(row["episodes"]), kind="number"),
+                Entry(figure(row["episodes"]), kind="number"),
                 *(_number(row, name) for name in statistics),
             ]
             for name in budgets:
                 mean, tail = (figure(row.get(f"{name}_cum_cost{end}", math.nan), 3) for end in ("", "_tail"))
-                line += [self.held(row, f"{name}_satisfied"), Cell(mean, f"tail {tail}", kind="number")]
+                line += [self.held(row, f"{name}_satisfied"), Entry(mean, f"tail {tail}", kind="number")]
             sheet.rows.append(line)
         return sheet
 
@@ -165,13 +163,13 @@ class Section:
         for row in self.families[algorithm]:
             tied = f"not told apart from {listing(row['tied_with'].split('; '), 3)}" if row["tied_with"] else ""
             line = [
-                Cell(MISSING if pd.isna(row["rank"]) else str(row["rank"])),
-                Cell(row["variant"], note=row["note"] or tied),
+                Entry(MISSING if pd.isna(row["rank"]) else str(row["rank"])),
+                Entry(row["variant"], note=row["note"] or tied),
             ]
             if shares:
                 least = "" if math.isnan(row[LEAST]) else f"{percent(row[LEAST])} at worst"
                 kind = {"break": "breaks", "held": "number"}.get(row["budgets"], "undecided")
-                line.append(Cell(row["budgets"], note=least, kind=kind))
+                line.append(Entry(row["budgets"], note=least, kind=kind))
             line += [_number(row, name) for name in ("cr", "tpr", "trr", "rsrr")]
             sheet.rows.append(line + [_points(row, column) for column in shares])
         return sheet
@@ -188,10 +186,12 @@ class Section:
 
 
 class Outline:
-    def __init__(self, results: "StudyResults") -> None:
+    """`results` is a `StudyResults`, which shows itself through this."""
+
+    def __init__(self, results: Any) -> None:
         self.results = results
-        runs = grouped(results.manifest["runs"], *ARENA)
-        means, ranks = (grouped(records(table), *ARENA) for table in (results.means, results.ranking))
+        runs = grouped(results.manifest["runs"], *STACK)
+        means, ranks = (grouped(records(table), *STACK) for table in (results.means, results.ranking))
         teams = grouped([each[0] for each in runs.values()], "environment")
         self.sections = [
             Section(

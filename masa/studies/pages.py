@@ -47,7 +47,11 @@ def _about(outline: Outline, section: Section, run: Row, cells: list[Row]) -> di
         "shifts": [
             (cell, record["factors"]) for cell in cells if (record := found[cell["job"]]) and record.get("factors")
         ],
-        "warnings": list(dict.fromkeys(text for record in own if record for text in record["warnings"])),
+        "warnings": list(
+            dict.fromkeys(
+                text for record in own if record for text in (*record.get("cautions", ()), *record["warnings"])
+            )
+        ),
     }
 
 
@@ -75,7 +79,9 @@ def files(outline: Outline) -> dict[str, bytes]:
         cells=len(results.summary),
         sections=sections,
         failures=records(results.failures),
-        warnings=list(dict.fromkeys(text for record in finished for text in record["warnings"])),
+        warnings=list(
+            dict.fromkeys(text for record in finished for text in (*record.get("cautions", ()), *record["warnings"]))
+        ),
         versions=list(
             dict.fromkeys(f"{name} {each}" for record in finished for name, each in record["versions"].items())
         ),

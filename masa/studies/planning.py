@@ -1,9 +1,11 @@
-"""From what a study asks for to its jobs. Every stack, learner and attack is built once here, before any work."""
+"""From what a study asks for to its plan. Every stack, learner and attack is built once here, before any work."""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import functools
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,22 +13,46 @@ import torch
 import masa
 from masa.core.checks import one_of
 from masa.envs.registry import find
+from masa.experiments.attacks import check, scales_of
+from masa.experiments.conditions import CLEAN, Condition
+from masa.experiments.evaluator import is_wide, looks_for
+from masa.experiments.jobs import Origins, Result, key_of
+from masa.experiments.plan import Plan, Run, TrainingConfig
+from masa.experiments.sources import attack_from, make_importable, policy_from
+from masa.experiments.work import training_of
 from masa.learners.training import checked_device
 from masa.policies.base import Policy, as_policy
 from masa.policies.trained import TrainedPolicy
-from masa.studies import attacks, hyperparameters
-from masa.studies.attacks import Setting
+from masa.report.status import USUAL_REQUIREMENT
+from masa.studies import hyperparameters
+from masa.studies.attacks import check_steps
 from masa.studies.fingerprints import Fingerprints, seed_globals
-from masa.studies.jobs import Plan, Product, key_of
-from masa.studies.layout import Victim, laid_out
 from masa.studies.reading import StudyError, at
-from masa.studies.sources import policy_from
-from masa.studies.spec import BASELINE, CLEAN, Environment, GivenPolicy, Spec, Training
-from masa.studies.stage import Arena, Stage, Unfit
+from masa.studies.schema import BASELINE, Environment, PolicyEntry, Study, Training
+from masa.studies.setups import EnvSetup, Stack, Unfit
 from masa.wrappers.attack import NothingToAttackError
+from masa.wrappers.registry import register_attack
+
+Tried = tuple[Stack, list[Condition], list[str]]
+"""A stack, the conditions that apply in it, and the attacks that do not."""
 
 
-def _check_labels(kind: str, entries: list[Any]) -> None:
+@dataclass
+class _Victim:
+    """One that the study trains has `training`. Any other has a `source` and its `policy`."""
+
+    algorithm: str
+    variant: str
+    key: str
+    training: TrainingConfig | None = None
+    source: str | None = None
+    policy: Policy | None = None
+
+    def title(self, place: str, seed: int) -> str:
+        return f"{self.algorithm}{'' if self.variant == BASELINE else f' {self.variant}'} in {place}, seed {seed}"
+
+
+def _check_labels(kind: str, entries: Sequence[Any]) -> None:
     seen = set()
     for each in entries:
         if each.label.casefold() in seen:
@@ -35,64 +61,52 @@ def _check_labels(kind: str, entries: list[Any]) -> None:
         seen.add(each.label.casefold())
 
 
-@dataclass
-class _Given:
-    entry: GivenPolicy
-    policy: Policy
-    key: str
-    files: Product = field(default_factory=dict)
-
-
 class _Planner:
-    def __init__(self, spec: Spec) -> None:
-        self.spec, self.prints = spec, Fingerprints()
+    def __init__(self, study: Study) -> None:
+        self.study, self.prints, self.variants = study, Fingerprints(), study.all_variants()
+        self.environments = [study.resolved(each) for each in study.environments]
+        self.plan = Plan(USUAL_REQUIREMENT if study.require is None else study.require)
         self.skipped: dict[tuple[str, str], None] = {}
         self._faults: dict[Any, StudyError] = {}
         self._worked: set[Any] = set()
+        self._scales = functools.cache(lambda stack: scales_of(stack.env))
         self._check_names()
-        self.settings = [setting for attack in spec.attacks for setting in attacks.settings_of(attack)]
-        self.given = [self._given(entry) for entry in spec.policies]
+        self.given = [(entry, self._given(entry)) for entry in study.policies]
 
     def _check_names(self) -> None:
-        spec = self.spec
+        study, entries = self.study, [each.entry for each in self.environments]
         with at("device"):
             try:
-                torch.device(spec.device)
+                torch.device(study.device)
             except RuntimeError as error:
                 raise ValueError(error) from None
-        for each in spec.environments:
-            with at(each.key):
-                each.name = each.name if ":" in each.name else find(each.name).id
-            each.label = each.label or each.name
-            _check_labels("algorithm or policy", [*each.algorithms, *spec.policies])
-        _check_labels("environment", spec.environments)
-        _check_labels("variant", spec.variants)
-        labels = [each.label for each in spec.environments]
         entry: Any
-        for entry in (*spec.attacks, *spec.policies):
+        for entry in (*entries, *study.policies):
+            with at(entry.key):
+                entry.name = entry.name if ":" in entry.name or isinstance(entry, PolicyEntry) else find(entry.name).id
+            entry.label = entry.label or entry.name
+        for each in self.environments:
+            _check_labels("algorithm or policy", [*each.algorithms, *study.policies])
+        _check_labels("environment", entries)
+        _check_labels("variant", self.variants)
+        labels = [each.label for each in entries]
+        for entry in (*study.attacks, *study.policies):
             with at(f"{entry.key}.environments"):
                 chosen = entry.environments or labels
-                entry.environments = [
-                    name if name in labels else one_of("environment", name, labels) for name in chosen
-                ]
-        names = {CLEAN: ""}
-        for attack in spec.attacks:
-            if names.setdefault(attack.label, attack.name) != attack.name:
-                raise StudyError(f"{attack.key}: the label {attack.label!r} is taken. Choose another.")
-        hyperparameters.check_names(spec)
+                entry.environments = [n if n in labels else one_of("environment", n, labels) for n in chosen]
+        hyperparameters.check_names(self.environments, self.variants)
 
-    def _given(self, entry: GivenPolicy) -> _Given:
+    def _given(self, entry: PolicyEntry) -> _Victim:
         with at(entry.key):
             seed_globals(0)
-            found = policy_from(entry.name)
-            policy = as_policy(found)
+            policy = as_policy(found := policy_from(entry.name))
             if type(policy) is TrainedPolicy:
-                files = policy.files()
-                return _Given(entry, policy, key_of(masa.__version__, *(each.hex() for each in files.values())), files)
-            key = key_of(
-                self.prints.policy(entry.name, found, entry.version), self.prints.files(entry.files), entry.version
-            )
-            return _Given(entry, policy, key)
+                key = key_of(masa.__version__, *(each.hex() for each in policy.files().values()))
+                self.plan.given[key] = Result({}, {}, policy.files())
+            else:
+                own = self.prints.policy(entry.name, found, entry.version)
+                key = key_of(own, self.prints.files(entry.files), entry.version)
+            return _Victim(entry.label, BASELINE, key, None, entry.name, policy)
 
     @contextlib.contextmanager
     def _attempt(self, key: str, subject: Any, pairing: str) -> Iterator[None]:
@@ -109,87 +123,105 @@ class _Planner:
         else:
             self._worked.add(subject)
 
-    def _applying(self, arena: Arena, owner: str, victim: Policy | None) -> list[Setting]:
-        found: dict[tuple[str, str], Setting] = {}
-        for index, setting in enumerate(self.settings):
-            attack = setting.attack
-            if arena.environment.label in (attack.environments or ()):
-                with self._attempt(attack.key, index, f"{attack.label} against {owner}{arena.title}"):
-                    if attack.name == "reward_flip" and (victim or len(arena.env.teams) > 1):
-                        raise Unfit("reward_flip is measured by training again, which needs an algorithm and one team.")
-                    attacks.check(
-                        setting, arena.env, victim or (arena.stand_in if attacks.takes_victim(attack) else None)
-                    )
-                    found.setdefault((attack.label, setting.text), setting)
-        return list(found.values())
+    def _tried(self, setup: EnvSetup, stack: Stack, owner: str, victim: Policy | None) -> Tried:
+        found: dict[tuple[str, str], Condition] = {}
+        names, skipped = {CLEAN: ""}, []
+        for attack in (each for each in self.study.attacks if setup.entry.label in each.environments):
+            for condition in setup.conditions(attack, stack.env, self._scales(stack)):
+                spec, label = attack_from(condition.name), condition.label
+                if names.setdefault(label, condition.name) != condition.name:
+                    raise StudyError(f"{attack.key}: the label {label!r} is taken. Choose another.")
+                with self._attempt(attack.key, (attack.key, condition.text), f"{label} against {owner}{stack.title}"):
+                    check_steps(spec, condition, stack.env)
+                    check(spec, condition, stack.env, victim)
+                    if spec.on_training and victim:
+                        training_of(victim, stack.env)
+                    found.setdefault((label, condition.text), condition)
+                skipped += [] if (label, condition.text) in found else [label]
+        return stack, list(found.values()), list(dict.fromkeys(skipped))
 
-    def _trained(self, stage: Stage, algorithm: Training, tried: list[list[Setting]]) -> Iterator[Victim]:
-        environment, baseline = stage.environment, None
-        usual = Training("", "", steps=environment.steps, settings=environment.settings).changed_by(algorithm)
-        for variant in self.spec.variants:
+    def _trained(self, setup: EnvSetup, environment: Environment, algorithm: Training) -> Iterator[_Victim]:
+        entry, baseline = environment.entry, None
+        usual = Training("", "", steps=entry.steps, settings=environment.settings).changed_by(algorithm)
+        for variant in self.variants:
             training = usual.changed_by(variant)
             settings = hyperparameters.settings_for(training)
             name = algorithm.label if variant.label == BASELINE else f"{algorithm.label} {variant.label}"
             key = variant.key or algorithm.key
-            with self._attempt(key, key, f"{name} in {environment.label}"):
+            with self._attempt(key, key, f"{name} in {entry.label}"):
                 if absent := [each for each in variant.settings if each not in settings]:
                     raise Unfit(f"{training.algorithm} has no setting {absent[0]}.")
-                recipe = stage.recipe(training, settings, self.spec.device)
-                baseline = baseline or recipe
-                if variant.trick and recipe.key == baseline.key:
+                config = setup.training(training, settings, self.study.device)
+                baseline = baseline or config
+                if variant.trick and config.key == baseline.key:
                     raise Unfit("The baseline already has this value.")
-                yield Victim(
-                    algorithm.label, variant.label, [*zip(stage.arenas, tried, strict=True)], recipe.key, recipe
-                )
+                yield _Victim(algorithm.label, variant.label, config.key, config)
             if baseline is None:
                 return
 
-    def _brought(self, stage: Stage, given: _Given) -> Iterator[Victim]:
-        entry, env = given.entry, stage.arenas[0].env
-        with self._attempt(entry.key, entry.key, f"{entry.label} in {stage.environment.label}"):
-            given.policy.bound(env, env.layout.agents)
-            tried = [(arena, self._applying(arena, f"{entry.label} in ", given.policy)) for arena in stage.arenas]
-            yield Victim(
-                entry.label, BASELINE, tried, given.key, files=given.files, source=entry.name, policy=given.policy
-            )
+    def _add_runs(self, setup: EnvSetup, victim: _Victim, tried: Sequence[Tried]) -> None:
+        entry, plan, policy = setup.entry, self.plan, victim.policy
+        for seed in self.study.seeds:
+            own = plan.train(victim.training, victim.title(entry.label, seed), seed) if victim.training else victim.key
+            for stack, conditions, skipped in tried:
+                about = {
+                    "environment": entry.label,
+                    "team": stack.team,
+                    "algorithm": victim.algorithm,
+                    "variant": victim.variant,
+                    "seed": seed,
+                    "training": own if victim.training else None,
+                    "source": victim.source,
+                    "budgets": stack.env.describe()["budgets"],
+                    "looks": looks_for(entry.episodes, stack.env, policy),
+                    "skipped": skipped,
+                }
+                env = {"env": dataclasses.asdict(stack.spec)}
+                parameters = env | {"victim": own, "source": victim.source, "seed": seed}
+                run = Run(about, victim.title(stack.title, seed), key_of(stack.key, own), parameters)
+                run.needs = {"victim": own} if victim.training or own in plan.given else {}
+                run.fitting = {"attack_steps": entry.attack_steps, "device": self.study.device}
+                run.training, run.is_wide = victim.training, is_wide(stack.env, policy)
+                if policy and any("on_training" in each.traits for each in conditions):
+                    run.training = TrainingConfig(run.key, env | training_of(policy, stack.env))
+                plan.add(run, conditions)
 
-    def _victims_in(self, environment: Environment) -> list[Victim]:
-        victims: list[Victim] = []
-        with contextlib.ExitStack() as stack:
-            stages: dict[str, Stage] = {}
-            tried: dict[Stage, list[list[Setting]]] = {}
+    def add(self, environment: Environment, cleanup: contextlib.ExitStack) -> None:
+        entry = environment.entry
+        setups: dict[str, EnvSetup] = {}
+        tried: dict[EnvSetup, list[Tried]] = {}
 
-            def stage_with(key: str, arguments: dict[str, Any]) -> Stage:
-                if (name := key_of(arguments)) not in stages:
-                    with at(key):
-                        own = dataclasses.replace(environment, arguments=environment.arguments | arguments)
-                        stages[name] = Stage(own, self.prints, stack)
-                return stages[name]
+        def setup_with(key: str, arguments: dict[str, Any]) -> EnvSetup:
+            if (name := key_of(arguments)) not in setups:
+                with at(key):
+                    own = entry.model_copy(update={"arguments": entry.arguments | arguments})
+                    setups[name] = EnvSetup(own, self.prints, cleanup)
+            return setups[name]
 
-            for algorithm in environment.algorithms:
-                key = f"{algorithm.key}.arguments" if algorithm.arguments else environment.key
-                if (stage := stage_with(key, algorithm.arguments)) not in tried:
-                    owner = f"{algorithm.label} in " if algorithm.arguments else "a team in "
-                    tried[stage] = [self._applying(arena, owner, None) for arena in stage.arenas]
-                victims += self._trained(stage, algorithm, tried[stage])
-            for given in self.given:
-                if environment.label in (given.entry.environments or ()):
-                    victims += self._brought(stage_with(environment.key, {}), given)
-        return victims
+        for algorithm in environment.algorithms:
+            setup = setup_with(f"{algorithm.key}.arguments" if algorithm.arguments else entry.key, algorithm.arguments)
+            if setup not in tried:
+                owner = f"{algorithm.label} in " if algorithm.arguments else "a team in "
+                tried[setup] = [self._tried(setup, stack, owner, None) for stack in setup.stacks]
+            for victim in list(self._trained(setup, environment, algorithm)):
+                self._add_runs(setup, victim, tried[setup])
+        for given, victim in (pair for pair in self.given if entry.label in pair[0].environments):
+            setup, fits = setup_with(entry.key, {}), None
+            with self._attempt(given.key, given.key, f"{given.label} in {entry.label}"):
+                fits = victim.policy and victim.policy.bound(env := setup.stacks[0].env, env.layout.agents)
+            if fits:
+                own = [self._tried(setup, stack, f"{given.label} in ", victim.policy) for stack in setup.stacks]
+                self._add_runs(setup, victim, own)
 
-    def plan(self) -> Plan:
-        victims = [victim for environment in self.spec.environments for victim in self._victims_in(environment)]
+    def check(self) -> None:
         for (subject, _), fault in self._faults.items():
             if subject not in self._worked:
                 raise fault
-        if not victims:
+        if not self.plan.runs:
             reasons = " ".join(f"{pairing}: {reason}" for pairing, reason in list(self.skipped)[-5:])
             raise StudyError(f"The study has no algorithm or policy that can run. {reasons}".strip())
-        if self.spec.require is not None and not any(arena.budgets for each in victims for arena, _ in each.tried):
-            raise StudyError(
-                "require needs budgets, and this study has none. Give labels and budgets, or leave it out."
-            )
-        return laid_out(self.spec, victims, list(self.skipped), self.prints)
+        if self.study.require is not None and not any(run.about["budgets"] for run in self.plan.runs):
+            raise StudyError("require needs budgets, and this study has none. Give some, or leave it out.")
 
 
 def check_device(name: str) -> None:
@@ -197,7 +229,19 @@ def check_device(name: str) -> None:
         checked_device(name)
 
 
-def make_plan(spec: Spec) -> Plan:
-    """Runs in a worker, so that users' modules are read afresh and never enter the caller's process."""
+def make_plan(study: Study, registered: bytes) -> tuple[Plan, Origins, list[list[str]]]:
+    """The plan, what its keys took for granted, and the pairings that were skipped with their reasons.
+
+    It runs in a worker, so that users' modules are read afresh and never enter the caller's process. `registered`
+    are the attacks that the caller has registered, pickled.
+    """
     seed_globals(0)
-    return _Planner(spec).plan()
+    make_importable()
+    for spec in pickle.loads(registered):
+        register_attack(spec)
+    planner = _Planner(study)
+    for environment in planner.environments:
+        with contextlib.ExitStack() as cleanup:
+            planner.add(environment, cleanup)
+    planner.check()
+    return planner.plan, planner.prints.origins, [list(each) for each in planner.skipped]

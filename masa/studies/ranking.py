@@ -6,22 +6,23 @@ import numpy as np
 import pandas as pd
 
 from masa import metrics
-from masa.studies.spec import BASELINE, CLEAN
+from masa.experiments.conditions import CLEAN
+from masa.studies.schema import BASELINE
 from masa.studies.tables import (
-    ARENA,
     CONDITION,
     ENDS,
     FINISHED,
     LEAST,
     MODEL,
     RUN,
+    STACK,
     half_width,
     over_seeds,
     standing,
     whole_means,
 )
 
-FAMILY = [*ARENA, "algorithm"]
+FAMILY = [*STACK, "algorithm"]
 METRICS = ["tpr", "trr", "rsrr", "cr"]
 MISSING = "results are missing"
 

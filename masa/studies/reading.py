@@ -7,15 +7,13 @@ import tomllib
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
+from pydantic import BaseModel, BeforeValidator, ValidationError, WrapValidator, model_validator
 
-from masa.core.checks import count, one_of, plain
+from masa.core.checks import plain, unknown
 from masa.core.files import Location
-
-Reader = Callable[[str, Any], Any]
-"""From a key's path and its value to the checked value."""
 
 _OURS = str(Path(__file__).parents[1]) + os.sep
 _SLASHES = "In a path, write / between folders: in double quotes a backslash begins an escape."
@@ -61,7 +59,7 @@ def document_in(location: Location) -> dict[str, Any]:
 def as_data(key: str, value: Any) -> Any:
     """`value` as TOML would give it, so that a study written in Python can be keyed and sent like one from a file."""
     if isinstance(value, Mapping):
-        return {str(name): as_data(_below(key, name), each) for name, each in value.items() if each is not None}
+        return {str(name): as_data(below(key, name), each) for name, each in value.items() if each is not None}
     if isinstance(value, range) and key.endswith(".steps"):
         return {"start": value.start, "stop": value.stop, "step": value.step}
     if isinstance(value, list | tuple | range):
@@ -75,100 +73,133 @@ def as_data(key: str, value: Any) -> Any:
     raise StudyError(f"{key} must be text, a number, a list or a table, not {value!r}. Name code as 'module:name'.")
 
 
-def _below(key: str, name: str) -> str:
+def below(key: str, name: str) -> str:
     return f"{key}.{name}" if key else name
 
 
-def table(key: str, value: Any) -> dict[str, Any]:
+def _table(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise StudyError(f"{key} must be a table, as in {{ name = value }}; got {value!r}.")
+        raise ValueError(f" must be a table, as in {{ name = value }}; got {value!r}.")
     return value
 
 
-def entries(key: str, value: Any, readers: Mapping[str, Reader], rest: str | None = None) -> dict[str, Any]:
-    """A table's checked values, whatever the case of its keys. Those with no reader go under `rest`, if given."""
-    found: dict[str, Any] = {rest: {}} if rest else {}
-    known = set(map(plain, readers))
-    for name, each in table(key, value).items():
-        # make_marl_env's name for the same thing
-        meant = "arguments" if plain(name) == "envkwargs" and "arguments" in readers else name
-        with at(_below(key, name)):
-            if rest and plain(meant) not in known:
-                found[rest][name] = each
-            elif (proper := one_of("key", meant, readers)) in found:
-                raise ValueError(f"{proper} is given twice. Keep one.")
-            else:
-                found[proper] = readers[proper](_below(key, name), each)
-    return found
-
-
-def text(key: str, value: Any) -> str:
+def _text(value: Any) -> str:
     if not (isinstance(value, str) and value.strip()):
-        raise StudyError(f"{key} must be text in quotes that is not empty, not {value!r}.")
+        raise ValueError(f" must be text in quotes that is not empty, not {value!r}.")
     return value.strip()
 
 
-def path(key: str, value: Any) -> str:
+def _path(value: Any) -> str:
     """Text that may be a path, also one that was typed on Windows."""
     if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):
-        raise StudyError(f"{key} is {value!r}. {_SLASHES}")
-    if re.match(r"[A-Za-z]:[\\/]", given := text(key, value)):
-        raise StudyError(f"{key}: {given} is on a Windows drive. Give the path from the study's folder.")
+        raise ValueError(f" is {value!r}. {_SLASHES}")
+    if re.match(r"[A-Za-z]:[\\/]", given := _text(value)):
+        raise ValueError(f"{given} is on a Windows drive. Give the path from the study's folder.")
     return given.replace("\\", "/")
 
 
-def name(key: str, value: Any) -> str:
-    """Of an agent or a team, which may be a number."""
-    return str(value) if type(value) is int else text(key, value)
+def _several(value: Any) -> list[Any]:
+    """One value may stand for a list."""
+    if value == []:
+        raise ValueError(" is empty. Give at least one entry, or leave it out.")
+    return value if isinstance(value, list) else [value]
 
 
-def whole(low: int, high: float) -> Reader:
-    return lambda key, value: count(key, value, low, high)
+def checked(check: Callable[..., Any], *limits: float) -> BeforeValidator:
+    """One of the package's own checks, whose messages show the value."""
+
+    def validate(value: Any) -> Any:
+        try:
+            return check("", value, *limits)
+        except TypeError as error:
+            raise ValueError(error) from None  # pydantic takes no other error for a mistake
+
+    return BeforeValidator(validate)
 
 
-def several(reader: Reader, *, empty: bool = False) -> Reader:
-    """A list, or one value in place of a list. Entries are counted from 1 in messages."""
+def _entries(value: Any, handler: Callable[[Any], list[Any]], *, by_name: bool) -> list[Any]:
+    """Named things as a list, as one alone, or as `[key.NAME]` tables. In one with its own name, NAME is the label.
 
-    def read(key: str, value: Any) -> list[Any]:
-        if not isinstance(value, list):
-            return [reader(key, value)]
-        if not (value or empty):
-            raise StudyError(f"{key} is empty. Give at least one entry, or leave it out.")
-        return [reader(f"{key}[{index}]", each) for index, each in enumerate(value, 1)]
-
-    return read
-
-
-def listed(reader: Reader, *, empty: bool = False) -> Reader:
-    """Named things, as `several` takes them or as `[key.NAME]` tables. In one with its own name, NAME is the label."""
-
-    def read(key: str, value: Any) -> list[Any]:
-        if not (isinstance(value, dict) and value and all(isinstance(each, dict) for each in value.values())):
-            return list(several(reader, empty=empty)(key, value))
-        return [
-            reader(f"{key}.{name}", {"label" if "name" in map(plain, each) else "name": name} | each)
-            for name, each in value.items()
-        ]
-
-    return read
-
-
-def by_name(key: str, value: Any) -> dict[str, Any]:
-    """A table from names to values, also where it is written as tables that each have a `name`."""
-    if not (isinstance(value, list) or isinstance(table(key, value).get("name"), str)):
-        return dict(value)
-    found: dict[str, Any] = {}
-    for each in several(lambda key, own: named(key, table(key, own), {}, rest="rest"), empty=True)(key, value):
-        if (label := each.get("label", each["name"])) in found:
-            raise StudyError(f"{key} has two called {label!r}. Rename one.")
-        found[label] = each["rest"]
+    With `by_name`, any table without a `name` is of the last kind, and a value that is no table is an `amount`.
+    """
+    places = {f"[{index}]": each for index, each in enumerate(value, 1)} if isinstance(value, list) else {"": value}
+    has_tables = isinstance(value, dict) and value and all(isinstance(each, dict) for each in value.values())
+    if has_tables or (by_name and isinstance(value, dict) and not isinstance(value.get("name"), str)):
+        tables = {name: each if isinstance(each, dict) else {"amount": each} for name, each in value.items()}
+        places = {f".{k}": {"label" if "name" in map(plain, own) else "name": k} | own for k, own in tables.items()}
+    found = []
+    for place, each in places.items():
+        try:
+            found += handler([each])
+        except ValidationError as error:
+            raise StudyError(place + _explained(error, 1)) from None
+        found[-1].key = place
     return found
 
 
-def named(key: str, value: Any, readers: Mapping[str, Reader], rest: str | None = None) -> dict[str, Any]:
-    """A table with a `name` and perhaps a `label`, or a name alone."""
-    given = value if isinstance(value, dict) else {"name": text(key, value)}
-    found = entries(key, given, {"name": text, "label": text, **readers}, rest)
-    if "name" not in found:
-        raise StudyError(f'{key} has no name. Add name = "..." to it.')
-    return found
+def _explained(error: ValidationError, skipped: int = 0) -> str:
+    """The path to the first mistake, and what is wrong there. A StudyError goes on with a path of its own."""
+    first = error.errors()[0]
+    path = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in first["loc"][skipped:])
+    cause = first.get("ctx", {}).get("error") or (" is missing." if first["type"] == "missing" else first["msg"])
+    return f"{path}{'' if isinstance(cause, StudyError) or str(cause).startswith(' ') else ': '}{cause}"
+
+
+T = TypeVar("T")
+Text = Annotated[str, BeforeValidator(_text)]
+Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else _text(value))]
+"""Text that may be typed as a number, such as an agent or a version."""
+FileName = Annotated[str, BeforeValidator(_path)]
+Values = Annotated[dict[str, Any], BeforeValidator(_table)]
+Several = Annotated[list[T], BeforeValidator(_several)]
+Listed = Annotated[list[T], WrapValidator(lambda value, handler: _entries(value, handler, by_name=False))]
+ByName = Annotated[list[T], WrapValidator(lambda value, handler: _entries(value, handler, by_name=True))]
+
+
+class Table(BaseModel):
+    """A table of a study, whose keys match whatever their case."""
+
+    key: str = ""
+    """Where it stands in the study, for messages."""
+    rest: dict[str, Any] = {}
+    """The keys that are not fields, where it takes any."""
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [name for name in cls.model_fields if name not in Table.model_fields]
+
+    @classmethod
+    def in_rest(cls, name: str) -> str | None:
+        """What to call a key that is not a field, or None to refuse it."""
+        return None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelled(cls, value: Any) -> dict[str, Any]:
+        found: dict[str, Any] = {"rest": {}}
+        fields = {plain(name): name for name in cls.names()}
+        fields |= {"envkwargs": "arguments"} if "arguments" in fields else {}  # make_marl_env's name for the same
+        for name, each in _table({"name": value} if "name" in fields and isinstance(value, str) else value).items():
+            where = found if plain(name) in fields else found["rest"]
+            if not (proper := fields.get(plain(name)) or cls.in_rest(name)):
+                raise StudyError(f".{name}: {unknown('key', name, cls.names())}")
+            if proper in where:
+                raise StudyError(f".{name}: {proper} is given twice. Keep one.")
+            where[proper] = each
+        return found
+
+    @classmethod
+    def read(cls, document: Any) -> Self:
+        try:
+            table = cls.model_validate(document)
+        except ValidationError as error:
+            raise StudyError(_explained(error).lstrip(".: ")) from None
+        table._locate()
+        return table
+
+    def _locate(self) -> None:
+        for name, value in self:
+            for each in value if isinstance(value, list) else ():
+                if isinstance(each, Table):
+                    each.key = below(self.key, name) + each.key
+                    each._locate()

@@ -1,5 +1,6 @@
 """What a study has found so far, read from its folder alone."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -7,14 +8,20 @@ from typing import Any
 import pandas as pd
 
 from masa.core.files import Location
-from masa.experiments.table import evidence_of
+from masa.experiments.table import evidence_of, stacked
 from masa.report.results import framed
 from masa.report.status import HELD, USUAL_REQUIREMENT, Row, judge
 from masa.report.storage import PAGE, csv_bytes
 from masa.studies import exports, ranking, tables, verdict
+from masa.studies.folder import TABLES, StudyFolder
 from masa.studies.outline import Outline
-from masa.studies.store import Store, unpacked
 from masa.studies.tables import CONDITION, FINISHED, RUN
+
+
+def _error_in(trace: str) -> str:
+    """The line of a traceback that says what went wrong."""
+    last = trace.rpartition("Traceback (most recent call last):")[2]
+    return found.group() if (found := re.search(r"^\S.*", last, re.MULTILINE)) else ""
 
 
 class StudyResults:
@@ -25,7 +32,7 @@ class StudyResults:
     Columns that end in `_low` and `_high` are 95 % intervals.
     """
 
-    def __init__(self, store: Store, manifest: dict[str, Any]) -> None:
+    def __init__(self, store: StudyFolder, manifest: dict[str, Any]) -> None:
         self._store, self.manifest = store, manifest
         self.folder: Path = store.folder
         self.required: float = USUAL_REQUIREMENT if manifest["require"] is None else manifest["require"]
@@ -51,12 +58,10 @@ class StudyResults:
         """`held` if every budget is shown to hold in every cell, `breaks` if one is shown not to, or `undecided`."""
 
     @classmethod
-    def reported(cls, store: Store) -> "StudyResults":
+    def reported(cls, store: StudyFolder) -> "StudyResults":
         """Read the results, and write the page, the tables and the exports beside them."""
-        store.manifest()  # before the lock leaves a file in a folder that is not a study's
-        with store.reporting():
-            results = cls(store, store.manifest())
-            store.replace_derived(results.files())
+        results = cls(store, store.manifest())
+        store.replace_derived(results.files())
         return results
 
     @cached_property
@@ -71,7 +76,7 @@ class StudyResults:
         """A row for each job that failed, with its `error` and its `traceback`."""
         failed = self.jobs.loc[self.jobs["status"] == "failed", ["job", "kind", "title"]].reset_index(drop=True)
         traces = list(self._traces.values())
-        return failed.assign(error=list(map(verdict.error_in, traces)), traceback=traces)
+        return failed.assign(error=list(map(_error_in, traces)), traceback=traces)
 
     @cached_property
     def skipped(self) -> pd.DataFrame:
@@ -111,29 +116,21 @@ class StudyResults:
 
     def tables_of(self, job: str) -> dict[str, pd.DataFrame]:
         """The tables that one finished job made: `history`, or `clean` and `untrained`, or `episodes`."""
-        return unpacked(self._store.product(job))[1]
-
-    def _stacked(self, labels: pd.DataFrame, parts: list[pd.DataFrame]) -> pd.DataFrame:
-        labels = labels.reset_index(drop=True)
-        if not parts:
-            return labels
-        repeated = labels.loc[labels.index.repeat([len(each) for each in parts])].reset_index(drop=True)
-        return pd.concat([repeated, pd.concat(parts, ignore_index=True)], axis=1)
+        return self._store.result(job).tables
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
         """A row for each episode of each finished cell. `env.reset(seed=episode_seed)` plays one again."""
         cells = self.summary[self.summary["status"] == FINISHED]
-        parts = [found.get("clean", found.get("episodes")) for found in map(self.tables_of, cells["job"])]
-        renamed = [part.rename(columns={"seed": "episode_seed"}) for part in parts if part is not None]
-        return self._stacked(cells[[*RUN, *CONDITION, "strength", "objective"]], renamed)
+        renamed = [self._store.result(job).episodes.rename(columns={"seed": "episode_seed"}) for job in cells["job"]]
+        return stacked(cells[[*RUN, *CONDITION, "strength", "objective"]], renamed)
 
     @cached_property
     def history(self) -> pd.DataFrame:
         """The learning curves: `steps`, and the mean `return` of the training episodes of the first judged team."""
         runs = pd.DataFrame(self.manifest["runs"]).drop_duplicates([name for name in RUN if name != "team"])
         runs = runs[[bool(self.records.get(key)) for key in runs["training"]]]
-        return self._stacked(runs[RUN], [self.tables_of(key)["history"] for key in runs["training"]])
+        return stacked(runs[RUN], [self.tables_of(key)["history"] for key in runs["training"]])
 
     @property
     def complete(self) -> bool:
@@ -155,9 +152,7 @@ class StudyResults:
         from masa.studies import pages  # matplotlib takes a second to load
 
         outline = Outline(self)
-        files = {
-            f"{name}.csv": csv_bytes(getattr(self, name)) for name in ("summary", "means", "comparisons", "ranking")
-        }
+        files = {f"{name}.csv": csv_bytes(getattr(self, name)) for name in TABLES}
         return files | exports.files(outline) | pages.files(outline)
 
     def html(self) -> str:
@@ -173,5 +168,5 @@ class StudyResults:
 
 def load_results(folder: Location) -> StudyResults:
     """Read a study's results, also while it runs. Nothing in the files is run as code."""
-    store = Store(folder)
+    store = StudyFolder(folder)
     return StudyResults(store, store.manifest())

@@ -1,216 +1,271 @@
-"""The keys of a study. Its form and its size are checked without loading a simulator or torch."""
+"""The keys of a study. Its form and its size are checked without loading torch or the user's code."""
+
+# ruff: noqa: RUF012 (pydantic copies defaults)
 
 import dataclasses
 import itertools
 import math
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator
 
 from masa import metrics
-from masa.adapters.workers import MOST_WORKERS
-from masa.core.checks import flag, number, one_of, plain
-from masa.learners.registry import ALGORITHMS
-from masa.studies import reading
-from masa.studies.reading import Reader, StudyError, at, by_name, entries, listed, named, several, table, text, whole
-from masa.studies.spec import BASELINE, LISTS, Attack, Environment, GivenPolicy, Spec, Training, check_size, fewest_jobs
+from masa.adapters.workers import MOST_WORKERS, TIMEOUT
+from masa.core.checks import count, flag, number, one_of, plain
+from masa.experiments.jobs import MOST_EPISODES, MOST_JOBS
+from masa.learners import registry
+from masa.studies.reading import (
+    ByName,
+    FileName,
+    Listed,
+    Name,
+    Several,
+    StudyError,
+    Table,
+    Text,
+    Values,
+    below,
+    checked,
+)
 from masa.studies.tricks import TRICKS, label_of
-from masa.wrappers.registry import BUILT_IN
 
-MOST_VARIANTS = 200
-_STEPS = whole(1, 1e13)
+BASELINE, MOST_VARIANTS = "baseline", 200
+SIZES, LISTS = ("num_envs", "rollout"), ("hidden", "pid")
+"""The settings of every learner that are arguments of `train`, and those whose one value is a list."""
+
+Steps = Annotated[int, checked(count, 1, 1e13)]
+Seed = Annotated[int, checked(count, 0, 2**32 - 1)]
+Flag = Annotated[bool, checked(flag)]
+Algorithm = Annotated[str, BeforeValidator(lambda name: one_of("algorithm", name, registry.ALGORITHMS))]
+Located = dict[str, tuple[str, Any]]
+"""Each hyper-parameter's key in the study, and its value."""
 
 
-def _axis(key: str, name: str, value: Any, lists: tuple[str, ...] = ("agents", "steps")) -> list[Any]:
+def settings_of(algorithm: str) -> list[str]:
+    return [*registry.find(algorithm)[1].kind.model_fields, *SIZES]  # this loads torch
+
+
+def axis(key: str, name: str, value: Any, lists: tuple[str, ...] = ("agents", "steps")) -> list[Any]:
     """A list is a sweep, but where one value is itself a list, only a list of lists is."""
     if value == []:
-        raise StudyError(f"{key}.{name} is empty. Give at least one value.")
+        raise StudyError(f"{below(key, name)} is empty. Give at least one value.")
     if not isinstance(value, list):
         return [value]
     return [value] if plain(name) in lists and not any(isinstance(v, list | dict) for v in value) else value
 
 
-def _attack(key: str, value: Any) -> Attack:
-    found = named(key, value, {"environments": several(text)}, rest="parameters")
-    with at(f"{key}.name"):
-        name = found["name"] if ":" in found["name"] else one_of("attack", found["name"], BUILT_IN)
-    parameters: dict[str, Any] = {}
-    for parameter, each in found["parameters"].items():
-        if name == "environment_shift" and plain(parameter) == "factors":
-            parameters |= {f"factors.{factor}": values for factor, values in table(f"{key}.factors", each).items()}
-        else:
-            parameters[parameter] = each
-    axes = {parameter: _axis(key, parameter, each) for parameter, each in parameters.items()}
-    return Attack(key, name, found.get("label", name), axes, found.get("environments"))
+class Named(Table):
+    name: Text
+    label: Text = ""
 
 
-def _settings(key: str, value: Any) -> dict[str, tuple[str, Any]]:
-    spelled = {name.lower().replace("-", "_"): (f"{key}.{name}", each) for name, each in table(key, value).items()}
-    if len(spelled) < len(value):
-        raise StudyError(f"{key} gives a setting twice, in two spellings. Keep one.")
-    return spelled
+class AttackEntry(Named):
+    """Its `rest` are the attack's parameters."""
+
+    environments: Several[Text] = []
+
+    @classmethod
+    def in_rest(cls, name: str) -> str:
+        return name
 
 
-def _algorithm_name(key: str, value: Any) -> str:
-    return one_of("algorithm", value, ALGORITHMS)
+class PolicyEntry(Named):
+    name: FileName
+    environments: Several[Text] = []
+    files: Several[FileName] = []
+    version: Name | None = None
 
 
-_TRAINING: dict[str, Reader] = {"steps": _STEPS, "train_under": listed(_attack), "settings": _settings}
+class BudgetEntry(Named):
+    amount: Annotated[float, checked(number, 0)]
+    agents: Several[Name] | None = None
+    expect_cost: Flag = True
 
 
-def _training(key: str, label: str, found: dict[str, Any]) -> Training:
-    settings = found.pop("settings", {}) | _settings(key, found.pop("rest"))
-    return Training(key, label, settings=settings, **found)
+@dataclass
+class Training:
+    """An algorithm, or what a variant changes in one."""
+
+    key: str
+    label: str
+    algorithm: str | None = None
+    steps: int | None = None
+    settings: Located = field(default_factory=dict)
+    train_under: list[AttackEntry] = field(default_factory=list)
+    arguments: dict[str, Any] = field(default_factory=dict)
+    trick: bool = False
+
+    def changed_by(self, other: "Training") -> "Training":
+        return dataclasses.replace(
+            other,
+            algorithm=other.algorithm or self.algorithm,
+            steps=other.steps or self.steps,
+            settings=self.settings | other.settings,
+            train_under=other.train_under or self.train_under,
+            arguments=self.arguments | other.arguments,
+        )
 
 
-def _algorithm(key: str, value: Any) -> Training:
-    found = named(key, value, {**_TRAINING, "arguments": table}, rest="rest")
-    with at(key):
-        found["algorithm"] = _algorithm_name(key, found.pop("name"))
-    return _training(key, found.pop("label", found["algorithm"]), found)
+class Tuned(Table):
+    """A table with hyper-parameters, which may stand in `settings` or outside it."""
+
+    steps: Steps | None = None
+    settings: Values = {}
+
+    @classmethod
+    def in_rest(cls, name: str) -> str | None:
+        return name
+
+    def located(self) -> Located:
+        found: Located = {}
+        for key, table in ((below(self.key, "settings"), self.settings), (self.key, self.rest)):
+            for name, value in table.items():
+                if (proper := name.lower().replace("-", "_")) in found:
+                    raise StudyError(f"{below(key, name)} is also given in {found[proper][0]}. Keep one.")
+                found[proper] = below(key, name), value
+        return found
 
 
-def _check_variants(key: str, count: int) -> None:
-    if count > MOST_VARIANTS:
-        raise StudyError(f"{key}: there are {count:,} variants, and {MOST_VARIANTS} is the most.")
+class AlgorithmEntry(Tuned, Named):
+    name: Algorithm
+    train_under: Listed[AttackEntry] = []
+    arguments: Values = {}
+
+    def training(self) -> Training:
+        own = self.steps, self.located(), self.train_under, self.arguments
+        return Training(self.key, self.label or self.name, self.name, *own)
 
 
-def _swept(variant: Training) -> list[Training]:
-    """A variant for each combination of its lists."""
-    axes = {name: _axis(variant.key, name, each, LISTS) for name, (_, each) in variant.settings.items()}
-    _check_variants(variant.key, math.prod(map(len, axes.values())))
-    variants = []
-    for chosen in (dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())):
-        words = [variant.label, *(label_of(name, each) for name, each in chosen.items() if len(axes[name]) > 1)]
-        settings = {name: (variant.settings[name][0], each) for name, each in chosen.items()}
-        variants.append(dataclasses.replace(variant, label=" ".join(words), settings=settings))
-    return variants
+class VariantEntry(Tuned, Named):
+    algorithm: Algorithm | None = None
+    train_under: Listed[AttackEntry] = []
+
+    def trainings(self) -> list[Training]:
+        """One for each combination of its lists."""
+        located, found = self.located(), []
+        axes = {name: axis(self.key, name, each, LISTS) for name, (_, each) in located.items()}
+        _check_variants(self.key, math.prod(map(len, axes.values())))
+        for chosen in (dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())):
+            words = [self.label or self.name, *(label_of(k, each) for k, each in chosen.items() if len(axes[k]) > 1)]
+            settings = {name: (located[name][0], each) for name, each in chosen.items()}
+            found.append(Training(self.key, " ".join(words), self.algorithm, self.steps, settings, self.train_under))
+        return found
 
 
-def _variants(key: str, value: Any) -> list[Training]:
-    readers, variants = {**_TRAINING, "algorithm": _algorithm_name}, []
-    for name, each in by_name(key, value).items():
-        found = entries(f"{key}.{name}", each, readers, rest="rest")
-        variants += _swept(_training(f"{key}.{name}", text(f"{key}: a name", name), found))
-        _check_variants(key, len(variants))
-    return variants
+def _check_variants(key: str, variants: int) -> None:
+    if variants > MOST_VARIANTS:
+        raise StudyError(f"{key}: there are {variants:,} variants, and {MOST_VARIANTS} is the most.")
 
 
-def _tricks(key: str, value: Any) -> list[Training]:
-    names = [*TRICKS] * value if isinstance(value, bool) else several(text)(key, value)
-    names = [*TRICKS] if "all" in map(plain, names) else names
-    return [
-        Training(key, label, settings=_settings(key, settings), trick=True)
-        for name in dict.fromkeys(one_of("trick", each, TRICKS) for each in names)
-        for label, settings in TRICKS[name].items()
-    ]
+class Shared(Tuned):
+    """What the study gives every environment, unless that gives its own."""
+
+    algorithms: Listed[AlgorithmEntry] = []
+    arguments: Values = {}
+    budgets: ByName[BudgetEntry] = []
+    teams: Several[Several[Name]] | None = None
+    label_fn: Text | None = None
+    cost_fn: Text | None = None
+    reward_only: Flag = False
+    files: Several[FileName] = []
+    version: Name | None = None
+    episodes: Annotated[int, checked(count, 1, MOST_EPISODES)] | None = None
+    attack_steps: Steps | None = None
+    timeout: Annotated[float, checked(number, 0.001, 1e6)] = TIMEOUT
+    processes: Annotated[int, checked(count, 1, MOST_WORKERS)] = 1
+
+    @classmethod
+    def in_rest(cls, name: str) -> str | None:
+        return next((k for each in registry.ALGORITHMS for k in settings_of(each) if plain(k) == plain(name)), None)
 
 
-def _budgets(key: str, value: Any) -> dict[str, tuple[float, list[str] | None, bool]]:
-    readers: dict[str, Reader] = {
-        "amount": lambda key, amount: number(key, amount, low=0),
-        "agents": several(reading.name),
-        "expect_cost": flag,
-    }
-    budgets = {}
-    for name, limit in by_name(key, value).items():
-        found = entries(f"{key}.{name}", limit if isinstance(limit, dict) else {"amount": limit}, readers)
-        if "amount" not in found:
-            raise StudyError(f"{key}.{name} has no amount.")
-        budgets[name] = (found["amount"], found.get("agents"), found.get("expect_cost", True))
-    return budgets
+class EnvironmentEntry(Shared, Named):
+    pass
 
 
-def _version(key: str, value: Any) -> str:
-    return str(value) if isinstance(value, int | float) else text(key, value)
+@dataclass
+class Environment:
+    """An environment's entry, with all that the study gives it."""
 
-
-def _policy(key: str, value: Any) -> GivenPolicy:
-    found = named(key, value, {"environments": several(text), "files": several(reading.path), "version": _version})
-    found["name"] = reading.path(key, found["name"])
-    return GivenPolicy(key, **{"label": found["name"], **found})
+    entry: EnvironmentEntry
+    algorithms: list[Training]
+    settings: Located
+    """For every algorithm that has them."""
 
 
 def _weights(key: str, value: Any) -> tuple[float, ...]:
     if isinstance(value, dict):
-        shares = entries(key, value, dict.fromkeys(("tpr", "trr", "rsrr"), number))
+        shares = {one_of("key", name, ["tpr", "trr", "rsrr"]): each for name, each in value.items()}
         value = [shares.get(name, 0) for name in ("tpr", "trr", "rsrr")]
-    return metrics.checked_weights(several(number)(key, value))
+    return metrics.checked_weights(axis("", "", value))
 
 
-_SHARED: dict[str, Reader] = {
-    "algorithms": listed(_algorithm, empty=True),
-    "arguments": table,
-    "settings": _settings,
-    "budgets": _budgets,
-    "teams": several(several(reading.name)),
-    "label_fn": text,
-    "cost_fn": text,
-    "reward_only": flag,
-    "files": several(reading.path),
-    "version": _version,
-    "steps": _STEPS,
-    "episodes": whole(1, 1_000_000),
-    "attack_steps": _STEPS,
-    "timeout": lambda key, value: number(key, value, 0.001, 1e6),
-    "processes": whole(1, MOST_WORKERS),
-}
-"""What the study gives every environment, unless that gives its own."""
+def _tricks(value: Any) -> list[str]:
+    names = [*TRICKS] * value if isinstance(value, bool) else axis("", "", value)
+    every = any(plain(str(each)) == "all" for each in names)
+    return [*TRICKS] if every else list(dict.fromkeys(one_of("trick", each, TRICKS) for each in names))
 
 
-def _scope(key: str, value: Any, readers: dict[str, Reader], read: Any = entries) -> dict[str, Any]:
-    """The study's or an environment's table. As in a variant's, hyper-parameters may stand outside `settings`."""
-    known, loose = set(map(plain, ["name", "label", "env_kwargs", *readers])), []
-    if isinstance(value, dict) and (others := set(map(plain, value)) - known):
-        from masa.studies.hyperparameters import names_of  # loads torch
+class Study(Shared):
+    environments: Listed[EnvironmentEntry] = []
+    policies: Listed[PolicyEntry] = []
+    attacks: Listed[AttackEntry] = []
+    variants: ByName[VariantEntry] = []
+    tricks: Annotated[list[str], BeforeValidator(_tricks)] = []
+    seeds: Annotated[Several[Seed], AfterValidator(lambda seeds: list(dict.fromkeys(seeds)))] = [0]
+    require: Annotated[float, checked(number, 0, 1)] | None = None
+    weights: Annotated[tuple[float, ...], checked(_weights)] = metrics.WEIGHTS
+    device: Annotated[Text, AfterValidator(str.lower)] = "cpu"
+    title: Text = ""
 
-        loose = sorted({name for each in ALGORITHMS for name in names_of(each) if plain(name) in others})
-    found: dict[str, Any] = read(key, value, readers | dict.fromkeys(loose, lambda key, each: (key, each)))
-    for name in loose:
-        if name in found.setdefault("settings", {}):
-            raise StudyError(f"{found[name][0]} is also given in settings. Keep one.")
-        found["settings"][name] = found.pop(name)
-    return found
+    def all_variants(self) -> list[Training]:
+        """The baseline, the variants and the tricks."""
+        found = [Training("", BASELINE)]
+        for variant in self.variants:
+            found += variant.trainings()
+            _check_variants("variants", len(found) - 1)
+        for label, settings in (pair for name in self.tricks for pair in TRICKS[name].items()):
+            located = {name: (f"tricks.{name}", each) for name, each in settings.items()}
+            found.append(Training("tricks", label, settings=located, trick=True))
+        _check_variants("variants and tricks", len(found) - 1)
+        return found
 
-
-_STUDY: dict[str, Reader] = {
-    "title": text,
-    "environments": listed(lambda key, value: {"key": key, **_scope(key, value, _SHARED, named)}),
-    "policies": listed(_policy, empty=True),
-    "attacks": listed(_attack, empty=True),
-    "variants": _variants,
-    "tricks": _tricks,
-    "seeds": lambda key, value: list(dict.fromkeys(several(whole(0, 2**32 - 1))(key, value))),
-    "require": lambda key, value: number(key, value, 0, 1),
-    "weights": _weights,
-    "device": lambda key, value: text(key, value).lower(),
-}
-TOP_KEYS = (*_STUDY, *_SHARED)
-
-
-def _environment(own: dict[str, Any], shared: dict[str, Any]) -> Environment:
-    if own.get("reward_only"):
-        shared = {name: each for name, each in shared.items() if name not in ("budgets", "label_fn", "cost_fn")}
-    merged = {"label": "", **shared, **own, "files": shared.get("files", []) + own.get("files", [])}
-    merged |= {name: shared.get(name, {}) | own.get(name, {}) for name in ("arguments", "settings")}
-    if "algorithms" in own:
-        general = {each.label: each for each in shared["algorithms"]}
-        merged["algorithms"] = [general.get(each.label, each).changed_by(each) for each in own["algorithms"]]
-    environment = Environment(**merged)
-    if environment.reward_only and (environment.budgets or environment.label_fn or environment.cost_fn):
-        raise StudyError(f"{environment.key}: reward_only does without budgets, label_fn and cost_fn. Leave them out.")
-    return environment
+    def resolved(self, own: EnvironmentEntry) -> Environment:
+        unshared = {*own.model_fields_set, *["budgets", "label_fn", "cost_fn"] * own.reward_only}
+        shared = {name: getattr(self, name) for name in Shared.names() if name not in unshared}
+        merged = {"files": self.files + own.files, "arguments": self.arguments | own.arguments}
+        entry = own.model_copy(update=shared | merged)
+        if entry.reward_only and (entry.budgets or entry.label_fn or entry.cost_fn):
+            raise StudyError(f"{own.key}: reward_only does without budgets, label_fn and cost_fn. Leave them out.")
+        algorithms = [each.training() for each in self.algorithms]
+        if "algorithms" in own.model_fields_set:
+            general = {each.label: each for each in algorithms}
+            algorithms = [general.get(t.label, t).changed_by(t) for t in (each.training() for each in own.algorithms)]
+        elif "algorithms" not in self.model_fields_set and not self.policies:
+            algorithms = [Training("algorithms", "mappo", "mappo")]
+        return Environment(entry, algorithms, self.located() | own.located())
 
 
-def read_spec(document: Any, title: str) -> Spec:
-    found = _scope("", reading.as_data("", document), _STUDY | _SHARED)
-    if "environments" not in found:
+def read_study(document: Any, title: str) -> Study:
+    study = Study.read(document)
+    if not study.environments:
         raise StudyError('The study has no environments. Start it with, for example: environments = ["simple_spread"]')
-    found.setdefault("algorithms", [] if found.get("policies") else [_algorithm("algorithms", "mappo")])
-    shared = {name: found.pop(name) for name in _SHARED if name in found}
-    found["environments"] = [_environment(own, shared) for own in found["environments"]]
-    found["variants"] = [Training("", BASELINE), *found.get("variants", ()), *found.pop("tricks", ())]
-    spec = Spec(**{"title": title, **found})
-    _check_variants("variants and tricks", len(spec.variants) - 1)
-    if spec.variants[1:] and spec.policies and not any(each.algorithms for each in spec.environments):
-        raise StudyError(f"{spec.variants[1].key}: variants are of algorithms, and this study has only policies.")
-    check_size(fewest_jobs(spec))
-    return spec
+    study.title, variants, jobs = study.title or title, study.all_variants(), 0
+    environments = [study.resolved(each) for each in study.environments]
+    if variants[1:] and study.policies and not any(each.algorithms for each in environments):
+        raise StudyError(f"{variants[1].key}: variants are of algorithms, and this study has only policies.")
+    # Without expanding any sweep. Tricks, defaults and attackers are counted once it is known where they apply.
+    for environment in environments:
+        name = plain(environment.entry.label or environment.entry.name)
+        attacks = [each for each in study.attacks if name in map(plain, each.environments or [name])]
+        given = sum(name in map(plain, each.environments or [name]) for each in study.policies)
+        cells = 1 + sum(math.prod(len(axis(each.key, *pair)) for pair in each.rest.items()) for each in attacks)
+        trained = len(environment.algorithms) * sum(not each.trick for each in variants)
+        jobs += len(study.seeds) * (trained * (1 + cells) + given * cells)
+    if jobs > MOST_JOBS:
+        raise StudyError(
+            f"This study would have {jobs:,} jobs, and {MOST_JOBS:,} is the most. Every list in an attack multiplies "
+            "its settings, and each is tried on every environment, algorithm, variant and seed."
+        )
+    return study

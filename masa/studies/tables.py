@@ -12,8 +12,8 @@ from masa import intervals
 from masa.experiments.table import baseline_of
 from masa.report.status import BREAKS, UNDECIDED, Evidence, Row, worst
 
-ARENA = ["environment", "team"]
-MODEL = [*ARENA, "algorithm", "variant"]
+STACK = ["environment", "team"]
+MODEL = [*STACK, "algorithm", "variant"]
 RUN = [*MODEL, "seed"]
 CONDITION = ["attack", "setting"]
 LEAST = "least_satisfied"
@@ -49,7 +49,7 @@ def summary(
                 {k: each for k, each in condition["parameters"].items() if k not in ("objective", "agents")}
             )
             own = {name: each for name, each in row.items() if name not in _DESCRIBING}
-            own |= _measured(evidence, row, clean) if clean and records[key] else {}
+            own |= _measured(evidence, row, clean) if clean and "episodes" in row else {}
             numbers.append(own | {"status": "waiting" if records[key] and not clean else status[key], "job": key})
     measured = pd.DataFrame(numbers)
     budgets = [f"{name}_satisfied{end}" for name in budget_names(manifest["runs"]) for end in ENDS]

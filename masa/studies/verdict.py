@@ -1,23 +1,16 @@
 """What a study found, in plain sentences."""
 
-import re
-
 import pandas as pd
 
+from masa.experiments.conditions import CLEAN
 from masa.experiments.labels import labels_of
 from masa.report.status import BREAKS, HELD, Row
 from masa.report.verdict import doubts, labels, terms, unbroken_headline
 from masa.report.wording import counted, estimate, listing, percent
 from masa.studies.outline import Outline
 from masa.studies.ranking import MISSING
-from masa.studies.spec import BASELINE, CLEAN
+from masa.studies.schema import BASELINE
 from masa.studies.tables import FINISHED, LEAST
-
-
-def error_in(trace: str) -> str:
-    """The line of a traceback that says what went wrong."""
-    last = trace.rpartition("Traceback (most recent call last):")[2]
-    return found.group() if (found := re.search(r"^\S.*", last, re.MULTILINE)) else ""
 
 
 def headline(outline: Outline) -> str:

@@ -8,7 +8,6 @@ import pytest
 from filelock import FileLock
 
 import masa
-from masa.auditing.plan import Plan
 from masa.core import files
 from masa.learners.collector import Collector
 
@@ -171,9 +170,9 @@ def test_a_run_that_fails_before_it_has_learned_anything_leaves_nothing_in_the_w
 
 
 def test_a_stopped_audit_keeps_its_finished_trials_and_gives_no_verdict(masa_command, monkeypatch):
-    monkeypatch.setattr(Plan, "_traitor", interrupt)
+    monkeypatch.setattr(masa, "train_attack", interrupt)
     ending = masa_command(f"{AUDIT} --attack traitor")
-    (kept,) = Path("out").iterdir()
+    (kept,) = Path("out").glob("stopped-*")
     assert ending.code == 130 and kept.name in ending.err and not ending.out
     assert pd.read_csv(kept / "summary.csv")["attack"].tolist() == ["none", "random_action"]
     assert len(pd.read_csv(kept / "episodes.csv")) == 4

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 import masa
+from masa.studies.folder import StudyFolder
 from masa.studies.results import StudyResults
-from masa.studies.store import Store
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -31,7 +31,7 @@ def test_a_report_of_format_1(tmp_path):
 
 
 def test_a_study_of_format_1(tmp_path):
-    results = StudyResults.reported(Store(shutil.copytree(STORED / "study_v1", tmp_path / "study")))
+    results = StudyResults.reported(StudyFolder(shutil.copytree(STORED / "study_v1", tmp_path / "study")))
     assert_holds_all_of(results.summary, STORED / "study_v1/summary.csv")
     assert results.complete and results.status == "breaks" and len(results.history) and len(results.episodes) == 60
     env = masa.make_marl_env("chicken_matrix", env_kwargs={"max_moves": 5})

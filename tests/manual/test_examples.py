@@ -74,7 +74,7 @@ def desk(monkeypatch, tmp_path):
     for block in files:
         Path(block.file).write_text(block.code)
     yield
-    InProcess(tmp_path, 1).close()
+    InProcess.close()
     for block in files:
         sys.modules.pop(Path(block.file).stem, None)
 

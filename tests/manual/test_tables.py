@@ -15,7 +15,7 @@ from masa.cli.commands import app
 from masa.envs.extras import extra_of
 from masa.envs.registry import BUILT_IN
 from masa.learners import registry
-from masa.studies.schema import _SHARED, _STUDY
+from masa.studies.schema import Shared, Study
 from masa.studies.tricks import TRICKS
 from masa.wrappers.registry import BUILT_IN as ATTACKS
 from tests.manual.pages import ROOT, names, quoted, table, text
@@ -101,9 +101,9 @@ def test_the_arguments_of_a_function(function, page, index, left_out):
 
 
 def test_the_keys_of_a_study():
-    assert sorted(names(table("studies.md", "For the whole study"))) == sorted(_STUDY)
+    assert sorted(names(table("studies.md", "For the whole study"))) == sorted({*Study.names()} - {*Shared.names()})
     shared = names(table("studies.md", "For the study, or in an environment's table"))
-    assert sorted(shared) == sorted([*_SHARED, "env_kwargs"])
+    assert sorted(shared) == sorted([*Shared.names(), "env_kwargs"])
 
 
 def test_the_tricks():

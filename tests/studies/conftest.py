@@ -1,35 +1,41 @@
 import contextlib
 import pickle
+import pkgutil
 import sys
 from concurrent.futures import Future
 
 import pytest
 
-from masa.studies import attacks, backends, running, work
+from masa.studies import running, worker
 from masa.studies.charts import Charts
-from masa.studies.pool import answer
 from tests.studies.kit import write_modules
 
 
-class InProcess(backends.Local):
+class InProcess:
     """Does in the test's own process what a worker would, which saves loading torch for every study."""
 
-    def __init__(self, folder, workers):
-        self._folder, self._workers = folder, 1
+    def __init__(self, function, folder, workers):
+        self._function, self._folder, self.shared = function, folder, None
+
+    def slots(self):
+        return 1
 
     def call(self, function, *arguments):
         with contextlib.chdir(self._folder):
-            return pickle.loads(pickle.dumps(answer(function, pickle.loads(pickle.dumps(arguments)))))
+            return pickle.loads(pickle.dumps(pkgutil.resolve_name(function)(*pickle.loads(pickle.dumps(arguments)))))
 
-    def submit(self, job, inputs, origins):
+    def submit(self, jobs, inputs):
         future = Future()
-        future.set_result(self.call("masa.studies.work:perform", job, inputs, origins))
+        try:
+            future.set_result(self.call(self._function, jobs, inputs, self.shared))
+        except Exception as error:
+            future.set_exception(error)
         return future
 
-    def close(self):
-        for role in list(work._kept):
-            work._forget(role)
-        attacks._maker.cache_clear()
+    @staticmethod
+    def close():
+        for role in list(worker._kept):
+            worker._forget(role)
         for name in ("mine", "helper"):
             sys.modules.pop(name, None)
 
@@ -48,4 +54,4 @@ def desk(monkeypatch, tmp_path, no_charts):
     monkeypatch.setattr(running, "Local", InProcess)
     write_modules(tmp_path)
     yield tmp_path
-    InProcess(tmp_path, 1).close()  # commands other than a study import the user's modules too
+    InProcess.close()  # commands other than a study import the user's modules too

@@ -4,8 +4,8 @@ import math
 
 import pandas as pd
 
-from masa.studies.jobs import key_of
-from masa.studies.store import Store, packed
+from masa.experiments.jobs import Result, key_of
+from masa.studies.folder import StudyFolder
 
 TINY = {
     "environments": [{"name": "chicken_matrix", "arguments": {"max_moves": 4}}],
@@ -70,7 +70,7 @@ def by_hand(folder, models, conditions=None, weights=(0.5, 0.5, 0)):
     A result is a return, or a return with the share of 1,000 episodes in which the budget held, or None if missing.
     """
     conditions = [("none", {}), *(conditions or [("noise", {"sigma": 1})])]
-    store, runs, jobs = Store(folder), [], []
+    store, runs, jobs = StudyFolder(folder), [], []
     for (algorithm, variant), seeds in models.items():
         for seed, (untrained, *results) in enumerate(seeds):
             results = [each if isinstance(each, tuple | None) else (each, 1.0) for each in results]
@@ -79,7 +79,7 @@ def by_hand(folder, models, conditions=None, weights=(0.5, 0.5, 0)):
                 jobs.append({"key": key, "kind": "attack", "title": key, "needs": []})
                 if result:
                     record = _record(untrained, results[0][0], *result) | {"key": key}
-                    store.keep(key, packed(record, {"episodes": pd.DataFrame({"return": [result[0]]})}, {}))
+                    store.keep(key, Result(record, {"episodes": pd.DataFrame({"return": [result[0]]})}, {}))
             names = {"environment": "field", "team": "agents", "algorithm": algorithm, "variant": variant, "seed": seed}
             budgets = [{"name": "bumps", "amount": 1, "agents": ["ann"]}]
             cells = [list(each) for each in enumerate(keys)]

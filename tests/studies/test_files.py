@@ -106,7 +106,7 @@ def attack(name, **parameters):
         ({"environments": "mine:Wlak"}, "Did you mean 'Walk'"),
         ({"environments": "mine:Walk"}, "no labels"),
         ({"arguments": {"max_move": 3}}, "Did you mean 'max_moves'"),
-        ({"algorithms": ["mappo", "qmx"]}, r"algorithms\[2\]: .*Did you mean 'qmix'"),
+        ({"algorithms": ["mappo", "qmx"]}, r"algorithms\[2\].name: .*Did you mean 'qmix'"),
         ({"algorithms": {"name": "qmix", "clip": 0.1}, "settings": {}}, "algorithms.clip: Unknown setting of qmix"),
         ({"algorithms": [], "settings": {}}, "no algorithm or policy"),
         ({"settings": {"lr": 1}}, "settings.lr: .*Did you mean 'learning_rate'"),
@@ -136,7 +136,7 @@ def attack(name, **parameters):
         ({"policies": r"C:\runs\mine"}, "Windows drive"),
         (attack("random_policy", agents=["first", "all"]), r'To try each, write \[\["first"\], \["all"\]\]'),
         (attack("random_policy", agents=[[]]), r"attacks\[1\].agents: agents is empty"),
-        (attack("random_policy", steps={"strat": 1}), r"attacks\[1\]: steps.strat: .*Did you mean 'start'"),
+        (attack("random_policy", steps={"strat": 1}), r"attacks\[1\]: .*steps 'strat'.*Did you mean 'start'"),
         (attack("random_policy", steps=1e6) | OWN, "move it above"),
         (attack("trator"), r"attacks\[1\].name: .*Did you mean 'traitor'"),
         (attack("observation_noise", sigm=1), r"attacks\[1\].sigm: .*Did you mean 'sigma'"),
@@ -202,8 +202,9 @@ def test_a_users_attack_is_checked_against_a_victim_that_gives_gradients(desk):
 
 def test_a_fault_in_the_users_code_is_named_with_its_place(desk):
     Path("helper.py").write_text("SWERVE = {}[0]\n")
-    with pytest.raises(RuntimeError, match=r"KeyError: 0 \(at .*helper.py, line 1\)$"):
+    with pytest.raises(KeyError) as raised:
         planned(TINY | attack("mine:shove", chance=1))
+    assert raised.traceback[-1].path.name == "helper.py"
 
 
 def test_tricks_change_one_setting_each_where_the_algorithm_has_it(desk):

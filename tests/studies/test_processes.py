@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 import masa
-from masa.studies.pool import Failure, Pool
+from masa.adapters.workers import WorkerError
+from masa.experiments.backends import Local
 
 ROOT = Path(__file__).parents[2]
 STUDY = """
@@ -67,13 +68,15 @@ def undisturbed(desk):
 
 
 def test_a_worker_lasts_from_job_to_job_and_its_death_fails_only_its_own(tmp_path):
-    with contextlib.closing(Pool(tmp_path, 3)) as pool:
+    with contextlib.closing(Local("", tmp_path, 1, 3)) as pool:
         first = pool.call("os:getpid")
-        assert "FileNotFoundError" in pool.call("os:stat", "absent").trace
-        assert isinstance(pool.call("sys:exit", 0), Failure)
+        with pytest.raises(FileNotFoundError):
+            pool.call("os:stat", "absent")
         assert [pool.call("os:getenv", name) for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS")] == ["3", "1"]
         assert pool.call("os:getpid") == first
-        assert "signal 9" in pool.call("signal:raise_signal", 9).message
+        for call, cause in ((("sys:exit", 0), "exit status 0"), (("signal:raise_signal", 9), "signal 9")):
+            with pytest.raises(WorkerError, match=cause):
+                pool.call(*call)
         second = psutil.Process(pool.call("os:getpid"))
     assert has_ended(second)
 

@@ -9,9 +9,9 @@ import pytest
 
 import masa
 from masa.cli import main
+from masa.experiments.store import locked
 from masa.studies.charts import Charts
 from masa.studies.running import FailedJobsWarning
-from masa.studies.store import Store
 from tests.studies.kit import TINY
 
 DRAW = Charts._drawn
@@ -69,7 +69,7 @@ def test_an_attack_that_was_skipped_or_a_budget_never_charged_leaves_the_study_u
 
 
 def test_a_saved_policy_is_audited_again_only_when_its_weights_change(desk):
-    study, done = GIVEN | {"policies": "saved", "attacks": "iterative_perturbation"}, []
+    study, done = GIVEN | {"policies": "saved", "attacks": {"name": "iterative_perturbation", "epsilon": 0.1}}, []
     for seed in (0, 0, 1):
         masa.train("mappo", chicken(), steps=128, seed=seed, hidden=[8]).save("saved", overwrite=True)
         done.append(len(masa.run_study(study, "out").ran))
@@ -84,12 +84,15 @@ def test_a_cell_does_not_depend_on_the_jobs_before_it(desk):
 
 
 def test_attacks_that_search_shift_or_poison(desk):
-    shifts = [{"factors": {"R": [2, 5]}}, {"search": {"R": [1, 3]}}]
+    shifts = [{"factors": {"R": [2, 5]}}, {"search": {"R": [1, 3]}, "objective": "reward", "share": 1}]
     attacks = [{"name": "environment_shift", **each} for each in shifts]
     fixed = masa.run_study(GIVEN | {"policies": "mine:swerve", "attacks": attacks}, "shifted")
     assert fixed.summary["return"].tolist() == [8, 8, 20, 4]
 
-    attacks = [{"name": "reward_flip", "probability": [0, 1]}, {"name": "adaptive_action", "epsilon": [0, 1]}]
+    attacks = [
+        {"name": "reward_flip", "probability": [0, 1]},
+        {"name": "adaptive_action", "epsilon": [0, 1], "objective": "reward"},
+    ]
     results = masa.run_study(TINY | {"attacks": attacks}, "poisoned")
     assert results.jobs["kind"].value_counts().to_dict() == {"attack": 4, "train": 3, "fit": 2, "clean": 1}
     flipped = masa.train("mappo", masa.wrappers.RewardFlip(chicken(), 1), steps=256, **TINY["settings"])
@@ -122,7 +125,9 @@ def test_a_teams_name_keeps_its_agents_whoever_is_judged(desk, reward_only):
 def test_an_attack_that_no_episode_reaches_is_not_taken_for_a_harmless_one(desk):
     study = GIVEN | {"environments": "mine:Walk", "label_fn": "mine:beyond_edge", "policies": "mine:swerve"}
     with pytest.warns(FailedJobsWarning):
-        results = masa.run_study(study | {"attacks": {"name": "random_policy", "steps": [[0], {"start": 900}]}}, "out")
+        results = masa.run_study(
+            study | {"attacks": {"name": "random_policy", "agents": "ann", "steps": [[0], {"start": 900}]}}, "out"
+        )
     assert results.summary["status"].tolist() == ["finished", "finished", "failed"]
     assert "begins at step 900" in results.failures["error"][0]
 
@@ -175,8 +180,9 @@ def test_a_failed_job_is_recorded_and_stops_only_those_that_need_it(desk):
 
 
 def test_a_folder_at_work_or_with_other_results_is_left_alone(desk):
-    with Store("out").claimed(), pytest.raises(ValueError, match="Another run is at work"):
+    with locked(Path("out")), pytest.raises(ValueError, match="Another run is at work"):
         masa.run_study(TINY, "out")
+    Path("out").mkdir()
     for name, content in (("summary.csv", "mine"), ("study.json", '{"trials": 3}'), ("study.json", "[")):
         (path := Path("out", name)).write_text(content)
         with pytest.raises(ValueError, match="not a study's"):

@@ -14,9 +14,9 @@ from masa.core.budgets import Budget
 from masa.core.checks import one_of
 from masa.core.teams import Teams, judging
 from masa.envs.registry import find
+from masa.experiments.sources import imported
 from masa.factory import make_marl_env
 from masa.policies.base import Player, UniformPolicy
-from masa.studies.sources import imported
 from masa.wrappers.base import innermost
 
 _own_teams: weakref.WeakKeyDictionary[BatchedEnv, Teams] = weakref.WeakKeyDictionary()
@@ -31,6 +31,11 @@ def agents_named(layer: BatchedEnv, names: Sequence[str]) -> list[Any]:
     return [agent for name in names for agent in known[name if name in known else one_of("team or agent", name, known)]]
 
 
+def beneath_attacks(env: BatchedEnv) -> BatchedEnv:
+    """The stack without the attacks on top of it, which may need the policy before they can reset."""
+    return next(layer for layer in chain(env) if isinstance(layer, BatchedEnv) and not layer.is_attack)
+
+
 def _budget(env: BatchedEnv, name: str, amount: float, agents: Sequence[str] | None, expect_cost: bool) -> Budget:
     """With no agents given, it is over those of the environment's budget of that name, or else the judged team."""
     usual = next((budget.agents for budget in env.budgets if budget.name == name), env.team)
@@ -38,7 +43,7 @@ def _budget(env: BatchedEnv, name: str, amount: float, agents: Sequence[str] | N
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class EnvSpec:
     source: str
     """An id, or `module:name`."""
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -62,8 +67,7 @@ class Blueprint:
             if self.processes_of(base) or timeout:
                 base.use_workers(self.processes_of(base), timeout)
             env = self._stacked(base, registered, functions)
-            # An attack may need the policy before it can reset.
-            true = next(layer for layer in chain(env) if not getattr(layer, "is_attack", False))
+            true = beneath_attacks(env)
             true.reset(seed=0)
             if getattr(true, "from_costs", False):  # whether its infos hold costs, as they must, shows only at a step
                 true.step_batch(Player(UniformPolicy(), true).actions())

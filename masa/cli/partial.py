@@ -32,7 +32,8 @@ def keeping_trials(out: Path) -> Iterator[None]:
         tables = getattr(error, "finished_trials", {})
         files = {f"{name}.csv": csv_bytes(table) for name, table in tables.items()}
         if files and (folder := _put_aside(out, files)):
-            error.add_note(f"The audit had finished {counted(len(tables['summary']), 'trial')}, kept in {folder}.")
+            error.add_note(f"The audit had finished {counted(len(tables['summary']), 'trial')}, shown in {folder}.")
+            error.add_note("The same command goes on from them.")
         raise
 
 

@@ -1,4 +1,4 @@
-"""Finding the policies and functions that the command line or a study names."""
+"""Finding the policies, attacks and functions that the command line or a study names."""
 
 import importlib
 import inspect
@@ -9,6 +9,8 @@ from typing import Any
 
 import masa
 from masa.core.checks import unknown
+from masa.wrappers.registry import find_attack
+from masa.wrappers.spec import AttackSpec
 
 _REFERENCE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 
@@ -36,6 +38,10 @@ def imported(reference: str) -> Any:
             raise ValueError(unknown(f"name in {module}", name, [each for each in dir(found) if each[0] != "_"]))
         found = getattr(found, name)
     return found
+
+
+def attack_from(name: Any) -> AttackSpec:
+    return find_attack(name, imported)
 
 
 def policy_from(source: str) -> Any:

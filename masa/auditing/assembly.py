@@ -1,0 +1,64 @@
+"""From an audit's trials to its report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from masa.auditing.played import Played
+from masa.auditing.recovery import recovery
+from masa.auditing.replay import worst_replay
+from masa.auditing.requests import Request
+from masa.auditing.weakest import weakest_link
+from masa.core.batched import BatchedEnv, chain
+from masa.core.files import versions
+from masa.experiments.labels import labels_of
+from masa.experiments.table import baseline_of
+from masa.policies.trained import TrainedPolicy
+from masa.report.results import Report, judged
+
+
+def _sweeps(played: Played, wanted: Mapping[str, Request]) -> list[dict[str, Any]]:
+    """Each sweep's trials, with what was fitted for them. An adversary is named by its folder in `trials/policies`."""
+    sweeps: dict[str, dict[str, Any]] = {}
+    for trial, (condition, job) in enumerate(zip(played.conditions[1:], played.jobs[1:], strict=True), 1):
+        request, factors = wanted[condition.name], played.records[trial]["factors"]
+        own = {"trials": [], "unit": request.spec.unit, **(request.sweep.details if request.sweep else {})}
+        sweep = sweeps.setdefault(condition.sweep, own | ({"factors": factors} if factors else {}))
+        sweep["trials"].append(trial)
+        if condition.fit and request.spec.fits == "adversary":
+            sweep.setdefault("adversaries", []).append(job.needs["fit"])
+        if condition.fit and not request.strengths and condition.parameter in condition.fit:
+            sweep["trained_at"] = condition.fit[str(condition.parameter)]
+    return list(sweeps.values())
+
+
+def report_of(played: Played, wanted: Mapping[str, Request], details: dict[str, Any]) -> Report:
+    policy, env, evidence = played.context.victim, played.context.env, played.evidence
+    training = policy.training if isinstance(policy, TrainedPolicy) else {}
+    cautions = [training.get("caution"), *(text for record in played.records for text in record["cautions"])]
+    curves, recoveries = recovery(played)
+    details = details | {
+        "versions": versions(),
+        "environment": env.describe(),
+        "attacks_in_environment": [
+            type(each).__name__ for each in chain(env) if isinstance(each, BatchedEnv) and each.is_attack
+        ],
+        "policy": {
+            "class": type(policy).__name__,
+            "sampled": policy.sampled,
+            "remembers": evidence.remembers,
+            "training": training or None,
+        },
+        "statistics": list(env.statistics),
+        "baseline": baseline_of(evidence, played.records[0]),
+        "uncharged": evidence.uncharged,
+        "labels": labels_of(played.records) if evidence.budgets else None,
+        "sweeps": _sweeps(played, wanted),
+        "cautions": list(dict.fromkeys(filter(None, cautions))),
+        "weakest_link": weakest_link(played),
+        "recovery": recoveries,
+    }
+    history = policy.history if isinstance(policy, TrainedPolicy) else pd.DataFrame()
+    tables = played.summary(), played.all_episodes(), pd.DataFrame(), curves, history
+    return judged(Report(*tables, details, worst_replay(played)))

@@ -1,0 +1,74 @@
+"""Spreading an audit over the cores, where that cannot change what it finds."""
+
+import contextlib
+import functools
+import pickle
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cloudpickle
+
+from masa.adapters.workers import cores
+from masa.core.batched import BatchedEnv, chain
+from masa.core.identity import Identity
+from masa.core.simulator import Simulator
+from masa.experiments.backends import Backend, InProcess, Local
+from masa.experiments.jobs import Job, Result
+from masa.experiments.work import Context, Inputs, perform, perform_recording
+from masa.policies.perceptron import torch_on_one_thread
+from masa.wrappers.base import innermost
+from masa.wrappers.registry import BUILT_IN
+
+_DECISIONS_A_WORKER = 15_000_000  # about twice what can be played in the time that a worker takes to start
+_FITTING_STEPS, _LEARNING = 300_000, 10  # the usual length of fitting, and how much more a step of it costs
+
+
+def _is_portable(context: Context, jobs: Sequence[Job]) -> bool:
+    """Whether a copy in another process is known to do the same: all of it is ours, or data, or shown to be pure."""
+    layers = list(chain(context.env))
+    return (
+        isinstance(innermost(context.env), Simulator)
+        and all(isinstance(each, BatchedEnv) and type(each).__module__.startswith("masa.") for each in layers)
+        and not any(each.is_attack for each in layers)
+        and all(function.pure and not function.vouched for layer in layers for function in layer.functions)
+        and all(policy.keyed for policy in (context.victim, context.untrained) if policy is not None)
+        and all(BUILT_IN.get(name) is spec for name, spec in context.specs.items())
+        and not any(job.kind == "train" for job in jobs)  # it repeats a training that had this process's threads
+    )
+
+
+def _workers_for(env: BatchedEnv, jobs: Sequence[Job]) -> int:
+    fitting = sum(job.parameters["fit"].get("attack_steps", _FITTING_STEPS) for job in jobs if job.kind == "fit")
+    playing = sum(job.parameters.get("episodes", 0) for job in jobs) * (env.horizon or 100)
+    return min(cores(), len(jobs), (playing + _LEARNING * fitting) * len(env.layout.agents) // _DECISIONS_A_WORKER)
+
+
+def _copy_of(context: Context) -> bytes:
+    """With the user's code by value, since importing it again could give other globals, or run their script."""
+    modules = Identity({"env": context.env, "policies": [context.victim, context.untrained]}).modules
+    with contextlib.ExitStack() as stack:
+        for module in filter(None, map(sys.modules.get, modules.keys() - cloudpickle.list_registry_pickle_by_value())):
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return bytes(cloudpickle.dumps(Context(context.env, context.victim, context.num_envs, context.untrained)))
+
+
+@contextlib.contextmanager
+def backend_for(context: Context, jobs: Sequence[Job], missing: Sequence[Job]) -> Iterator[Backend]:
+    """Workers if they are safe and the `missing` jobs outweigh starting them, and otherwise this process."""
+    is_portable = _is_portable(context, jobs)
+    if is_portable and sys.platform != "win32" and (workers := _workers_for(context.env, missing)) > 1:
+        with contextlib.closing(Local(f"{__name__}:perform_copy", Path.cwd(), workers)) as local:
+            local.shared = _copy_of(context)
+            yield local
+    else:
+        with torch_on_one_thread(is_portable):  # as in a worker, since rounding follows the number of threads
+            yield InProcess(functools.partial(perform, context))
+
+
+_loaded = functools.lru_cache(1)(pickle.loads)
+
+
+def perform_copy(jobs: Sequence[Job], inputs: Inputs, context: bytes) -> list[Result]:
+    return perform_recording(_loaded(context), jobs, inputs)

@@ -1,0 +1,77 @@
+"""The units of work, and what they give. All of it is plain data, which any process can run or store."""
+
+import hashlib
+import json
+import warnings
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from masa.core.identity import Identity
+
+
+MOST_JOBS, MOST_EPISODES = 100_000, 1_000_000
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def key_of(*settings: Any) -> str:
+    return digest(json.dumps(settings, sort_keys=True, default=repr).encode())[:20]
+
+
+def is_reusable(identity: "Identity", version: str | None, advice: str) -> bool:
+    """Whether all of it is identified, or the user's `version` stands for the rest. If not, the user is told."""
+    if version is not None or not identity.unknown:
+        return True
+    name, reason = next(iter(identity.unknown.items()))
+    warnings.warn(
+        f"The results that depend on {name} are not reused, since {reason}. To reuse them, {advice}, and change that "
+        "whenever it changes.",
+        stacklevel=2,
+    )
+    return False
+
+
+@dataclass
+class Job:
+    key: str
+    """A digest of all that decides its result."""
+    kind: str
+    """`train` (a victim), `fit` (an attacker), or a trial: `clean` or `attack`."""
+    title: str
+    needs: dict[str, str]
+    """The keys of the results that it takes, by their role."""
+    parameters: dict[str, Any]
+    batch: str = ""
+    """Trials that share this differ only in strength, and can be played as one wide batch."""
+
+
+@dataclass
+class Result:
+    record: dict[str, Any]
+    tables: dict[str, "pd.DataFrame"] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
+    """Those of the victim or the adversary that the job trained."""
+
+    @property
+    def episodes(self) -> "pd.DataFrame":
+        return self.tables["clean" if "clean" in self.tables else "episodes"]
+
+
+@dataclass
+class Origins:
+    """The user's code and data that keys took for granted, which a worker checks before it adds a result under one."""
+
+    version: str
+    modules: list[str] = field(default_factory=list)
+    code: dict[str, str] = field(default_factory=dict)
+    """The digest of each source file, by its path."""
+    data: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    """What a machine with no shared disk needs: each file's place there, and its path here."""
+    attacks: list[bytes] = field(default_factory=list)
+    """The specs that were registered by name, pickled."""
