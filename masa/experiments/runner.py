@@ -4,13 +4,14 @@ import functools
 import graphlib
 import heapq
 import queue
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from masa.core.progress import progress_bar
 from masa.experiments.backends import Backend
-from masa.experiments.jobs import Job
+from masa.experiments.jobs import Job, Result
 from masa.experiments.plan import Plan
 from masa.experiments.store import Store
 
@@ -32,6 +33,13 @@ class Runner:
 
     def fail(self, job: Job, error: BaseException) -> None:
         raise error
+
+    def keep(self, job: Job, result: Result) -> None:
+        try:
+            self.store.keep(job.key, result)
+        except OSError as error:  # a full disk need not cost the report, which may still be saved elsewhere
+            warnings.warn(f"Trials cannot be stored, so a rerun would play them again: {error.strerror}.", stacklevel=1)
+            self.store.memory[job.key] = result
 
     def run(self, title: str, progress: bool | None) -> None:
         with progress_bar(0, title, " jobs", progress) as bar:
@@ -77,7 +85,7 @@ class Runner:
                 if error := future.exception():
                     self.fail(job, error)
                     continue
-                self.store.keep(job.key, result := future.result()[index])
+                self.keep(job, result := future.result()[index])
                 self.records[job.key] = result.record
                 self.ran.append(job.key)
                 order.done(places[job.key])

@@ -79,7 +79,7 @@ class Store:
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
-        self._memory: dict[str, Result] = {}
+        self.memory: dict[str, Result] = {}
 
     def path(self, part: str, key: str, suffix: str = "") -> Path:
         if not (self._folder and _KEY.fullmatch(key)):
@@ -87,16 +87,16 @@ class Store:
         return self._folder / part / f"{key}{suffix}"
 
     def keep(self, key: str, result: Result) -> None:
-        if not self._folder:
-            self._memory[key] = result
-            return
-        write_files(self.path("policies", key), result.files, overwrite=True)
-        write_files(self._folder / "jobs", {f"{key}.zip": _archive(result)}, overwrite=True)
+        if self._folder:
+            write_files(self.path("policies", key), result.files, overwrite=True)
+            write_files(self._folder / "jobs", {f"{key}.zip": _archive(result)}, overwrite=True)
+        else:
+            self.memory[key] = result
 
     def record(self, key: str) -> dict[str, Any] | None:
         """What a job found, or None unless all of its files are there and whole."""
-        if not self._folder:
-            return self._memory[key].record if key in self._memory else None
+        if key in self.memory or not self._folder:
+            return self.memory[key].record if key in self.memory else None
         path = self.path("jobs", key, ".zip")
         with contextlib.suppress(*_DAMAGE), zipfile.ZipFile(path) as archive:
             record, files = self._opened(key, archive)
@@ -106,8 +106,8 @@ class Store:
         return None
 
     def result(self, key: str) -> Result:
-        if not self._folder:
-            return self._memory[key]
+        if key in self.memory:
+            return self.memory[key]
         with zipfile.ZipFile(self.path("jobs", key, ".zip")) as archive:
             (record, files), tables = self._opened(key, archive), {}
             for name, columns in record["tables"].items():

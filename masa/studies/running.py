@@ -12,7 +12,7 @@ import cloudpickle
 from masa.core.checks import count, flag, number, suggests_keywords
 from masa.core.files import Location
 from masa.experiments.backends import Backend, Cluster, Local
-from masa.experiments.jobs import Job
+from masa.experiments.jobs import Job, Result
 from masa.experiments.plan import Plan
 from masa.experiments.runner import Runner
 from masa.experiments.store import locked
@@ -38,6 +38,9 @@ class _StudyRunner(Runner):
 
     def begin(self, jobs: list[Job]) -> None:
         self._folder.begin(self._heading | self.plan.manifest(), [job.key for job in jobs])
+
+    def keep(self, job: Job, result: Result) -> None:
+        self._folder.keep(job.key, result)  # a study's results are read from its folder alone
 
     def fail(self, job: Job, error: BaseException) -> None:
         self._folder.keep_failure(job.key, "".join(traceback.format_exception(error)))

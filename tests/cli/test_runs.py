@@ -187,7 +187,7 @@ def test_results_that_meet_a_full_disk_are_kept_on_another(masa_command, monkeyp
     monkeypatch.setattr(files, "_write", write)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     ending = masa_command(AUDIT)
-    assert ending.code == 1 and "No space" in ending.err and not Path("out").exists()
+    assert ending.code == 1 and "No space" in ending.err and not contents()
     assert len(masa.load_report(ending.err.split()[-1]).summary) == 2
 
 
