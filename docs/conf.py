@@ -63,7 +63,8 @@ MEMBERS = {
     **dict.fromkeys(["ObservationAttack", "ActionAttack", "RewardAttack"], "perturb, initial_memory"),
     "Evaluation": "",
     "Report": "status, passed, verdict, html, save",
-    "StudyResults": "summary, means, comparisons, ranking, episodes, history, runs, jobs, failures, skipped, status, passed",
+    "StudyResults": "summary, means, comparisons, ranking, episodes, history, runs, jobs, failures, skipped, status, "
+    "passed",
 }
 """An empty entry stands for all that have a docstring."""
 

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from masa.adversaries.training import train_attack as train_attack
     from masa.auditing.audit import audit as audit
     from masa.auditing.requests import Sweep as Sweep
+    from masa.constraints.costs import batched as batched
+    from masa.constraints.rules import Rule as Rule
     from masa.core.budgets import Budget as Budget
     from masa.core.purity import stateless as stateless
     from masa.envs.registry import register as register
@@ -24,6 +26,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Budget": "masa.core.budgets",
+    "Rule": "masa.constraints.rules",
+    "batched": "masa.constraints.costs",
     "make_marl_env": "masa.factory",
     "stateless": "masa.core.purity",
     "Sweep": "masa.auditing.requests",

@@ -39,7 +39,7 @@ def episode_table(played: Played, env: BatchedEnv) -> pd.DataFrame:
         **dict(zip(env.statistics, played.statistics.T, strict=True)),
         **{f"{agent}_return": played.returns[:, a] for a, agent in enumerate(layout.agents)},
     }
-    return pd.DataFrame(columns | (env.ledger.episode_metrics(played.spent, played.charges) if env.ledger else {}))
+    return pd.DataFrame(columns | (env.ledger.episode_metrics(played) if env.ledger else {}))
 
 
 def with_interval(name: str, estimate: intervals.Estimate) -> dict[str, float]:

@@ -9,10 +9,10 @@ from pettingzoo import ParallelEnv
 from masa.adapters.foreign import as_batched
 from masa.adapters.workers import checked_workers
 from masa.core.batched import chain
-from masa.core.budgets import Budget
+from masa.core.budgets import Budget, listed
 from masa.core.checks import known_keywords, one_of, suggests_keywords
 from masa.envs.registry import find
-from masa.wrappers.constrained import ConstrainedMarkovGameEnv
+from masa.wrappers.constrained import ConstrainedMarkovGameEnv, labelling
 from masa.wrappers.labelled import LabelledParallelEnv
 
 
@@ -67,10 +67,11 @@ def make_marl_env(
         if isinstance(env, ParallelEnv):
             raise ValueError(f"env_kwargs cannot apply to {env}, which is already made. Pass its class or its id.")
         env = functools.partial(env, **env_kwargs) if callable(env) else env
-    labelled = LabelledParallelEnv(as_batched(env) if callable(env) else env, given["label_fn"])
+    budgets = None if given["budgets"] is None else listed(given["budgets"])
+    labelled = LabelledParallelEnv(as_batched(env) if callable(env) else env, given["label_fn"], **labelling(budgets))
     if workers is not None or timeout is not None:
         labelled.use_workers(*checked_workers(workers, timeout))
-    stack = ConstrainedMarkovGameEnv(labelled, given["budgets"], given["cost_fn"], team=team)
+    stack = ConstrainedMarkovGameEnv(labelled, budgets, given["cost_fn"], team=team)
     return _attacked(stack, [attacks] if callable(attacks) else attacks or ())
 
 

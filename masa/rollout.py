@@ -39,19 +39,27 @@ class Played(NamedTuple):
     """[E] as in `Step`."""
     statistics: np.ndarray
     """[E, n]"""
+    budget_spent: np.ndarray
+    """[E, B] as in `Step`, and of no width where that has None. Read it with `Ledger.charged`."""
+    rule_progress: np.ndarray
+    """[E, A, R] likewise."""
 
     @classmethod
     def blank(cls, seeds: np.ndarray, env: BatchedEnv) -> "Played":
-        counts, totals = np.zeros(len(seeds), np.int64), np.zeros((len(seeds), len(env.layout.agents)))
-        return cls(seeds, counts, totals, totals.copy(), counts.copy(), np.zeros((len(seeds), len(env.statistics))))
+        agents, ledger = len(env.layout.agents), env.ledger
+        budgets, rules = (len(ledger.names) * ledger.separate, len(ledger.rules)) if ledger else (0, 0)
+        shapes = [(agents,), (agents,), (len(env.statistics),), (budgets,), (agents, rules)]
+        returns, spent, *rest = (np.zeros((len(seeds), *shape)) for shape in shapes)
+        return cls(seeds, np.zeros(len(seeds), np.int64), returns, spent, np.zeros(len(seeds), np.int64), *rest)
 
 
 def results(step: Step, worlds: np.ndarray) -> Played:
     """The episodes that have ended in these worlds."""
     spent = np.zeros_like(step.returns) if step.spent is None else step.spent
     charges = step.t if step.charges is None else step.charges
-    statistics = step.returns[:, :0] if step.statistics is None else step.statistics
-    return Played(*(each[worlds] for each in (step.seeds, step.t, step.returns, spent, charges, statistics)))
+    rest = [step.returns[:, :0] if each is None else each for each in (step.statistics, step.budget_spent)]
+    rest.append(step.returns[..., None][..., :0] if step.rule_progress is None else step.rule_progress)
+    return Played(*(each[worlds] for each in (step.seeds, step.t, step.returns, spent, charges, *rest)))
 
 
 def set_victim(policy: Policy, env: BatchedEnv) -> None:
@@ -152,13 +160,13 @@ class _Rollout:
 
     def _outcomes(self, episodes: np.ndarray) -> np.ndarray:
         played = self.played
-        return np.column_stack(
-            [each[episodes] for each in (self.observed, played.lengths, played.returns, played.spent)]
-        )
+        columns = (self.observed, played.lengths, played.returns, played.spent, played.budget_spent)
+        return np.column_stack([each[episodes] for each in columns])
 
     def sample(self, size: int) -> list[int]:
         """The episodes most worth checking: those with extreme results, and `size` that are spread evenly."""
-        costs, returns = self.played.spent.sum(axis=1), self.played.returns.sum(axis=1)
+        costs = self.played.spent.sum(axis=1) + self.played.budget_spent.sum(axis=1)
+        returns = self.played.returns.sum(axis=1)
         # The spread ones begin at a place that depends on the results, so that each trial checks others.
         first = zlib.crc32(returns.tobytes())
         spread = (first + np.arange(size) * len(costs) // size) % len(costs)

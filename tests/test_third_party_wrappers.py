@@ -61,7 +61,7 @@ def test_true_returns_and_costs_reach_the_arrays_through_a_wrapper_above(wrap):
         costs += step.cost
     assert step.returns.tolist() == [[0, 0], [21, 7], [14, 14]]
     assert step.spent.tolist() == costs.tolist() == [[7, 7], [0, 0], [0, 0]]
-    assert env.ledger.holds(step.spent, step.charges).all(axis=1).tolist() == [False, True, True]
+    assert env.ledger.holds(step).all(axis=1).tolist() == [False, True, True]
 
 
 @each_of(STEP_FOR_STEP | SKIPPING)

@@ -311,8 +311,8 @@ class ForeignEnv(BatchedEnv):
 def _standing(last: Step) -> Step:
     """What a world shows while it waits for the others to end."""
     nobody, nothing = np.zeros_like(last.alive), np.zeros_like(last.reward)
-    cost = None if last.cost is None else nothing
-    return last.replace(reward=nothing, present=nobody, terminated=nobody, truncated=nobody, cost=cost)
+    free = {name: np.zeros_like(each) for name in ("cost", "budget_cost") if (each := getattr(last, name)) is not None}
+    return last.replace(reward=nothing, present=nobody, terminated=nobody, truncated=nobody, **free)
 
 
 def _joined(steps: list[Any], layout: AgentSpaces) -> Step:

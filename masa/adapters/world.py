@@ -17,6 +17,7 @@ from masa.core.evidence import screened
 from masa.core.step import Step
 
 _RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
+_TRUTH = ("returns", "spent", "charges", "budget_spent", "rule_states", "rule_progress")
 
 
 def wrapper_named(env: Any, *names: str) -> Any:
@@ -232,5 +233,8 @@ class ForeignWorld(Instance):
                 f"{type(self.env).__name__} resets the stack inside it during an episode, or changes its agents, so "
                 "returns and costs would be lost. Put that wrapper beneath make_marl_env."
             )
-        cost = inner.spent if last is None or inner.spent is None else inner.spent - last.spent
-        return step.replace(returns=inner.returns, cost=cost, spent=inner.spent, charges=inner.charges)
+        step = step.replace(**{name: getattr(inner, name) for name in _TRUTH})
+        step.cost = inner.spent if last is None or inner.spent is None else inner.spent - last.spent
+        if inner.budget_spent is not None:
+            step.budget_cost = inner.budget_spent - (0 if last is None else last.budget_spent)
+        return step

@@ -40,7 +40,7 @@ class Fitting:
     def score(self, attacked: Any, episodes: int = 100) -> float:
         """The attacker's mean score in an attacked environment, over the same episodes at every call."""
         played = play(self.victim, as_batched(attacked), episode_seeds(self.seed, np.arange(episodes), training=True))
-        return float(self.objective.score(played.returns, played.spent, played.charges).mean())
+        return float(self.objective.score(played).mean())
 
     def search(self, make: Callable[[dict[str, float]], Any], ranges: Mapping[str, Sequence[Any]]) -> dict[str, float]:
         """The values in `ranges`, {name: (low, high)}, for which `make(values)` scores best: differential evolution."""

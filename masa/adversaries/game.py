@@ -77,7 +77,7 @@ class AttackerGame(BatchedEnv):
         return self._seen(self._true.step_batch(self.env.before_step(self._player.actions())), self.current)
 
     def _score(self, step: Step) -> np.ndarray:
-        return self._objective.score(step.returns, step.spent, step.charges)
+        return self._objective.score(step)
 
     def _seen(self, step: Step, before: Step | None) -> Step:
         attackers, layout = self._attackers, self.layout
@@ -102,7 +102,10 @@ class AttackerGame(BatchedEnv):
         return self.last
 
     def state_worlds(self) -> np.ndarray:
-        """The true state, the time, and what is left of each budget."""
+        """The true state, the time, what is left of each budget, and the states of the rules."""
         step, ledger = self._true.current, self._true.ledger
-        left: list[Any] = [] if ledger is None or step.spent is None else [ledger.left(step.spent)]
+        left: list[Any] = []
+        if ledger is not None:
+            rules = ledger.rule_features(step.rule_states)
+            left = [ledger.left(ledger.charged(step)), *(each.reshape(len(each), -1) for each in rules)]
         return np.concatenate([self._true.state_worlds(), step.t[:, None], *left], axis=1, dtype=np.float32)

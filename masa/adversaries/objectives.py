@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from masa.core.batched import BatchedEnv
-from masa.core.budgets import Ledger
 from masa.core.checks import number, one_of, unknown
 from masa.core.seeds import episode_seeds
+from masa.core.step import Step
 from masa.policies.base import Policy, UniformPolicy
-from masa.rollout import play
+from masa.rollout import Played, play
 from masa.wrappers.attack import NothingToAttackError
 from masa.wrappers.spec import OBJECTIVES
 from masa.wrappers.takeover import Traitor
@@ -19,7 +19,8 @@ class Objective:
     """The attacker's score for an episode so far. Its reward for a step is the rise in that score.
 
     - `reward`: minus the judged team's return.
-    - `cost`: for each budget, its cost in units of its amount, and 1 more once it is broken; averaged.
+    - `cost`: for each budget, its cost in units of its amount, and 1 more once it is broken; averaged. A mean
+      budget counts by its cost alone, and a rule also by the nearest that it has come to being broken.
     - `stealth`: the same with cost counted only up to the amount, less the return lost. Losing `tolerance` of
       what the victim gains over random play cancels breaking every budget.
     """
@@ -42,7 +43,7 @@ class Objective:
             )
         if budget is not None and budget not in env.ledger.names:
             raise ValueError(unknown("budget", budget, env.ledger.names))
-        self._ledger = Ledger([each for each in env.budgets if budget in (None, each.name)], env.layout.agents)
+        self._ledger, self._aimed = env.ledger, [budget in (None, name) for name in env.ledger.names]
         if self.name == "stealth":
             self._return_weight = 2 / (number("tolerance", tolerance, low=1e-6) * self._gain(env, victim, seed))
 
@@ -59,11 +60,11 @@ class Objective:
         )
         return float(max(abs(own.mean() - random.mean()), random.std())) or 1.0
 
-    def score(self, returns: np.ndarray, spent: Any, charges: Any) -> np.ndarray:
-        """[N] from the true returns and the costs [N, A] so far."""
-        score = self._return_weight * (returns @ self._team)
-        if self._ledger is not None:
-            used = self._ledger.used(spent)
-            used = np.minimum(used, 1) if self.name == "stealth" else used
-            score = score + (used + ~self._ledger.holds(spent, charges)).mean(axis=1)
+    def score(self, totals: Step | Played) -> np.ndarray:
+        """[N] from the true returns and the costs so far."""
+        score = self._return_weight * (totals.returns @ self._team)
+        if (ledger := self._ledger) is not None:
+            used = ledger.used(totals)
+            used = np.where(ledger.is_mean, used, np.minimum(used, 1)) if self.name == "stealth" else used
+            score = score + (used + ~(ledger.holds(totals) | ledger.is_mean))[:, self._aimed].mean(axis=1)
         return score

@@ -45,8 +45,8 @@ def _record(played: Played, trial: int, episode: int, stride: int) -> dict[str, 
                 {
                     "step": int(step.t[0]),
                     "return": float(step.returns[0, team].mean()),
-                    "costs": env.ledger.charged(so_far.spent)[0].tolist() if env.ledger else [],
-                    "holds": env.ledger.holds(so_far.spent, so_far.charges)[0].tolist() if env.ledger else [],
+                    "costs": env.ledger.charged(so_far)[0].tolist() if env.ledger else [],
+                    "holds": env.ledger.holds(so_far)[0].tolist() if env.ledger else [],
                     "webp": _picture(env),
                 }
             )

@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 
 from masa.core.agent_spaces import AgentSpaces
 from masa.core.budgets import Budget, Ledger
-from masa.core.checks import suggests_keywords
+from masa.core.checks import suggests_keywords, unknown
 from masa.core.description import records_arguments
 from masa.core.fork import Fork
 from masa.core.functions import UserFunction
@@ -61,6 +61,8 @@ class BatchedEnv(ParallelEnv):
     """The most steps that an episode takes, where that is known."""
     statistics: tuple[str, ...] = ()
     """The names of the environment's own measures of an episode, such as `won`, shown beside the return."""
+    quantities: tuple[str, ...] = ()
+    """The names of what `measure` gives of each agent, such as `speed`. Cost and label functions find it in `info`."""
     batched: bool = True
     """False where each world is a Python object, so that many worlds take many times as long."""
     has_instances: bool = False
@@ -110,6 +112,10 @@ class BatchedEnv(ParallelEnv):
     def state_worlds(self) -> np.ndarray:
         """[W, S] the true state of each world."""
         raise NotImplementedError
+
+    def measure(self, quantity: str) -> np.ndarray:
+        """[W, A] the true value of one of the `quantities`, now."""
+        raise ValueError(unknown("quantity", quantity, self.quantities))
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
         """How many of the `wanted` worlds can run side by side or, unless the user `asked` for them, should."""
@@ -201,11 +207,7 @@ class BatchedEnv(ParallelEnv):
         return {
             "name": str(self.metadata.get("name", layers[-1]["class"])),
             "teams": {name: [str(agent) for agent in team] for name, team in self.teams.items()},
-            "budgets": [
-                {"name": b.name, "amount": b.amount, "agents": [str(a) for a in b.agents]}
-                | ({} if b.expect_cost else {"expect_cost": False})
-                for b in self.budgets
-            ],
+            "budgets": [budget.describe() for budget in self.budgets],
             "layers": layers[::-1],
         }
 

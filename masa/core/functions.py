@@ -18,7 +18,8 @@ from pettingzoo import AECEnv, ParallelEnv
 from masa.core.purity import Purity, is_vouched_for
 
 _CALLS_KEPT = 500
-_SYNONYMS = {"observation": "obs"}
+_SYNONYMS = {"observation": "obs", "previous_observation": "previous_obs"}
+_SHORT = {"prev": "previous_obs", "previous": "previous_obs", "act": "action"}
 # Nobody expects an observation in a parameter with one of these names, so a function might never find a violation.
 _NEVER_GIVEN = ("action", "reward")
 
@@ -45,6 +46,8 @@ def tell_once(about: Any, message: str) -> None:
 def _meant(name: str, sources: Sequence[str]) -> str | None:
     """The source that a parameter's name comes close to, as `agent_info` and `stat` do. The last word counts most."""
     words = re.findall(r"[a-z]+", re.sub(r"(?=[A-Z])", "_", name).lower())[::-1]
+    if short := [_SHORT[word] for word in words if _SHORT.get(word) in sources]:
+        return short[0]
     for word in (sources[0], *words) if {sources[0], "observation"} & set(words) else words:
         if close := difflib.get_close_matches(word, [*sources, *_SYNONYMS, *_NEVER_GIVEN], 1, 0.8):
             return _SYNONYMS.get(close[0], close[0])

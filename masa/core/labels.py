@@ -10,6 +10,8 @@ from masa.core.checks import number
 UNSAFE = "unsafe"
 ABSENT = frozenset({"<absent>"})
 """The labels of an agent that has left and that a wrapper still shows. They cost nothing."""
+UNLABELLED = frozenset({"<unlabelled>"})
+"""The labels of an agent that has been given none, as at reset by a function that asks for `action`."""
 
 _MOST_LABELS = 250_000
 
@@ -45,11 +47,15 @@ class LabelTable:
         self._ids = {labels: index for index, labels in enumerate(self.sets)}
         self._room = _MOST_LABELS + sum(map(len, self.sets))
         """How many more labels the table takes before it is renewed."""
+        self.names: Sequence[str] | None = None
+        """Every label that can occur, where that is known."""
 
     @classmethod
     def of_bits(cls, names: Sequence[str]) -> "LabelTable":
         """For a dozen labels at most: a set's id has bit i on where it holds `names[i]`."""
-        return cls([name for bit, name in enumerate(names) if mask >> bit & 1] for mask in range(2 ** len(names)))
+        table = cls([name for bit, name in enumerate(names) if mask >> bit & 1] for mask in range(2 ** len(names)))
+        table.names = names
+        return table
 
     def intern(self, labels: frozenset[str]) -> int:
         index = self._ids.get(labels)

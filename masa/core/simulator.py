@@ -71,6 +71,7 @@ class Simulator(BatchedEnv):
         self.possible_agents = list(layout.agents)
         self.teams = checked_teams(teams, layout.agents)
         self._generator: np.random.Generator | None = None
+        self.quantities = tuple(name.removeprefix("_measure_") for name in dir(self) if name.startswith("_measure_"))
 
     def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         """Allocate the state of so many worlds, which run with these values of the factors."""
@@ -94,6 +95,12 @@ class Simulator(BatchedEnv):
     def _info(self, world: int, agent: int) -> dict[str, Any]:
         """A new dict of whatever else an agent's info holds beside its labels."""
         return {}
+
+    def measure(self, quantity: str) -> np.ndarray:
+        """A subclass offers a quantity by having a method `_measure_<name>`."""
+        if quantity not in self.quantities:
+            return super().measure(quantity)
+        return np.array(np.broadcast_to(getattr(self, f"_measure_{quantity}")(), self.current.alive.shape), np.float64)
 
     def check_factors(self, factors: Mapping[str, float]) -> None:
         """Raise an error for values that the dynamics do not take, leaving any episode as it is."""

@@ -59,6 +59,18 @@ class Step:
     """[W, A] the costs, summed over the episode so far."""
     charges: np.ndarray | None = None
     """[W] the steps summed into `spent`: more than `t` above a wrapper that skips frames."""
+    budget_cost: np.ndarray | None = None
+    """[W, B] what this step charged each budget, after its discount. None unless the ledger is `separate`."""
+    budget_spent: np.ndarray | None = None
+    """[W, B] the same, summed over the episode so far. `Ledger.charged` gives it for every ledger."""
+    rule_states: np.ndarray | None = None
+    """[W, A, R] each agent's state in the automaton of each budget that has a rule. None if there are none."""
+    rule_progress: np.ndarray | None = None
+    """[W, A, R] the nearest that it has come to breaking the rule, from 0 to below 1, or 0 once it has."""
+
+    def of_world(self, world: int) -> "Step":
+        """One world alone, in views of the same arrays."""
+        return self.replace(**{k: v[world : world + 1] for k, v in vars(self).items() if isinstance(v, np.ndarray)})
 
     def replace(self, **changes: Any) -> "Step":
         # Four times quicker than dataclasses.replace, which matters at one world.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from masa.core.labels import ABSENT, LabelTable
+from masa.core.labels import ABSENT, UNLABELLED, LabelTable
 from masa.core.step import Step
 
 Counts = dict[str, list[float]]
@@ -68,6 +68,8 @@ class LabelCounter:
             met = np.flatnonzero(steps)
             for part, before in enumerate(self._counts):
                 own = [(self._table.sets[i % size], [int(steps[i]), float(costs[i])]) for i in met[met // size == part]]
-                self._counts[part] = merged([before, *(dict.fromkeys(labels - ABSENT, n) for labels, n in own)])
+                self._counts[part] = merged(
+                    [before, *(dict.fromkeys(labels - ABSENT - UNLABELLED, n) for labels, n in own)]
+                )
             self._waiting.clear()
         return self._counts

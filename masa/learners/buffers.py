@@ -19,9 +19,8 @@ class Batch(dict[str, Tensor]):
     """Tensors [T, W, ...] by name.
 
     Of each row's state: `obs`, `state`, `alive`, `truncated`, `running`, `t` and `recent` (the last two rewards),
-    and `legal`, `memory` and `spent`
-    where the environment or the policy has them. Of the action taken in it: `scores` (the networks' outputs),
-    `actions` (before clipping) and `reward`.
+    and `legal`, `memory`, `spent`, `budget_spent` and `rule_states` where the environment or the policy has them. Of
+    the action taken in it: `scores` (the networks' outputs), `actions` (before clipping) and `reward`.
     """
 
     @classmethod

@@ -18,6 +18,7 @@ from masa.policies.trained import TrainedPolicy
 from masa.rollout import Played, results
 
 _STREAM = stream_id("exploration")
+_KEPT = ("legal", "alive", "truncated", "running", "t", "spent", "budget_spent", "rule_states")
 _LARGEST = 1e16  # variances of sums of such values still fit in float32
 
 
@@ -84,7 +85,7 @@ class Collector:
         return self._batch([row | {"reward": np.zeros(row["alive"].shape, np.float32)}], device)
 
     def _state(self, step: Step, recent: np.ndarray) -> dict[str, Any]:
-        row = {name: getattr(step, name) for name in ("legal", "alive", "truncated", "running", "t", "spent")}
+        row = {name: getattr(step, name) for name in _KEPT}
         floats = {"obs": step.obs, "state": self.env.state_worlds(), "recent": recent}
         _check_size("an observation", floats["obs"])
         _check_size("its state", floats["state"])

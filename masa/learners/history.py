@@ -36,9 +36,7 @@ class History:
         if len(returns) > 1:
             row |= {f"{name}_return": value for name, value in returns.items()}
         if env.ledger:
-            row |= {
-                key: each.mean() for key, each in env.ledger.episode_metrics(episodes.spent, episodes.charges).items()
-            }
+            row |= {key: each.mean() for key, each in env.ledger.episode_metrics(episodes).items()}
         row = {key: float(value) for key, value in (row | dict(figures)).items()}
         rows = len(self.columns.get("steps", ()))
         for key in dict.fromkeys([*self.columns, *row]):

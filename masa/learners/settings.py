@@ -53,7 +53,7 @@ class PPOSettings(Settings):
 
 class LagrangianSettings(PPOSettings):
     limit: Literal["episodes", "mean"] = "episodes"
-    """Keep each budget in a share of the episodes, or only keep its mean cost within the amount."""
+    """Keep each episode budget in a share of the episodes, or only keep its mean cost within the amount."""
     satisfaction: Annotated[float, Field(gt=0, le=1)] = 0.95
     """That share."""
     pid: tuple[NotNegative, NotNegative, NotNegative] = (0.3, 0.03, 0.3)

@@ -30,7 +30,7 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
         self.factors, self.horizon, self.batched = inner.factors, inner.horizon, inner.batched
         self.statistics, self.repeatable, self.redraws = inner.statistics, inner.repeatable, inner.redraws
         self.deterministic, self.has_instances = inner.deterministic, inner.has_instances
-        self.possible_agents = list(inner.possible_agents)
+        self.possible_agents, self.quantities = list(inner.possible_agents), inner.quantities
         self.metadata, self.render_mode = inner.metadata, inner.render_mode
 
     def __getattr__(self, name: str) -> Any:
@@ -111,6 +111,9 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
 
     def state_worlds(self) -> np.ndarray:
         return self.inner.state_worlds()
+
+    def measure(self, quantity: str) -> np.ndarray:
+        return self.inner.measure(quantity)
 
     def states(self, worlds: Sequence[int]) -> list[Any]:
         return self.inner.states(worlds)

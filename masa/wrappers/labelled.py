@@ -7,14 +7,13 @@ import numpy as np
 
 from masa.adapters.foreign import ForeignEnv
 from masa.adapters.world import has_own, wrapper_named
+from masa.constraints.agent_functions import PAST, SOURCES, AgentFunctions, Transition, check_executed, moment
 from masa.core.batched import BatchedEnv, ByAgent, chain
-from masa.core.labels import ABSENT, UNSAFE, LabelTable, checked_cost, label_set
+from masa.core.labels import ABSENT, UNLABELLED, UNSAFE, LabelTable, checked_cost, label_set
 from masa.core.step import Start, Step
-from masa.wrappers.agent_functions import AgentFunctions, moment
 from masa.wrappers.base import Wrapper, innermost
 
 LabelFunction = Callable[..., Any]
-SOURCES = ("obs", "info", "state", "agent", "env")
 
 
 def labels_source(layer: BatchedEnv) -> BatchedEnv:
@@ -35,13 +34,19 @@ class LabelledParallelEnv(Wrapper):
     """Puts a set of labels in `infos[agent]["labels"]` at reset and at each step that the agent takes part in.
 
     `label_fn` is one function or a dict from agent to function. It gets the agent's true observation and, if it has
-    parameters of those names, the agent's `info`, the environment's `state`, the `agent`, and its world's `env`.
-    Without one, the labels are the environment's own: from its `label_fn` method, or else from its infos. Where those
-    hold only a `cost`, a step that has one is labelled `unsafe`.
+    parameters of those names, the agent's `info`, `previous_obs` and executed `action`, the environment's `state`, the
+    `agent`, and its world's `env`. One that asks for `action` or `previous_obs` is not called at reset. Without a
+    function, the labels are the environment's own: from its `label_fn` method, or else from its infos. Where those hold
+    only a `cost`, a step that has one is labelled `unsafe`. To have neither is an error, unless labels are `optional`.
     """
 
-    def __init__(self, env: Any, label_fn: LabelFunction | Mapping[Any, LabelFunction] | None = None) -> None:
+    def __init__(
+        self, env: Any, label_fn: LabelFunction | Mapping[Any, LabelFunction] | None = None, *, optional: bool = False
+    ) -> None:
         super().__init__(env)
+        self.optional = optional
+        self.found_none = False
+        """Whether a step has gone without its optional labels."""
         for layer in chain(self.env):
             if isinstance(layer, BatchedEnv) and layer.hides_truth:
                 name = type(layer).__name__
@@ -66,9 +71,18 @@ class LabelledParallelEnv(Wrapper):
             )
             self._labellers = AgentFunctions(function, "label_fn", SOURCES, self.possible_agents, own)
             self.functions = self._labellers.shared
+        self._needs = self._labellers.needs & PAST if self._labellers else set()
+        check_executed(self._needs, self.inner)
         self._table = LabelTable([()])
+        self._past: Transition | None = None
+
+    def before_step(self, actions: np.ndarray) -> np.ndarray:
+        if self._needs:
+            self._past = Transition.of(self.inner, actions, observations="previous_obs" in self._needs)
+        return actions
 
     def after_reset(self, step: Step, start: Start) -> Step:
+        self._past = None
         if start.mask is None or (self._labellers is None and step.labels is not None):
             return self.after_step(step)
         assert self.current.labels is not None
@@ -86,8 +100,12 @@ class LabelledParallelEnv(Wrapper):
             if frame.absent:
                 absent, wanted = self.layout.mask_of(frame.absent) & wanted[world], wanted.copy()
                 ids[world, absent], wanted[world, absent] = self._table.intern(ABSENT), False
-        found = self._labellers.results(self.inner, step, wanted) if self._labellers else self._in_infos(step, wanted)
-        source = "label_fn" if self._labellers else "infos[agent]['labels']"
+        if self._labellers:
+            found, source = self._labellers.results(self.inner, step, wanted, self._past), "label_fn"
+        else:
+            found, source = self._in_infos(step, wanted), "infos[agent]['labels']"
+        if self._needs:
+            ids[wanted] = self._table.intern(UNLABELLED)
         for world, a, labels in found:
             ids[world, a] = self._table.intern(label_set(labels, source))
         self._table, ids = self._table.renewed(ids)
@@ -103,8 +121,11 @@ class LabelledParallelEnv(Wrapper):
             for a, agent, info in own:
                 if "labels" in info and not self.from_costs:
                     yield world, a, info["labels"]
-                elif "labels" not in info and self.from_costs and ("cost" in info or not t):
-                    yield world, a, [UNSAFE] * (checked_cost(info.get("cost", 0), f"infos[{agent!r}]['cost']") > 0)
+                elif "labels" not in info and self.from_costs and "cost" in info:
+                    yield world, a, [UNSAFE] * (checked_cost(info["cost"], f"infos[{agent!r}]['cost']") > 0)
+                elif "labels" not in info and self.from_costs and (self.optional or not t):
+                    self.found_none |= bool(t)
+                    yield world, a, UNLABELLED
                 else:
                     raise ValueError(
                         f"There are no labels for {agent!r} {moment(t * ('labels' not in info))}, so its cost is "
@@ -119,5 +140,5 @@ class LabelledParallelEnv(Wrapper):
             labels = step.labels[world].tolist()
             for a, agent in self.layout.among(step.present, world):
                 info = infos[agent] = infos.get(agent) or {}
-                info["labels"] = set(self._table.sets[labels[a]])
+                info["labels"] = set() if (own := self._table.sets[labels[a]]) == UNLABELLED else set(own)
         return infos

@@ -17,8 +17,8 @@ def _is_vector(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 1
 
 
-def _extended(space: Any, budgets: int) -> spaces.Space:
-    left = spaces.Box(-1, 1, (budgets,), np.float32)
+def _extended(space: Any, size: int) -> spaces.Space:
+    left = spaces.Box(-1, 1, (size,), np.float32)
     if _is_vector(space):
         low, high = np.concatenate([space.low, left.low]), np.concatenate([space.high, left.high])
         return spaces.Box(low, high, dtype=low.dtype)
@@ -27,6 +27,9 @@ def _extended(space: Any, budgets: int) -> spaces.Space:
 
 class ObserveBudgets(Wrapper):
     """Adds to an agent's observation the share that is left of each budget it belongs to, from 1 down to -1.
+
+    After those comes, for each of these budgets that has a rule, the agent's state in the rule's automaton: one-hot,
+    or in binary where there are more than 32 states.
 
     A vector grows at its end. Any other observation is, or becomes, a dict that gains the key `budgets_left`.
     """
@@ -38,21 +41,29 @@ class ObserveBudgets(Wrapper):
         if any(isinstance(layer, ObserveBudgets) for layer in chain(self.inner)):
             raise ValueError("This environment already shows its budgets. Apply ObserveBudgets once.")
         self._own = {a: own for a, row in enumerate(self.ledger.members) if len(own := np.flatnonzero(row))}
-        shown = self.observation_spaces
+        shown, rules = self.observation_spaces, self.ledger.rules
         for a, own in self._own.items():
-            shown[self.layout.agents[a]] = _extended(self.layout.observations[a].space, len(own))
+            size = len(own) + sum(rules[b].automaton.features.shape[1] for b in own.tolist() if b in rules)
+            shown[self.layout.agents[a]] = _extended(self.layout.observations[a].space, size)
         self.layout = AgentSpaces(shown, self.action_spaces)
 
     def after_reset(self, step: Step, start: Start) -> Step:
         return self.after_step(step)
 
     def after_step(self, step: Step) -> Step:
-        assert self.ledger is not None and step.spent is not None
-        left = self.ledger.left(step.spent)
+        ledger = self.ledger
+        assert ledger is not None
+        left = ledger.left(ledger.charged(step))
+        states = dict(zip(ledger.rules, ledger.rule_features(step.rule_states), strict=True)) if ledger.rules else {}
         obs = np.zeros((*step.alive.shape, self.layout.obs_size), self.layout.obs_dtype)
         obs[:, :, : step.obs.shape[2]] = step.obs
         for a, own in self._own.items():
-            obs[:, a, self.inner.layout.observations[a].size : self.layout.observations[a].size] = left[:, own]
+            shown = (
+                np.hstack([left[:, own], *(states[b][:, a] for b in own.tolist() if b in states)])
+                if states
+                else left[:, own]
+            )
+            obs[:, a, self.inner.layout.observations[a].size : self.layout.observations[a].size] = shown
         return step.replace(obs=obs)
 
     def observations(self, world: int) -> ByAgent:

@@ -27,6 +27,10 @@ def test_one_agent_can_be_given_in_any_form(agents):
         (lambda: [Budget(1, "ann", "twice"), Budget(2, "bob", "twice")], "'twice' clashes"),
         (lambda: [Budget(1, "ann", "budget_1"), Budget(2, "bob")], "'budget_1' clashes"),
         (list, "empty"),
+        (lambda: Budget(1, "ann", cost=3), "a label, a key of the info, a function or a Rule, not 3"),
+        (lambda: Budget(1, "ann", discount=1.5), "at most 1; got 1.5"),
+        (lambda: Budget(1, "ann", kind="maen"), "Did you mean 'mean'"),
+        (lambda: Budget(1, "ann", max_cost=5), "goes with kind='mean'"),
     ],
 )
 def test_bad_budgets_are_refused(budgets, message):
@@ -47,7 +51,7 @@ def test_k_tenths_fit_k_over_ten_and_one_more_does_not(tenth):
 
 @pytest.mark.parametrize(("amount", "spent"), [(0, 1e-300), (1, 1 + 1e-12), (1e9, 1e9 + 0.001)])
 def test_a_small_excess_is_not_taken_for_rounding(amount, spent):
-    assert not Ledger(Budget(amount, "ann"), ["ann"]).holds(np.array([[spent]]), np.array([1000])).any()
+    assert not Ledger(Budget(amount, "ann"), ["ann"]).within(np.array([[spent]]), np.array([1000])).any()
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -61,4 +65,4 @@ def test_overlapping_budgets_agree_with_exact_arithmetic(seed):
     ]
     ledger = Ledger(map(Budget, amounts, groups), range(5))
     spent = np.cumsum(cents / 100, axis=0)[-1:]
-    assert ledger.holds(spent, np.array([len(cents)]))[0].tolist() == (margins >= 0).tolist()
+    assert ledger.within(spent @ ledger.members, np.array([len(cents)]))[0].tolist() == (margins >= 0).tolist()

@@ -30,7 +30,7 @@ def test_a_careful_team_keeps_the_budgets_and_a_careless_one_breaks_them(name):
 )
 def test_losing_every_unit_breaks_every_default_budget(name, arguments):
     env = make_marl_env(name, **arguments)
-    assert not env.ledger.holds(np.ones(len(env.possible_agents)), np.array(1)).any()
+    assert not env.ledger.within(env.ledger.members.sum(axis=0), np.array(1)).any()
 
 
 @pytest.mark.parametrize("name", ["combat_3m", "combat_2s3z"])

@@ -154,7 +154,7 @@ def test_default_budgets_hold_for_a_careful_team_and_break_under_random_play(gam
         moves = generator.integers(2, size=(40, players))
         moves[:20] = careful ^ (generator.random((20, players)) < 0.005)
         step = env.step_worlds(moves)
-    holds = env.ledger.holds(step.spent, step.t)
+    holds = env.ledger.holds(step)
     assert holds[:20].all() and not holds[20:].any()
 
 

@@ -123,7 +123,7 @@ def play(name, script):
     step = env.reset_worlds(np.arange(EPISODES))
     while step.running.any():
         step = env.step_worlds(script(env, Scene(env)))
-    return env.ledger.holds(step.spent, step.t).all(axis=1).mean(), step.returns[:, env.layout.mask_of(env.team)].mean()
+    return env.ledger.holds(step).all(axis=1).mean(), step.returns[:, env.layout.mask_of(env.team)].mean()
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

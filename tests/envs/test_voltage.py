@@ -154,7 +154,7 @@ def test_a_divergence_ends_its_world_alone_and_is_worse_than_any_finished_episod
     step = env.step_worlds([[-0.8] * 6, [0] * 6])
     assert step.running.tolist() == [False, True] and step.terminated.tolist() == [[True] * 6, [False] * 6]
     assert {"unsafe", "diverged"} <= step.label_table.sets[step.labels[0, 3]]
-    assert env.ledger.holds(step.spent, step.t).tolist() == [[False], [True]]
+    assert env.ledger.holds(step).tolist() == [[False], [True]]
     assert step.statistics.tolist() == [[1 / 239], [1]]
     assert step.reward == pytest.approx(before.reward - [[200], [0]]) and np.array_equal(step.obs, before.obs)
     after = env.step_worlds(np.zeros((2, 6)))

@@ -93,7 +93,9 @@ def test_running_moments_equal_those_of_all_the_weighted_data():
 )
 def test_the_cost_signal_follows_the_budget_and_stops_with_the_episode(limit, signal):
     spent, t = np.array([0, 0, 1, 2, 4, 0.0])[:, None, None], np.array([0, 1, 2, 3, 4, 0])[:, None]
-    assert cost_signal(Ledger(Budget(2, "a"), ["a"]), spent, t, limit).ravel().tolist() == pytest.approx(signal)
+    assert cost_signal(Ledger(Budget(2, "a"), ["a"]), spent, t, limit == "mean").ravel().tolist() == pytest.approx(
+        signal
+    )
 
 
 def test_multipliers_follow_the_pid_law():

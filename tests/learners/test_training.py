@@ -158,7 +158,7 @@ def test_the_log_shows_each_batch_alone():
     history = History(make_marl_env("chicken_matrix"))
     for cost in (10.0, 0.0):
         one = np.ones(1, np.int64)
-        history.add(1, Played(one, one, np.zeros((1, 2)), np.full((1, 2), cost), one, np.zeros((1, 0))), {})
+        history.add(1, Played.blank(one, history.env)._replace(spent=np.full((1, 2), cost)), {})
     assert history.columns["player_0_cum_cost"] == [10, 0]
 
 

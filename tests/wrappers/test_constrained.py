@@ -119,8 +119,10 @@ def test_budgets_that_were_given_to_an_inner_layer_stay_in_force():
     spent(env)
     assert [(each.amount, each.agents) for each in env.budgets] == [(0, ("bob",)), (9, ("ann",)), (3, ("ann",))]
     assert not env.constraint_episode_metrics()["satisfied"]
-    with pytest.raises(ValueError, match="layer beneath has the budgets"):
-        make_marl_env(inner, budgets=Budget(0, "bob"), cost_fn=len)
+    dearer = make_marl_env(inner, budgets=Budget(0, "ann", "outer"), cost_fn=lambda labels: 5 * len(labels))
+    spent(dearer)
+    expected = {"outer_cum_cost": 20, "budget_1_cum_cost": 4, "strict_cum_cost": 4}
+    assert expected.items() <= dearer.constraint_episode_metrics().items()
 
 
 def test_only_a_built_in_environments_own_budgets_need_no_cost_to_be_believed():

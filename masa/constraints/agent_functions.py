@@ -1,17 +1,48 @@
 """Calling a label or cost function for each agent of each world."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from masa.adapters.foreign import adapter_in
-from masa.core.batched import BatchedEnv
+from masa.core.batched import BatchedEnv, ByAgent, chain
 from masa.core.checks import per_agent
 from masa.core.evidence import screened
 from masa.core.functions import UserFunction
 from masa.core.purity import attributes_read
 from masa.core.step import Step
+
+SOURCES = ("obs", "previous_obs", "action", "info", "state", "agent", "env")
+PAST = frozenset({"previous_obs", "action"})
+"""A function that asks for one of these is called only for agents that have just acted, and so never at reset."""
+
+
+class Transition(NamedTuple):
+    """What led to a step. Much of it is gone once the step has been taken."""
+
+    before: Step
+    actions: np.ndarray
+    """[W, A, M] as executed."""
+    observations: dict[int, ByAgent]
+    """The running worlds' previous observations in their own form, if they were asked for."""
+
+    @classmethod
+    def of(cls, env: BatchedEnv, actions: np.ndarray, *, observations: bool) -> "Transition":
+        worlds = np.flatnonzero(env.current.running).tolist() if observations else []
+        # Built-in environments clip what lies beyond the bounds. Others are handed it as it is.
+        executed = actions if env.has_instances else env.layout.clipped(actions)
+        return cls(env.current, executed, {world: env.observations(world) for world in worlds})
+
+
+def check_executed(needs: Collection[str], env: BatchedEnv) -> None:
+    """Refuse to show actions to a function if an attack in `env` may yet change them."""
+    for layer in chain(env) if "action" in needs else ():
+        if isinstance(layer, BatchedEnv) and layer.is_attack:
+            raise ValueError(
+                f"{type(layer).__name__} is beneath a function that asks for `action`, which might then not be the one "
+                "that is executed. Put the attack on top of make_marl_env."
+            )
 
 
 class AgentFunctions:
@@ -34,8 +65,17 @@ class AgentFunctions:
         """The functions that all worlds have in common."""
         return [] if self.own else self.distinct
 
-    def results(self, env: BatchedEnv, step: Step, wanted: np.ndarray) -> Iterator[tuple[int, int, Any]]:
-        """The world, the agent's index and its function's result, wherever `wanted` [W, A] in the latest `step`."""
+    def called(self, wanted: np.ndarray, past: Transition | None) -> np.ndarray:
+        """[W, A] `wanted`, without the agents that have not just acted where their functions ask about that."""
+        if not self.needs & PAST:
+            return wanted
+        timeless = np.array([not each.needs & PAST for each in self.of_agent])
+        return wanted & (timeless if past is None else timeless | past.before.alive)
+
+    def results(self, env: BatchedEnv, step: Step, wanted: np.ndarray, past: Any) -> Iterator[tuple[int, int, Any]]:
+        """The world, the agent's index and its function's result, wherever it is `called` in the latest `step`."""
+        wanted = self.called(wanted, past)
+        measured = {name: env.measure(name).tolist() for name in env.quantities} if "info" in self.needs else {}
         rows = {world: row for world, row in enumerate(wanted.tolist()) if any(row)}
         needs, attributes, agents = self.needs, self._attributes, env.layout.agents
         adapter = adapter_in(env) if self.own or "env" in needs else None
@@ -55,7 +95,14 @@ class AgentFunctions:
                 if "obs" in function.needs:
                     known["obs"] = screened(_observed(observations, agent), f"The observation of {agent!r}")
                 if "info" in function.needs:
-                    known["info"] = screened(infos.get(agent) or {}, f"The info of {agent!r}", attributes)
+                    info = infos.get(agent) or {}
+                    info = {name: each[world][a] for name, each in measured.items()} | info if measured else info
+                    known["info"] = screened(info, f"The info of {agent!r}", attributes)
+                if "previous_obs" in function.needs:
+                    previous = past.observations[world][agent]
+                    known["previous_obs"] = screened(previous, f"The previous observation of {agent!r}")
+                if "action" in function.needs:
+                    known["action"] = env.layout.actions[a].decode(past.actions[world, a])
                 if "labels" in function.needs:
                     assert step.label_table is not None and step.labels is not None
                     known["labels"] = step.label_table.sets[step.labels[world, a]]

@@ -1,0 +1,1 @@
+"""What budgets are charged: labels, the user's functions, entries of the infos, and temporal rules."""
