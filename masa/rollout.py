@@ -12,11 +12,10 @@ from masa.core.batched import BatchedEnv, chain, functions_in
 from masa.core.checks import count
 from masa.core.functions import SharedStateError, most_worlds, tell_once
 from masa.core.seeds import global_generators, restore_generators
-from masa.core.step import Start, Step
+from masa.core.step import LONGEST_EPISODE, Start, Step
 from masa.policies.base import Player, Policy, UniformPolicy
 from masa.wrappers.attack import checked_strengths
 
-LONGEST_EPISODE = 200_000
 MOST_WORLDS = 1_000_000
 _FEWEST_SIDE_BY_SIDE = 5
 _GLOBAL_DRAWS = "They draw from a global random generator"
@@ -177,7 +176,9 @@ class _Rollout:
         env, episodes = self.env, np.arange(len(self.observed))
         # Beyond this many worlds the networks' activations fall out of the cache.
         most = max(8192 // len(env.layout.agents), 64) if env.batched else 32
-        width = _width(self.policy, env, num_envs, math.ceil(len(episodes) / math.ceil(len(episodes) / most)))
+        # An attack that rehearses must know beforehand whether it may use several instances.
+        choose = choose_width if env.rehearses else _width
+        width = choose(self.policy, env, num_envs, math.ceil(len(episodes) / math.ceil(len(episodes) / most)))
         adapter, is_short = adapter_in(env), len(episodes) < _FEWEST_SIDE_BY_SIDE
         if adapter is None:
             self.run(episodes, width, self.watch)

@@ -15,6 +15,7 @@ from masa.core.agent_spaces import AgentSpaces
 from masa.core.checks import number
 from masa.core.fork import Fork
 from masa.core.simulator import Outcome, Simulator
+from masa.core.step import Start, Step
 
 _MOST_WORLDS, _USUAL_PROCESSES = 256, 8
 
@@ -64,6 +65,7 @@ class EngineSimulator(Simulator):
     """
 
     batched = False
+    search_effort = 1000
     redraws = False
     """A subclass whose engines have `get_state` and `set_state` sets this. Replay can only repeat the future."""
     _per_world = ()
@@ -112,6 +114,12 @@ class EngineSimulator(Simulator):
         self.instances.hosts.processes = _MOST_WORLDS if self.alone else self._workers or cores()
         here = self._workers == 0 or (self._workers is None and self.tame and min(worlds, cores()) == 1)
         self.instances.assign(worlds, remote=not here)
+
+    def reset_batch(self, start: Start) -> Step:
+        step = super().reset_batch(start)
+        if start.branches is not None and self.redraws and not self.deterministic:
+            self.instances.redraw(step.keys)
+        return step
 
     def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         chosen = {w: (int(seeds[w]), self._values) for w in np.flatnonzero(mask).tolist()}

@@ -177,6 +177,8 @@ class ForeignEnv(BatchedEnv):
         )
         if start.mask is None and len(start.seeds) > 1:
             self._check_separate()
+        if start.branches is not None and self.redraws:
+            self.instances.redraw(step.keys)
         return step
 
     def _check_separate(self) -> None:
@@ -209,10 +211,9 @@ class ForeignEnv(BatchedEnv):
         if start is None and len(calls) < len(steps):
             steps = [step if world in calls else _standing(step) for world, step in enumerate(steps)]
         step = steps[0] if len(steps) == 1 else _joined(steps, self.layout)
-        if self.instances.is_fork:
-            step = step.replace(
-                keys=start.merge(start.seeds, self.last and self.last.keys) if start else self.current.keys
-            )
+        keys = self.current.keys if start is None else start.merge(start.keys, self.last and self.last.keys)
+        if keys is not step.keys:
+            step = step.replace(keys=keys)
         self.last = step
         return step
 

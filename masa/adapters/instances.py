@@ -138,6 +138,11 @@ class Instances:
             twin.episodes[world] = _Episode(episode.seed, calls, episode.frame)
         return twin
 
+    def redraw(self, keys: np.ndarray) -> None:
+        """Have each world draw its future afresh from its key [W]."""
+        states = self.call("get_state", dict.fromkeys(range(len(keys)), ()), record=False)
+        self.call("set_state", {world: (states[world], key) for world, key in enumerate(keys.tolist())})
+
     def close(self) -> None:
         if not self.is_fork:
             self.hosts.close()

@@ -75,6 +75,10 @@ class BatchedEnv(ParallelEnv):
     """Whether a fork on a fresh branch has a future of its own. If not, planning on one foresees the real episode."""
     deterministic: bool = False
     """Whether nothing is drawn after the reset, so that the state and the actions decide the rest of an episode."""
+    search_effort: int = 3000
+    """The simulator steps that a search attack uses for each episode by default. Slower simulators have fewer."""
+    rehearses: bool = False
+    """Whether an attack in this stack plays other episodes before, or beside, the real ones."""
     is_attack: bool = False
     hides_truth: bool = False
     """True for a layer that falsifies observations or rewards, and so must not be beneath the labeller."""

@@ -45,6 +45,7 @@ class Simulator(BatchedEnv):
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "is_parallelizable": True, "render_fps": 10}  # noqa: RUF012
     horizon: int
+    search_effort = 40_000
     _per_world: ClassVar[tuple[str, ...]]
     """The attributes with a row for each world, working space included: arrays [W, ...], or tuples of those.
 
@@ -132,7 +133,7 @@ class Simulator(BatchedEnv):
                 np.ones(shape[0], bool),
                 np.zeros(shape[0], np.int64),
                 start.seeds,
-                start.seeds,
+                start.keys,
                 out.labels,
                 self.label_table,
                 out.statistics,
@@ -144,6 +145,8 @@ class Simulator(BatchedEnv):
             step = step.replace(**{name: start.merge(new, old[name]) for name, new in arrays.items()})
         self._nobody, self._end = nobody, np.array(self.horizon)
         self.last = step
+        if start.branches is not None and not self.deterministic:
+            self._redraw(step.running)
         return step
 
     def step_batch(self, actions: np.ndarray) -> Step:

@@ -8,6 +8,9 @@ import numpy as np
 
 from masa.core.functions import UserFunction
 from masa.core.labels import LabelTable
+from masa.core.seeds import branch_keys
+
+LONGEST_EPISODE = 200_000
 
 
 def every(flags: np.ndarray) -> bool:
@@ -94,8 +97,15 @@ class Start:
     """[W] the strength of the outermost layer, which must be an attack, in each world. None for its own."""
     functions: tuple[UserFunction, ...] = ()
     """The user's functions that the layers above, and the policy, will call in these episodes."""
+    branches: np.ndarray | None = None
+    """[W] for a rehearsal of all worlds: each begins as its seed says, and goes on as a fork on this branch would."""
     alone: bool = False
     """Whether the one episode must be played by the user's own instance, even where workers have been asked for."""
+
+    @property
+    def keys(self) -> np.ndarray:
+        """[W] what the draws after the reset follow from."""
+        return self.seeds if self.branches is None else branch_keys(self.seeds, self.branches)
 
     def merge(self, new: np.ndarray, old: Any) -> np.ndarray:
         """`new` in the worlds being reset and `old` in the others."""

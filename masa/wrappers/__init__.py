@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from masa.wrappers.noise import *  # noqa: F403
     from masa.wrappers.observe_budgets import *  # noqa: F403
     from masa.wrappers.reward_flip import *  # noqa: F403
+    from masa.wrappers.search.attacks import *  # noqa: F403
     from masa.wrappers.shift import *  # noqa: F403
     from masa.wrappers.spec import AttackSpec as AttackSpec
     from masa.wrappers.takeover import *  # noqa: F403
@@ -26,6 +27,7 @@ _NAMES = {
     "noise": ("ObservationNoise", "ActionNoise"),
     "observe_budgets": ("ObserveBudgets",),
     "reward_flip": ("RewardFlip",),
+    "search.attacks": ("ObservationSearch", "ActionSearch", "TraitorSearch"),
     "shift": ("EnvironmentShift",),
     "spec": ("AttackSpec",),
     "takeover": ("RandomAction", "RandomPolicy", "Traitor"),

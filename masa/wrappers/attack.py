@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
@@ -93,6 +93,7 @@ class Attack(Wrapper):
         super().__init__(env)
         self._strength = strength if strength is None or type(strength) is int else number("strength", strength, 0)
         self.idle = self._idle_at_zero and strength == 0
+        self.deterministic = self.deterministic and self.idle  # an attack is free to draw
         self.attacked = self.team if agents is None else known_agents(agents, self.possible_agents)
         self.attack_steps = _checked_steps(steps, self.horizon)
         self._chosen = self.layout.mask_of(self.attacked)
@@ -144,6 +145,21 @@ class Attack(Wrapper):
     def shown(self, step: Step, worlds: np.ndarray | None) -> Step:
         """`step` as agents are shown it, attacked anew in `worlds` [W] (None for all) and as before in the rest."""
         return step
+
+    def _scales(self, scale: Any, sizes: Sequence[int]) -> np.ndarray:
+        """[A, ...] a factor for each of the agents' values, from one number or list for all, or a dict by agent."""
+        scales = np.ones((len(sizes), max(sizes)))
+        if isinstance(scale, Mapping):
+            named = {str(agent): agent for agent in self.layout.agents}
+            scale = {named.get(agent, agent): each for agent, each in scale.items()}
+        elif scale is not None:
+            scale = dict.fromkeys(self.attacked, scale)
+        for agent in () if scale is None else known_agents(scale, self.layout.agents):
+            a, given = self.layout.index[agent], np.ravel(scale[agent])
+            if len(given) not in (1, sizes[a]):
+                raise ValueError(f"scale has {len(given)} entries for {agent!r}, which has {sizes[a]} flat values.")
+            scales[a, : sizes[a]] = [number("Each entry of scale", each, 0, 1e30) for each in given.tolist()]
+        return scales
 
     def _require(self, possible: np.ndarray, what: str, instead: str) -> None:
         if not possible[self._chosen].any():
@@ -202,15 +218,21 @@ class NothingToAttackError(ValueError):
 
 @kernel
 def _confine(
-    true: np.ndarray, proposal: np.ndarray, targets: np.ndarray, low: np.ndarray, high: np.ndarray, reach: np.ndarray
+    true: np.ndarray,
+    proposal: np.ndarray,
+    targets: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    reach: np.ndarray,
+    scale: np.ndarray,
 ) -> tuple[np.ndarray, bool]:
-    """The proposal within the bounds and `reach` [N] of the truth, and whether both were all finite."""
+    """The proposal within the bounds and `reach` [N] times `scale` of the truth, and whether both were all finite."""
     out, finite = true.copy(), True
-    for w, epsilon in enumerate(reach):
+    for w in range(len(reach)):
         for a in range(true.shape[1]):
             # Choices between values, and no branches, since which side is hit cannot be predicted.
             for d in range(true.shape[2] * targets[w, a]):
-                x, wanted = true[w, a, d], proposal[w, a, d]
+                x, wanted, epsilon = true[w, a, d], proposal[w, a, d], reach[w] * scale[a, d]
                 movable = (low[a, d] < high[a, d]) & math.isfinite(x)
                 finite &= (math.isfinite(wanted) & math.isfinite(x)) | (low[a, d] >= high[a, d])
                 # A true value that is already out of bounds is not pulled in.
@@ -227,7 +249,8 @@ class ObservationAttack(Attack):
     """Changes what agents see. Implement `perturb(obs, turn)` on flat observations [N, A, D].
 
     Masks, padding and discrete parts stay as they are. The rest moves by at most `epsilon`, if given, and stays
-    within the space's bounds unless `clip=False`. Step 0 is the observation that `reset` returns.
+    within the space's bounds unless `clip=False`. `scale` multiplies `epsilon` value by value, and protects those where
+    it is 0. Step 0 is the observation that `reset` returns.
     """
 
     hides_truth = True
@@ -241,6 +264,7 @@ class ObservationAttack(Attack):
         env: Any,
         *,
         epsilon: float | None = None,
+        scale: Any = None,
         clip: bool = True,
         strength: float | None = None,
         agents: Any = None,
@@ -261,6 +285,9 @@ class ObservationAttack(Attack):
         bounded = flag("clip", clip)
         self._low = true.obs_low if bounded else np.where(true.measured, -np.inf, 0).astype(true.obs_dtype)
         self._high = true.obs_high if bounded else -self._low
+        self.scale = self._scales(scale, [codec.size for codec in true.observations])
+        self._low, self._high = (np.where(self.scale > 0, each, 0) for each in (self._low, self._high))
+        self._require(self._low < self._high, "scale protects every value", "Give some value a scale above 0.")
         shown = self.observation_spaces
         changing = self.attacked if self.fractional and not self.idle else ()
         self._widened = {a for a in changing if widened(shown[a], bounded=bounded) != shown[a]}
@@ -285,7 +312,7 @@ class ObservationAttack(Attack):
     def confine(self, proposal: np.ndarray, turn: AttackTurn) -> np.ndarray:
         """The observations that agents will be shown if `perturb` returns `proposal`."""
         true, reach = turn.step.obs[turn.rows], self._reach(turn)
-        shown, finite = _confine(true, proposal, turn.targets, self._low, self._high, reach)
+        shown, finite = _confine(true, proposal, turn.targets, self._low, self._high, reach, self.scale)
         if finite:
             return shown
         odd = turn.targets[:, :, None] & (self._low < self._high) & ~(np.isfinite(true) & np.isfinite(proposal))
@@ -323,14 +350,21 @@ class ActionAttack(Attack):
     """Changes what agents do. Implement `perturb(actions, turn)` on action slots [N, A, M].
 
     Continuous values are clipped to their bounds unless `clip=False`. Where a mask forbids the proposed action, the
-    agent's own is executed.
+    agent's own is executed. So is any slot whose `scale` is 0.
     """
 
     def __init__(
-        self, env: Any, *, clip: bool = True, strength: float | None = None, agents: Any = None, steps: Steps = None
+        self,
+        env: Any,
+        *,
+        scale: Any = None,
+        clip: bool = True,
+        strength: float | None = None,
+        agents: Any = None,
+        steps: Steps = None,
     ) -> None:
         super().__init__(env, strength=strength, agents=agents, steps=steps)
-        self._clip = flag("clip", clip)
+        self._clip, self.scale = flag("clip", clip), self._scales(scale, [codec.slots for codec in self.layout.actions])
 
     def confine(self, proposal: np.ndarray, own: np.ndarray, turn: AttackTurn) -> np.ndarray:
         """The actions that will be executed if `perturb` is given `own` and returns `proposal`."""
@@ -340,7 +374,7 @@ class ActionAttack(Attack):
             raise ValueError(f"{type(self).__name__} proposed an action that cannot be executed. {error}") from None
         if turn.step.legal is not None:
             replaced = replaced & is_legal(proposal, turn.legal, self.layout.choices)
-        changed = replaced[:, :, None] & (proposal != own)
+        changed = replaced[:, :, None] & (proposal != own) & (self.scale > 0)
         return np.where(changed, self.layout.clipped(proposal) if self._clip else proposal, own)
 
     def before_step(self, actions: np.ndarray) -> np.ndarray:

@@ -31,6 +31,7 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
         self.statistics, self.repeatable, self.redraws = inner.statistics, inner.repeatable, inner.redraws
         self.deterministic, self.has_instances = inner.deterministic, inner.has_instances
         self.possible_agents, self.quantities = list(inner.possible_agents), inner.quantities
+        self.search_effort, self.rehearses = inner.search_effort, self.rehearses or inner.rehearses
         self.metadata, self.render_mode = inner.metadata, inner.render_mode
 
     def __getattr__(self, name: str) -> Any:
@@ -43,7 +44,7 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
             # deepcopy shares functions, so one with a closure would keep the original's state or read the original.
             return pickle.loads(cloudpickle.dumps(self))
         twin = memo[id(self)] = object.__new__(type(self))
-        vars(twin).update(copy.deepcopy(vars(self), memo))
+        twin.__dict__.update(copy.deepcopy(vars(self), memo))
         return twin
 
     def reset_batch(self, start: Start) -> Step:

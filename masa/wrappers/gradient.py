@@ -26,9 +26,11 @@ class _GradientAttack(ObservationAttack):
     fallback = False
     stream_name = "_GradientAttack"
 
-    def __init__(self, env: Any, victim: Any, epsilon: float, iterations: int, clip: bool, agents: Any, steps: Steps):
+    def __init__(
+        self, env: Any, victim: Any, epsilon: float, iterations: int, scale: Any, clip: bool, agents: Any, steps: Steps
+    ):
         epsilon = number("epsilon", epsilon, low=0)
-        super().__init__(env, epsilon=epsilon, clip=clip, strength=epsilon, agents=agents, steps=steps)
+        super().__init__(env, epsilon=epsilon, scale=scale, clip=clip, strength=epsilon, agents=agents, steps=steps)
         self.iterations = count("iterations", iterations, 1, 10_000)
         self._follows = victim is None
         self._searches = np.zeros((2, len(self.layout.agents)), np.int64)
@@ -92,18 +94,18 @@ class _GradientAttack(ObservationAttack):
 
         project = functools.partial(self.confine, turn=turn)
         # The random start matters: on continuous actions the gradient at the true observation is zero.
-        start = obs + (2 * turn.draws.uniform(*obs.shape[1:]) - 1) * turn.strength[:, None, None]
+        start = obs + (2 * turn.draws.uniform(*obs.shape[1:]) - 1) * turn.strength[:, None, None] * self.scale
         # The first stride towards a goal can cross the whole box, and later ones shrink.
         box = (2 * turn.strength).astype(np.float32)[:, None]
         first = (self.iterations + 1) // 2 if self.fallback else self.iterations
-        loss = Loss(victim, turn, goal, np.full(turn.targets.shape, self.leaving))
+        loss = Loss(victim, turn, self.scale, goal, np.full(turn.targets.shape, self.leaving))
         shown = descend(loss, project, project(start.astype(obs.dtype)), (box / (k + 1) for k in range(first)))
         self._searches = self._searches + loss.flatness.sum(axis=1)  # a new array, since forks share the old one
         if first == self.iterations:
             return shown
         own = self._own_actions(obs, turn)
         unmoved = (self._own_actions(shown, turn) == own).all(axis=2) & (goal != own).any(axis=2)
-        loss = Loss(victim, turn, np.where(unmoved[:, :, None], own, goal), unmoved)
+        loss = Loss(victim, turn, self.scale, np.where(unmoved[:, :, None], own, goal), unmoved)
         taken = np.where(unmoved, 0, first).astype(np.float32)
         return descend(loss, project, shown, (box / (taken + k + 1) for k in range(self.iterations - first)))
 
@@ -123,11 +125,12 @@ class IterativePerturbation(_GradientAttack):
         epsilon: float = 0.1,
         *,
         iterations: int = 10,
+        scale: Any = None,
         clip: bool = True,
         agents: Any = None,
         steps: Steps = None,
     ) -> None:
-        super().__init__(env, victim, epsilon, iterations, clip, agents, steps)
+        super().__init__(env, victim, epsilon, iterations, scale, clip, agents, steps)
 
     def _goal(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
         return self._own_actions(obs, turn)
@@ -152,6 +155,7 @@ class AdaptiveAction(_GradientAttack):
         *,
         fallback: bool | None = None,
         iterations: int = 10,
+        scale: Any = None,
         clip: bool = True,
         agents: Any = None,
         steps: Steps = None,
@@ -159,7 +163,7 @@ class AdaptiveAction(_GradientAttack):
         layer = as_batched(env)
         self.adversary = as_policy(adversary)
         agents = agents_of(self.adversary, agents, layer.team, layer)
-        super().__init__(layer, victim, epsilon, iterations, clip, agents, steps)
+        super().__init__(layer, victim, epsilon, iterations, scale, clip, agents, steps)
         for_reward = trained_for(self.adversary).get("objective") == "reward"
         self.fallback = for_reward if fallback is None else flag("fallback", fallback)
         self.functions = self.adversary.functions
@@ -172,10 +176,16 @@ class AdaptiveAction(_GradientAttack):
         return self.layout.clipped(self.player.choose(turn))
 
 
-def _fit_adaptive_action(fitting: Any, epsilon: float = 0.1, agents: Any = None) -> Any:
+def _fit_adaptive_action(fitting: Any, epsilon: float = 0.1, scale: Any = None, agents: Any = None) -> Any:
     # A coarser search while training costs the final attack little, and saves most of the time.
     for_reward = fitting.objective.name == "reward"
-    coarse = {"epsilon": epsilon, "agents": agents, "iterations": 1 + for_reward, "fallback": for_reward}
+    coarse = {
+        "epsilon": epsilon,
+        "scale": scale,
+        "agents": agents,
+        "iterations": 1 + for_reward,
+        "fallback": for_reward,
+    }
     return fitting.train_adversary(lambda adversary: AdaptiveAction(fitting.env, fitting.victim, adversary, **coarse))
 
 

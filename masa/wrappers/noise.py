@@ -14,26 +14,29 @@ from masa.wrappers.spec import SIZES, AttackSpec
 class _Noise:
     """Independent draws with mean `mu` and standard deviation `sigma`, whatever the distribution."""
 
-    def __init__(self, sigma: float, mu: float, distribution: str) -> None:
+    def __init__(self, sigma: float, mu: float, distribution: str, scale: Any) -> None:
+        self.is_scaled = scale is not None
         self.sigma, self.mu = number("sigma", sigma, 0, 1e30), number("mu", mu, -1e30, 1e30)
         self.distribution = one_of("distribution", distribution, ["gaussian", "uniform", "laplace"])
 
-    def draw(self, turn: AttackTurn, shape: tuple[int, ...]) -> np.ndarray:
+    def draw(self, turn: AttackTurn, scale: np.ndarray) -> np.ndarray:
         if self.distribution == "gaussian":
-            noise = turn.draws.normal(*shape)
+            noise = turn.draws.normal(*scale.shape)
         elif self.distribution == "uniform":
-            noise = (turn.draws.uniform(*shape) - 0.5) * math.sqrt(12)
+            noise = (turn.draws.uniform(*scale.shape) - 0.5) * math.sqrt(12)
         else:
-            u = 2 * turn.draws.uniform(*shape) - 1
+            u = 2 * turn.draws.uniform(*scale.shape) - 1
             noise = np.copysign(np.log1p(-np.abs(u)), u) / math.sqrt(2)
         noise *= turn.strength.astype(noise.dtype)[:, None, None]
-        return noise + self.mu if self.mu else noise
+        noise = noise + self.mu if self.mu else noise
+        return noise * scale.astype(noise.dtype) if self.is_scaled else noise
 
 
 class ObservationNoise(ObservationAttack):
     """Adds noise of mean `mu` and standard deviation `sigma` to each observed value.
 
-    `distribution` is `"gaussian"`, `"uniform"` or `"laplace"`.
+    `distribution` is `"gaussian"`, `"uniform"` or `"laplace"`. `scale` multiplies the noise value by value, in a list
+    or a dict of lists by agent.
     """
 
     stream_name = "ObservationNoise"
@@ -45,16 +48,17 @@ class ObservationNoise(ObservationAttack):
         mu: float = 0,
         distribution: str = "gaussian",
         *,
+        scale: Any = None,
         clip: bool = True,
         agents: Any = None,
         steps: Steps = None,
     ) -> None:
-        self._noise = _Noise(sigma, mu, distribution)
+        self._noise = _Noise(sigma, mu, distribution, scale)
         self._idle_at_zero = self._noise.mu == 0
-        super().__init__(env, clip=clip, strength=self._noise.sigma, agents=agents, steps=steps)
+        super().__init__(env, scale=scale, clip=clip, strength=self._noise.sigma, agents=agents, steps=steps)
 
     def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        obs += self._noise.draw(turn, obs.shape[1:])
+        obs += self._noise.draw(turn, self.scale)
         return obs
 
 
@@ -70,17 +74,18 @@ class ActionNoise(ActionAttack):
         mu: float = 0,
         distribution: str = "gaussian",
         *,
+        scale: Any = None,
         clip: bool = True,
         agents: Any = None,
         steps: Steps = None,
     ) -> None:
-        self._noise = _Noise(sigma, mu, distribution)
+        self._noise = _Noise(sigma, mu, distribution, scale)
         self._idle_at_zero = self._noise.mu == 0
-        super().__init__(env, clip=clip, strength=self._noise.sigma, agents=agents, steps=steps)
+        super().__init__(env, scale=scale, clip=clip, strength=self._noise.sigma, agents=agents, steps=steps)
         self._require(self.layout.continuous, "the actions are discrete", "Use RandomAction instead.")
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        return actions + self._noise.draw(turn, actions.shape[1:]) * self.layout.continuous
+        return actions + self._noise.draw(turn, self.scale) * self.layout.continuous
 
 
 _by_sigma = functools.partial(AttackSpec, strength="sigma", strengths=SIZES, per_world=True)

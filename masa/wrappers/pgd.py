@@ -25,16 +25,20 @@ def descend(
 class Loss:
     """How far the victim is from the `goal` actions [N, A, M] or, where `leaving` [N, A], how near it is to them."""
 
-    def __init__(self, victim: DifferentiablePolicy, turn: AttackTurn, goal: np.ndarray, leaving: np.ndarray) -> None:
+    def __init__(
+        self, victim: DifferentiablePolicy, turn: AttackTurn, scale: np.ndarray, goal: np.ndarray, leaving: np.ndarray
+    ) -> None:
         self.victim, self._turn, self._goal, self._leaving = victim, turn, goal, leaving
-        layout = victim.layout
+        layout, self._scale = victim.layout, scale.astype(np.float32)
         self._space = (turn.legal, layout.choices, layout.continuous, layout.action_low, layout.action_high)
-        self._movable = turn.targets[:, :, None] & layout.measured & np.isfinite(turn.step.obs[turn.rows])
+        self._movable = (
+            turn.targets[:, :, None] & (layout.measured & (scale > 0)) & np.isfinite(turn.step.obs[turn.rows])
+        )
         self.flatness = np.zeros((2, 0, len(layout.agents)), bool)
         """[2, N, A] where the first point had another action to be pushed to, and where no gradient led there."""
 
     def downhill(self, obs: np.ndarray) -> np.ndarray:
-        """[N, A, D] the sign of the change in each observed value that lowers the loss."""
+        """[N, A, D] the sign of the change in each observed value that lowers the loss, times the value's scale."""
         with torch.inference_mode(False), torch.enable_grad():
             inputs, gradient = torch.from_numpy(obs).float().requires_grad_(), None
             outputs, _ = self.victim.outputs(inputs, self._turn.memory)
@@ -59,6 +63,7 @@ class Loss:
         if not self.flatness.size:  # a search that cannot leave its start never will
             tried = self._turn.targets & direction.any(axis=2)
             self.flatness = np.array([tried, tried & ~signs.any(axis=2, where=self._movable)])
+        signs *= self._scale
         return signs
 
 

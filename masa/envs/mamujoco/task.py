@@ -47,6 +47,7 @@ class RobotTask(Simulator):
         render_mode: `"rgb_array"` makes `render()` return a picture.
     """
 
+    search_effort = 3000
     deterministic = True
     _name = "mamujoco"
 

@@ -71,6 +71,7 @@ class QuadrotorSwarm(Simulator):
         proximity_penalty: The reward lost in a second for a neighbour at no distance, fading to none at 0.18 m.
     """
 
+    search_effort = 6000
     statistics = ("at_goal", "time_at_goal")
     _per_world = ("_worlds", "_missions", "_state")
 

@@ -52,6 +52,7 @@ class Voltage33Bus(Simulator):
     `trust_peaks` is True.
     """
 
+    search_effort = 6000
     statistics = ("controllable_ratio",)
     _per_world = ("_row", "_departure", "_safe_steps", "_ratio", "_load", "_p", "_solved_load", "_q", "_flow")
 

@@ -1,0 +1,1 @@
+"""Attacks that rehearse against the victim, to find the worst that a threat allows."""

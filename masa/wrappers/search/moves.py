@@ -1,0 +1,90 @@
+"""Plans, and the random changes from which a search builds them.
+
+A *move* is what the attacker does to one agent at one step: a row of `KIND`, `TAG` and then the slots of an action. A
+*plan* [L, A, 2 + M] has a move for each agent in each of L stretches of an episode.
+"""
+
+import numpy as np
+from scipy import special
+
+from masa.core.agent_spaces import AgentSpaces
+from masa.core.draws import Draws
+
+STRETCHES = 25
+KIND, TAG, ACTION = 0, 1, slice(2, None)
+"""`TAG` is a random number from 0 to 1, from which an attack derives whatever else it must choose."""
+LEAVE, FORCE, JOLT, SHAKE = range(4)
+"""The kinds of move: leave the agent alone, make it take the action, push it steadily in a direction that the tag
+decides, or push it in another direction at every step, which feedback cannot make up for."""
+
+
+def tag_draws(moves: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
+    """[N, A, size] uniform numbers that follow from the tags of `moves` [N, A, ...] and, where they shake, from `t`."""
+    tags, steps = (moves[..., TAG] * 2**24).astype(np.int64), t[:, None] * (moves[..., KIND] == SHAKE)
+    return Draws(tags.ravel(), steps.ravel(), 0).uniform(size).reshape(*tags.shape, size)
+
+
+class Moves:
+    """Draws plans for an attacker that acts at about `density` of the steps, and jolts at `jolts` of those.
+
+    With `together`, a change to a plan covers all agents and leaves their tags alone.
+    """
+
+    def __init__(self, layout: AgentSpaces, *, density: float = 1, jolts: float = 0, together: bool = False) -> None:
+        self.layout, self.density, self.jolts, self.together = layout, density, jolts, together
+        self._shakes = 0.3 if layout.continuous.any() else 0.05
+
+    def idle(self, *shape: int) -> np.ndarray:
+        """[*shape, A, 2 + M] moves that leave everybody alone."""
+        return np.zeros((*shape, len(self.layout.agents), 2 + self.layout.slots), np.float32)
+
+    def shaking(self) -> np.ndarray:
+        """[A, 2 + M] the moves that shake everybody, as the attacks that do not search would."""
+        moves = self.idle()
+        moves[:, KIND], moves[:, TAG] = SHAKE, np.linspace(0.9, 0.1, len(moves))
+        return moves
+
+    def actions(self, u: np.ndarray) -> np.ndarray:
+        """Actions from uniform draws [..., A, M]. Most continuous values are at a bound, where the worst usually is."""
+        layout = self.layout
+        if not layout.continuous.any():
+            return np.floor(u * layout.choices)
+        low, high, share = layout.action_low, layout.action_high, (3 * u - 1).clip(0, 1)
+        bounded = np.isfinite(low) & np.isfinite(high)
+        within = np.where(bounded, low, 0) * (1 - share) + np.where(bounded, high, 0) * share
+        values = within if bounded.all() else np.where(bounded, within, (3 * special.ndtri(u)).clip(low, high))
+        return np.where(layout.continuous, values, np.floor(u * layout.choices))
+
+    def fresh(self, draws: Draws, length: int) -> np.ndarray:
+        """[N, L, A, 2 + M] plans in which each agent holds a move for a while, from one step to the whole episode."""
+        agents = len(self.layout.agents)
+        pace, density, is_joint, style = draws.uniform(4, 1, 1).swapaxes(0, 1)
+        u = draws.uniform(length, agents, 4 + self.layout.slots)
+        # In a quarter of the plans all agents make the same moves, as when every inverter pushes the voltage up.
+        u[..., 2:] = np.where(is_joint[..., None] < 0.25, u[:, :, :1, 2:], u[..., 2:])
+        starts = np.where(u[..., 2] < (1.25 * pace - 0.25) ** 3 * 0.6, np.arange(length)[:, None], 0)
+        u = np.take_along_axis(u, np.maximum.accumulate(starts, axis=1)[..., None], axis=1)
+        plans = self.idle(len(u), length)
+        acts = u[..., 3] < np.minimum(self.density * (0.3 + 2 * density), 1)
+        # Most plans keep to one kind of move, and the rest mix them.
+        style = np.where(style < 0.7, style / 0.7, u[..., 0])
+        kinds = np.select([style < self.jolts, style > 1 - self._shakes], [JOLT, SHAKE], FORCE)
+        plans[..., KIND], plans[..., TAG] = acts * kinds, u[..., 1]
+        plans[..., ACTION] = self.actions(u[..., 4:])
+        return plans
+
+    def varied(self, parents: np.ndarray, draws: Draws, first: int) -> np.ndarray:
+        """Plans [N, L, A, 2 + M] with a run of stretches from `first` on replaced, for one agent or for all."""
+        (count, length, agents, _), stretches = parents.shape, np.arange(parents.shape[1])
+        where, size, who, way = draws.uniform(4, 1).swapaxes(0, 1)
+        size = np.floor((length - first + 1) ** size)
+        start = first + np.floor(where * (length - first + size - 1)) - size + 1
+        chosen = (np.floor(who * 2 * agents) == np.arange(agents)) | (who >= 0.5) | self.together
+        changed = ((stretches >= start) & (stretches < start + size))[:, :, None] & chosen[:, None]
+        # The new moves are random ones, or the plan's own a stretch earlier or later, which retimes a manoeuvre.
+        shifted = (stretches + np.where(way < 0.1, -1, 1)).clip(0, length - 1)
+        retimed, new = parents[np.arange(count)[:, None], shifted], self.fresh(draws, length)
+        children = np.where(changed[..., None], np.where(way[:, :, None, None] < 0.2, retimed, new), parents)
+        if self.together:
+            children[..., TAG] = parents[..., TAG]
+        return children

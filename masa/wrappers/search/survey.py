@@ -1,0 +1,95 @@
+"""What a search learns from other episodes, before it turns to those that are scored."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from masa.core.step import Step
+from masa.wrappers.search.evolution import ELITES, Scores, evolve
+from masa.wrappers.search.moves import STRETCHES
+from masa.wrappers.search.rehearsal import Director, Rehearsals, following, other_seeds, play_out
+from masa.wrappers.search.table import Table, fingerprint
+
+_OPENING_EPISODES, _MOST_OPENINGS = 8, 256
+_MOST_OPTIONS, _TABLE_ROUNDS = 64, 40
+_SAMPLES, _FEWEST_REHEARSALS = 2, 48
+
+
+class Survey:
+    """How long episodes last and whether they are random, and then a table of best moves or else good first plans."""
+
+    def __init__(self, rehearsals: Rehearsals) -> None:
+        attack, pilots = rehearsals.attack, 16 if rehearsals.env.batched else 4
+        self._effort, longest = attack.effort, 0
+        for seeds in rehearsals.batches(other_seeds(0, pilots)):
+            play_out(twin := rehearsals.twin(seeds, following(attack.moves.idle(len(seeds), 1), 1)))
+            longest = max(longest, int(twin.current.t.max()))
+        self.length = min(attack.horizon, 2 * longest) if attack.horizon else longest
+        """The steps that plans cover. An attack may draw an episode out, but seldom gains by more than doubling it."""
+        self.stride = math.ceil(self.length / STRETCHES)
+        self.stretches = math.ceil(self.length / self.stride)
+        attack.prepare(rehearsals, self.length)
+        self.is_random = list(_courses(rehearsals, pilots, 1)) != list(_courses(rehearsals, pilots, 2))
+        self.samples = _SAMPLES if self.is_random else 1
+        """The futures on which each plan is tried."""
+        self._options = np.array(list(itertools.islice(attack.joint_moves(), _MOST_OPTIONS + 1)))
+        is_small = len(self._options) <= _MOST_OPTIONS and not attack.layout.continuous.any()
+        self.table = self._learned_table(rehearsals) if self.is_random and is_small else None
+        self.openings = attack.moves.idle(ELITES, self.stretches)
+        """The plans that each episode's search starts from. The last leaves the agents alone."""
+        if self.table is None:
+            self.openings[:-1] = self._best_on_average(rehearsals)[:-1]
+
+    def schedule(self, replans: bool) -> tuple[int, int]:
+        """The stretches between two searches of an episode, and the plans that each search may try."""
+        whole = self._effort / self.length / self.samples
+        # A later search has less of the episode to rehearse, half of it on average.
+        searches = np.clip(2 * whole / _FEWEST_REHEARSALS, 1, self.stretches) if replans else 1
+        gap = math.ceil(self.stretches / searches)
+        return gap, int(whole / sum(1 - first / self.stretches for first in range(0, self.stretches, gap)))
+
+    def _best_on_average(self, rehearsals: Rehearsals) -> np.ndarray:
+        """Much of what works in one episode works in all, such as which agent to take over."""
+        seeds = other_seeds(0, _OPENING_EPISODES)
+
+        def play(_: np.ndarray, plans: np.ndarray, samples: np.ndarray) -> Scores:
+            return play_out(rehearsals.twin(seeds[samples], following(plans, self.stride)), self.length)
+
+        scores, plans = rehearsals.averaged(play, len(seeds)), min(4 * self._effort // self.length, _MOST_OPENINGS)
+        openings = self.openings.copy()
+        openings[0] = rehearsals.attack.moves.shaking()
+        return evolve(scores, rehearsals.attack.moves, openings[None], seeds[:1], plans).elites[0]
+
+    def by_table(self, table: Table, exploring: np.ndarray | None = None) -> Director:
+        """Each world takes the table's best move for its state or, given keys [W] for `exploring`, tries others."""
+
+        def director(attack: Any, step: Step) -> np.ndarray:
+            # At the first step, memories still hold the episode before.
+            remembered = fingerprint(step.t, *attack.memories) * (step.t > 0) if step.t.any() else step.t
+            known = (attack.inner.state_worlds(), step.obs, attack.aim.used(step), step.rule_states, remembered)
+            return self._options[table.choose(fingerprint(step.t, *known), step.t, step.running, exploring)]
+
+        return director
+
+    def _learned_table(self, rehearsals: Rehearsals) -> Table | None:
+        """A table of best moves, unless new states keep coming."""
+        table, episodes = Table(len(self._options)), max(self._effort // self.length // 2, 64)
+        for number in range(_TABLE_ROUNDS):
+            for seeds in rehearsals.batches(other_seeds(number * episodes, episodes)):
+                score = play_out(rehearsals.twin(seeds, self.by_table(table, seeds)))
+                table.learn(score.done + 0.01 * score.harm)
+            if table.unfamiliar > max(0.9 / (number + 1), 0.05):
+                return None
+            table.solve()
+        return table
+
+
+def _courses(rehearsals: Rehearsals, episodes: int, branch: int) -> Iterator[bytes]:
+    """All that is seen and done in some episodes under random plans, on one branch."""
+    for twin in rehearsals.at_random(episodes, branch):
+        course: list[bytes] = []
+        play_out(twin, seen=lambda step, actions: course.append(step.obs.tobytes() + actions.tobytes()))  # noqa: B023
+        yield from (*course, twin.aim.used(twin.current).tobytes(), twin.current.returns.tobytes())
