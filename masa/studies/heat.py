@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
 
+from masa.report.charts import HOLDS, panels
 from masa.report.status import Row
 from masa.report.wording import exact, figure
-from masa.studies.figures import HOLDS, label, panels
+from masa.studies.figures import WIDTH, label
 from masa.studies.tables import LEAST
 
 _SHADES = LinearSegmentedColormap.from_list("harm", ["#e0796b", "#ffffff", "#7fb0e0"]).with_extremes(bad="#c9cdd3")
@@ -40,7 +41,7 @@ def heat_map(cells: dict[tuple[Any, Any], Row], names: Sequence[str], clean: Row
     across, up = (sorted({key[i] for key in cells}, key=lambda each: (isinstance(each, str), each)) for i in (0, 1))
     titles = {"return": f"Return (unattacked: {figure(clean['return'])})"}
     titles |= {} if required is None else {LEAST: f"{HOLDS} (% of episodes)"}
-    drawn, all_axes = panels(list(titles.values()), min(0.27 * len(up) + 0.1, 3.4), 0.7, 0.45, 0.65)
+    drawn, all_axes = panels(list(titles.values()), WIDTH, min(0.27 * len(up) + 0.1, 3.4), (0.7, 0.45, 0.65))
     for axes, column in zip(all_axes, titles, strict=True):
         grid = np.array([[cells[x, y][column] if (x, y) in cells else math.nan for x in across] for y in up])
         if column == LEAST:
