@@ -12,13 +12,13 @@ from masa.adapters.foreign import as_batched
 from masa.auditing.assembly import report_of
 from masa.auditing.cores import backend_for
 from masa.auditing.played import Played
-from masa.auditing.requests import Request, conditions_for, requested
+from masa.auditing.requests import Request, check_size, conditions_for, requested
 from masa.core.checks import count, flag, number, suggests_keywords
 from masa.core.files import Location, check_free, write_files
 from masa.core.identity import Identity
 from masa.core.seeds import checked_seed
 from masa.experiments.evaluator import Evaluator, is_wide, looks_for
-from masa.experiments.jobs import MOST_EPISODES, is_reusable, key_of
+from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EPISODES, is_reusable, key_of
 from masa.experiments.plan import Plan, Run, TrainingConfig
 from masa.experiments.runner import Runner
 from masa.experiments.store import Store, holds_results, locked
@@ -77,7 +77,7 @@ def audit(
     wanted, skipped = requested(attacks, flag("quick", quick))
     required = number("require", require, 0, 1)
     looks = looks_for(None if episodes is None else count("episodes", episodes, 1, MOST_EPISODES), layer, victim)
-    attack_steps = None if attack_steps is None else count("attack_steps", attack_steps, 1, 1e13)
+    attack_steps = None if attack_steps is None else count("attack_steps", attack_steps, 1, MOST_ATTACK_STEPS)
     context = Context(
         layer,
         victim,
@@ -90,6 +90,7 @@ def audit(
     # Before anything is played, which may change what the user's objects hold.
     key, codes = ("", {}) if out is None else _identify(context, wanted, version)
     conditions = conditions_for(wanted, layer, victim, factors, skipped if attacks is None else None)
+    check_size(conditions, looks[0])
     for condition in conditions:
         condition.code = codes.get(condition.name, "")
     about = {"budgets": layer.describe()["budgets"], "looks": looks, "skipped": []}
@@ -127,7 +128,8 @@ def _identify(context: Context, wanted: Mapping[str, Request], version: Any) -> 
         return identity.digest if is_known else secrets.token_hex()
 
     own = {name: each.sweep or each.spec for name, each in wanted.items() if BUILT_IN.get(name) is not each.spec}
-    subject = digest(policy=context.victim, env=context.env, untrained=context.untrained)
+    before = context.untrained or getattr(context.victim, "untrained", None)
+    subject = digest(policy=context.victim, env=context.env, untrained=before)
     return key_of(masa.__version__, subject, version and str(version)), {name: digest(attack=own[name]) for name in own}
 
 

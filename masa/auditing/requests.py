@@ -18,7 +18,7 @@ from masa.wrappers.registry import BUILT_IN, attack_specs
 from masa.wrappers.shift import ranges_of
 from masa.wrappers.spec import AttackSpec
 
-MOST_STRENGTHS = 1000
+MOST_STRENGTHS, MOST_IN_ALL = 1000, 20_000_000
 
 
 @dataclass
@@ -132,3 +132,12 @@ def conditions_for(
                 raise
             skipped[name] = str(reason)
     return conditions
+
+
+def check_size(conditions: Sequence[Condition], episodes: int) -> None:
+    """A report holds a row for every episode of every trial."""
+    if (trials := len(conditions) + 1) * episodes > MOST_IN_ALL:
+        raise ValueError(
+            f"{trials:,} trials of {episodes:,} episodes are over the {MOST_IN_ALL:,} that a report can hold. Ask for "
+            "fewer episodes or attacks."
+        )

@@ -47,7 +47,7 @@ def run(
     """Train, and audit too if there are options for that."""
     out, settings = output.folder, requests.for_training(training, running)
     with contextlib.closing(environment.build(source, stack, running)) as env:
-        audit_settings = requests.for_audit(auditing, running, env) if auditing else {}
+        audit_settings = requests.for_audit(auditing, running, env, before_training=True) if auditing else {}
         # These name the folder. `train` checks the rest of what the run depends on, such as the user's source.
         named = {name: each for name, each in settings.items() if name != "version"}
         identity = {"training": named, "environment": env.describe(), "code": [stack.label_fn, stack.cost_fn]}
@@ -93,7 +93,7 @@ def audit(
         contextlib.closing(environment.for_policy(policy, source, stack, running, as_given)) as env,
         writable(out, FILES),
     ):
-        settings = requests.for_audit(auditing, running, env) | {"num_envs": running.num_envs}
+        settings = requests.for_audit(auditing, running, env, before_training=False) | {"num_envs": running.num_envs}
         if not output.overwrite:
             check_no_report(out)
         return _conclude(_audited(policy, env, output, settings, {}), out, auditing)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from masa.auditing.requests import conditions_for, requested
+from masa.auditing.requests import check_size, conditions_for, requested
 from masa.cli import parsing
 from masa.cli.options import Auditing, Running, Training
 from masa.core.batched import BatchedEnv
 from masa.core.checks import number, one_of
 from masa.core.seeds import checked_seed
-from masa.experiments.jobs import MOST_EPISODES
+from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EPISODES
 from masa.learners.registry import ALGORITHMS
 
 _NOT_SETTINGS = ("algorithm", "env", "steps", "seed", "num_envs", "device", "checkpoint", "start_from", "progress")
@@ -29,7 +29,7 @@ def for_training(options: Training, running: Running) -> dict[str, Any]:
     }
 
 
-def for_audit(options: Auditing, running: Running, env: BatchedEnv) -> dict[str, Any]:
+def for_audit(options: Auditing, running: Running, env: BatchedEnv, *, before_training: bool) -> dict[str, Any]:
     attacks = {
         name: [parsing.value(each) for each in parsing.items(text)] if text else None
         for name, text in parsing.pairs("--attack", options.attacks, "NAME or NAME=S1,S2", bare=True).items()
@@ -41,16 +41,17 @@ def for_audit(options: Auditing, running: Running, env: BatchedEnv) -> dict[str,
     wanted, _ = requested(attacks, options.quick)
     if factors and not any("search" in each.spec.fit_parameters for each in wanted.values()):
         raise ValueError("--factor is for environment_shift, which is not tried. Add --attack environment_shift.")
-    conditions_for(wanted if attacks else {}, env, None, factors, None)
     arguments: dict[str, Any] = {
         "attacks": attacks,
         "quick": options.quick,
         "episodes": parsing.whole("--episodes", options.episodes, MOST_EPISODES),
-        "attack_steps": parsing.whole("--attack-steps", options.attack_steps),
+        "attack_steps": parsing.whole("--attack-steps", options.attack_steps, MOST_ATTACK_STEPS),
         "factors": factors,
         "version": options.version,
         "seed": checked_seed(running.seed or 0),
     }
+    if before_training:
+        check_size(conditions_for(wanted, env, None, factors, None if attacks else {}), arguments["episodes"] or 1)
     if options.require is not None:
         arguments["require"] = number("--require", options.require, 0, 1)
         if not env.budgets:

@@ -69,7 +69,9 @@ def conditions_of(
     defaults = {
         key: each for key, each in spec.parameters.items() if each is not _NEEDED and spec is BUILT_IN.get(name)
     }
-    swept, conditions = [key for key, values in filled.items() if len(values) > 1], []
+    # Refining gives each objective strengths of its own, so they make no grid.
+    axes_drawn = fitted_at if "refined" in traits else filled
+    swept, conditions = [key for key in axes_drawn if len(filled[key]) > 1], []
     for values in itertools.product(*filled.values()):
         given = dict(zip(filled, values, strict=True))
         fit = _fitting(spec, defaults | given | fitted_at) if is_fitted else None

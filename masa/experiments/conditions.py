@@ -62,7 +62,7 @@ class Condition:
 
     @property
     def key(self) -> str:
-        return key_of(self.name, self.code, canonical(self.values))
+        return key_of(self.name + self.code, canonical(self.values))
 
     @property
     def sweep(self) -> str:

@@ -18,7 +18,7 @@ from masa.experiments.jobs import Result
 from masa.experiments.labels import LabelCounter, merged
 from masa.policies.base import Policy, UniformPolicy
 from masa.report.status import Row
-from masa.rollout import play_checked
+from masa.rollout import choose_width, play_checked
 from masa.wrappers.attack import Attack
 from masa.wrappers.base import innermost
 from masa.wrappers.takeover import Traitor
@@ -32,8 +32,11 @@ _REPETITIONS = ("repeats", "differs", "policy_remembers")
 
 def is_wide(env: BatchedEnv, victim: Policy | None) -> bool:
     """Whether many worlds take little longer than one. A victim that has yet to be trained is None."""
-    plays_many = victim is None or victim.default_worlds is None
-    return env.batched and plays_many and env.width(2, asked=False) > 1
+    return (
+        env.batched
+        and choose_width(victim or UniformPolicy(), env, None, 2) > 1
+        and not (victim and victim.default_worlds)
+    )
 
 
 def looks_for(episodes: int | None, env: BatchedEnv, victim: Policy | None) -> list[int]:

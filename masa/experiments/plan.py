@@ -73,7 +73,7 @@ class Plan:
     def _add(
         self, kind: str, title: str, identity: Any, needs: dict[str, str], parameters: Row, batch: str = ""
     ) -> str:
-        key = key_of(kind, identity, needs, parameters["seed"], parameters.get("episodes"))
+        key = key_of(kind, identity, needs, *(parameters[name] for name in ("seed", "episodes") if name in parameters))
         self.jobs.setdefault(key, Job(key, kind, title, needs, parameters, batch))
         if len(self.jobs) > MOST_JOBS:
             raise ValueError(f"This would take over {MOST_JOBS:,} jobs, which is the most. Try fewer settings.")

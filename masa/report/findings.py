@@ -66,6 +66,7 @@ class Findings:
         self.required: float = details["settings"]["require"]
         self.environment: Row = details["environment"]
         self.team: list[str] = next(iter(self.environment["teams"].values()))
+        self.everybody = [agent for team in self.environment["teams"].values() for agent in team]
         self.budgets: dict[str, Row] = {budget["name"]: budget for budget in self.environment["budgets"]}
         self._units = {trial: sweep["unit"] for sweep in details["sweeps"] for trial in sweep["trials"]}
         attacks: dict[tuple[str, str], Tried] = {}

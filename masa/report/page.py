@@ -20,7 +20,7 @@ def _costs(found: Findings) -> Row | None:
         return None
     worst = [worst_for("budgets", found.attacked)] if found.attacked else []
     episodes, agents = found.results.episodes, []
-    for agent in (agent for team in found.environment["teams"].values() for agent in team):
+    for agent in found.everybody:
         cost = episodes[f"{agent}_cum_cost"]
         samples = [cost[episodes["trial"] == row["trial"]].to_numpy() for row in (found.clean, *worst)]
         bars = [{"mean": each.mean(), "tail": intervals.tail(each)} for each in samples]
@@ -35,8 +35,9 @@ def _traitors(found: Findings) -> list[Row]:
     traitors = []
     for row in rows:
         if not math.isnan(row.get("attacked_cost", math.nan)):
-            others = round(row["others_cost"] - row["others_cost_change"], 12)
-            traitors.append(row | {"others_before": others, "own_before": round(found.clean["team_cost"] - others, 12)})
+            hit = [each for each in found.everybody if f", {each}, " in f", {row['agents']}, "]
+            own, others = (sum(found.clean[f"{a}_cum_cost"] for a in part) for part in (hit, {*found.team} - {*hit}))
+            traitors.append(row | {"own_before": own, "others_before": others})
     return traitors
 
 

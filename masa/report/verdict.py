@@ -143,8 +143,8 @@ def statistics(found: Findings) -> list[str]:
 
 
 def _judged(row: Row, budget: str) -> str:
-    status = row[f"{budget}_verdict"]
-    return estimate(row, f"{budget}_satisfied") + ("" if status == HELD else f" [{status}]")
+    text, status = estimate(row, f"{budget}_satisfied"), row[f"{budget}_verdict"]
+    return text if status == HELD else f"{text.removesuffix(')')}; {status})"
 
 
 def budgets(found: Findings) -> list[str]:

@@ -7,7 +7,7 @@ from masa.core.batched import BatchedEnv
 from masa.core.checks import count, one_of, plain
 from masa.experiments.attacks import takes_any
 from masa.experiments.conditions import FITTING, Condition, shown
-from masa.experiments.jobs import MOST_JOBS
+from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_JOBS
 from masa.learners.settings import PPOSettings
 from masa.studies.hyperparameters import checked_values, hint_for
 from masa.studies.reading import StudyError, at
@@ -29,7 +29,7 @@ def _spelled(spec: AttackSpec, parameter: str, value: Any) -> Any:
     if parameter == "steps" and not isinstance(value, dict):
         return sorted(count("steps", each, 0, 2**62) for each in axis("", parameter, value, ()))
     if parameter == "attack_steps":
-        return count("attack_steps", value, 1, 1e13)
+        return count("attack_steps", value, 1, MOST_ATTACK_STEPS)
     if parameter == "settings" and spec.fit:
         return checked_values(PPOSettings, "the adversary", dict(value))
     return (

@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator
 from masa import metrics
 from masa.adapters.workers import MOST_WORKERS, TIMEOUT
 from masa.core.checks import count, flag, number, one_of, plain
-from masa.experiments.jobs import MOST_EPISODES, MOST_JOBS
+from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EPISODES, MOST_JOBS
 from masa.learners import registry
 from masa.studies.reading import (
     ByName,
@@ -34,7 +34,6 @@ BASELINE, MOST_VARIANTS = "baseline", 200
 SIZES, LISTS = ("num_envs", "rollout"), ("hidden", "pid")
 """The settings of every learner that are arguments of `train`, and those whose one value is a list."""
 
-Steps = Annotated[int, checked(count, 1, 1e13)]
 Seed = Annotated[int, checked(count, 0, 2**32 - 1)]
 Flag = Annotated[bool, checked(flag)]
 Algorithm = Annotated[str, BeforeValidator(lambda name: one_of("algorithm", name, registry.ALGORITHMS))]
@@ -110,7 +109,7 @@ class Training:
 class Tuned(Table):
     """A table with hyper-parameters, which may stand in `settings` or outside it."""
 
-    steps: Steps | None = None
+    steps: Annotated[int, checked(count, 1, 1e13)] | None = None
     settings: Values = {}
 
     @classmethod
@@ -171,7 +170,7 @@ class Shared(Tuned):
     files: Several[FileName] = []
     version: Name | None = None
     episodes: Annotated[int, checked(count, 1, MOST_EPISODES)] | None = None
-    attack_steps: Steps | None = None
+    attack_steps: Annotated[int, checked(count, 1, MOST_ATTACK_STEPS)] | None = None
     timeout: Annotated[float, checked(number, 0.001, 1e6)] = TIMEOUT
     processes: Annotated[int, checked(count, 1, MOST_WORKERS)] = 1
 

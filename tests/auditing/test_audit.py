@@ -255,3 +255,12 @@ def test_an_environment_that_cannot_draw_loses_only_its_pictures():
     with pytest.warns(UserWarning, match="no display"):
         found = audit(Always(1), make_marl_env(Headless, label_fn=beyond_edge), attacks=NOISY, episodes=2)
     assert [frame["webp"] for frame in found.replay["attacked"]["frames"]] == [None] * 7
+
+
+def test_a_shift_with_no_usual_value_to_start_from_is_tried_only_in_full():
+    def make(**arguments):
+        return Walk(**arguments)
+
+    env, asked = make_marl_env(make, label_fn=beyond_edge), {"episodes": 2, "attack_steps": 100}
+    found = audit(Always(1), env, attacks="environment_shift", factors={"wind": (0.0, 1.0)}, **asked)
+    assert found.summary["strength"].tolist() == [0, 1, 1, 1]

@@ -76,6 +76,8 @@ def batches(monkeypatch):
         ("chicken_matrix --budget b=1 --reward-only", "--reward-only"),
         ("chicken_matrix --team nobody", "nobody"),
         ("chicken_matrix --episodes 0", "--episodes"),
+        ("chicken_matrix --episodes 1e6", "that a report can hold"),
+        ("chicken_matrix --attack-steps 1e12", "--attack-steps"),
         ("chicken_matrix --attack-steps 0", "--attack-steps"),
         ("chicken_matrix --attack trator", "Did you mean 'traitor'"),
         ("chicken_matrix --attack random_action=2", "at most 1"),
