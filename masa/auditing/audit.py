@@ -128,8 +128,8 @@ def _identify(context: Context, wanted: Mapping[str, Request], version: Any) -> 
         return identity.digest if is_known else secrets.token_hex()
 
     own = {name: each.sweep or each.spec for name, each in wanted.items() if BUILT_IN.get(name) is not each.spec}
-    before = context.untrained or getattr(context.victim, "untrained", None)
-    subject = digest(policy=context.victim, env=context.env, untrained=before)
+    victim, before = context.victim, context.untrained or getattr(context.victim, "untrained", None)
+    subject = digest(policy=victim, declared=[victim.sampled, victim.most_worlds], env=context.env, untrained=before)
     return key_of(masa.__version__, subject, version and str(version)), {name: digest(attack=own[name]) for name in own}
 
 

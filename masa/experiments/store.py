@@ -7,7 +7,7 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from masa.report.storage import tagged, untagged
 FORMAT_VERSION = 2
 UNFINISHED = ".unfinished"
 _RECORD, _KEY = "job.json", re.compile(r"[0-9a-f]{20}")
+_WRITTEN = ("*.csv", "*.json", "*.html", "saved", "jobs/*.zip", "policies/*/policy.*")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
 
 
@@ -35,7 +36,7 @@ def locked(folder: Path) -> Iterator[None]:
     made = [lock.parent, *(each for each in (folder, *folder.parents) if not each.exists())]
     with contextlib.ExitStack() as stack:
         for each in reversed(made):
-            stack.callback(_remove_if_empty, each)
+            stack.callback(_quietly, each.rmdir)
         try:
             lock.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(lock).acquire(blocking=False))
@@ -43,16 +44,16 @@ def locked(folder: Path) -> Iterator[None]:
             raise ValueError(f"Another run is at work in {folder}. Wait for it, or choose another folder.") from None
         except OSError as error:
             raise ValueError(f"Cannot write in {folder}: {error.strerror}. Choose another folder.") from error
-        stack.callback(lock.unlink, missing_ok=True)
-        for pattern in ("*.*.????????.part", "**/jobs/*.zip.*.part", "**/policies/*/policy.*.part"):
+        stack.callback(_quietly, lock.unlink)
+        for pattern in (f"{store}{name}.{'[0-9a-f]' * 8}.part" for store in ("", "trials/") for name in _WRITTEN):
             for leftover in folder.glob(pattern):  # of a run that was killed as it wrote
                 leftover.unlink()
         yield
 
 
-def _remove_if_empty(folder: Path) -> None:
+def _quietly(remove: Callable[[], None]) -> None:
     with contextlib.suppress(OSError):
-        folder.rmdir()
+        remove()
 
 
 def holds_results(folder: Path) -> bool:

@@ -167,3 +167,19 @@ def test_what_is_not_known_to_copy_faithfully_stays_in_this_process(two_cores, p
         performed.clear()
         masa.audit(policy, env, attacks=attacks, episodes=2)
         assert performed
+
+
+def test_declaring_a_policy_random_measures_it_again(tmp_path, performed):
+    for sampled in (None, True):
+        policy = masa.policies.FunctionPolicy(swerve, sampled=sampled)
+        masa.audit(policy, chicken(2), attacks={"random_action": 1}, episodes=2, out=tmp_path, overwrite=True)
+    assert len(performed) == 4
+
+
+def test_only_leftovers_of_its_own_are_cleared_from_a_folder(tmp_path):
+    theirs = [tmp_path / "film.mp4.0a1b2c3d.part", tmp_path / "inner/trials/jobs/a.zip.0a1b2c3d.part"]
+    for path in (*theirs, tmp_path / "summary.csv.0a1b2c3d.part"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    masa.audit(swerve, chicken(2), attacks={"random_action": 1}, episodes=2, out=tmp_path)
+    assert sorted(tmp_path.rglob("*.part")) == theirs

@@ -160,6 +160,16 @@ def test_a_run_stopped_while_auditing_keeps_its_policy_and_does_not_train_again(
     assert len(masa.load_report("out").summary) == 2
 
 
+def test_a_run_stopped_among_its_attacks_plays_no_finished_trial_again(masa_command, monkeypatch):
+    line = f"{RUN} --attack traitor=1 --attack-steps 100"
+    with monkeypatch.context() as patch:
+        patch.setattr(masa, "train_attack", interrupt)
+        assert masa_command(line).code == 130
+    kept = {path: path.stat().st_mtime_ns for path in Path("out/trials/jobs").iterdir()}
+    assert masa_command(line).code == 0
+    assert len(kept) == 2 and kept == {path: path.stat().st_mtime_ns for path in kept}
+
+
 def test_two_runs_cannot_share_a_folder(masa_command):
     with FileLock("out/.unfinished/lock"):
         ending = masa_command(f"{RUN} --overwrite")
