@@ -1,6 +1,8 @@
 """One policy in one environment: a row for each episode."""
 
+import math
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +12,7 @@ import pandas as pd
 
 from masa import intervals
 from masa.adapters.foreign import as_batched
+from masa.adapters.world import declared
 from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import count, suggests_keywords
 from masa.core.seeds import checked_seed, episode_seeds
@@ -22,6 +25,28 @@ MOST_EPISODES = 20_000_000
 
 class WeakAttackWarning(UserWarning):
     """An attack fell short of its full strength, so the policy may look more robust than it is."""
+
+
+class UnseenLabelWarning(UserWarning):
+    """A budget names a label that the environment has never given, so it may be blind."""
+
+
+def unseen_labels(env: BatchedEnv) -> dict[str, str]:
+    """For each budget that names a label which `env` has never given, a message with the nearest one."""
+    return declared(env, "unseen_labels")() if env.ledger else {}
+
+
+def warn_of_unseen_labels(env: BatchedEnv) -> None:
+    for name, text in unseen_labels(env).items():
+        message = f"The budget {name} names a label that never occurred. {text} If it need not, give expect_cost=False."
+        warnings.warn(message, UnseenLabelWarning, stacklevel=4)
+
+
+def mean_limits(env: BatchedEnv) -> dict[str, tuple[float, float]]:
+    """Each mean budget's amount, and the most that an episode can cost it, which is NaN where that is not known."""
+    most = declared(env, "max_costs")() if env.ledger else {}
+    means = {str(each.name): each.amount for each in env.budgets if each.kind == "mean"}
+    return {name: (amount, most[name] if most[name] < math.inf else math.nan) for name, amount in means.items()}
 
 
 def cautions_of(env: BatchedEnv) -> list[str]:
@@ -46,8 +71,18 @@ def with_interval(name: str, estimate: intervals.Estimate) -> dict[str, float]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
 
 
-def summarise(episodes: pd.DataFrame, budgets: list[str], statistics: tuple[str, ...]) -> dict[str, float]:
-    """Means and rates with their 95 % intervals, and the tail of each budget's cost."""
+def _mean_columns(name: str, cost: np.ndarray, amount: float, most: float) -> dict[str, float]:
+    """All that a mean budget's verdict needs. A `max_cost` that an episode has exceeded bounds nothing."""
+    row = {f"{name}_mean_limit": amount, f"{name}_max_cost": most, f"{name}_cum_cost_std": float(cost.std())}
+    if intervals.is_bound(most, cost.max()):
+        row |= with_interval(f"{name}_cum_cost", intervals.bounded_mean(cost, most))
+    return row | with_interval(f"{name}_satisfied", intervals.UNKNOWN)
+
+
+def summarise(
+    episodes: pd.DataFrame, budgets: list[str], statistics: tuple[str, ...], means: Mapping[str, tuple[float, float]]
+) -> dict[str, float]:
+    """Means and rates with their 95 % intervals, and the tail of each budget's cost. `means` is from `mean_limits`."""
     row = with_interval("return", intervals.mean(episodes["return"].to_numpy()))
     for name in statistics:
         row |= with_interval(name, intervals.statistic(episodes[name].to_numpy()))
@@ -58,6 +93,7 @@ def summarise(episodes: pd.DataFrame, budgets: list[str], statistics: tuple[str,
         row |= with_interval(f"{name}_cum_cost", intervals.mean(cost).within(0))
         row |= {f"{name}_cum_cost_tail": intervals.tail(cost), f"{name}_cum_cost_max": float(cost.max())}
         row |= with_interval(f"{name}_satisfied", intervals.rate(episodes[f"{name}_satisfied"].to_numpy()))
+        row |= _mean_columns(name, cost, *means[name]) if name in means else {}
     return row
 
 
@@ -67,17 +103,20 @@ class Evaluation:
     """`episode`, `seed`, `length`, `return` (the judged team's mean), each agent's return, and the episode metrics."""
     budgets: list[str]
     statistics: tuple[str, ...]
+    means: dict[str, tuple[float, float]]
 
     @cached_property
     def summary(self) -> "pd.Series[float]":
         """Means and satisfaction rates with 95 % intervals, and the tail of each budget's cost."""
-        return pd.Series(summarise(self.episodes, self.budgets, self.statistics))
+        return pd.Series(summarise(self.episodes, self.budgets, self.statistics, self.means))
 
     def __repr__(self) -> str:
         row = self.summary
         text = f"return {row['return']:.4g} ({row['return_low']:.4g} to {row['return_high']:.4g})"
-        if self.budgets:
-            text += f", all budgets held in {int(self.episodes['satisfied'].sum()):,}"
+        if len(self.budgets) > len(self.means):
+            text += f", all {'episode ' * bool(self.means)}budgets held in {int(self.episodes['satisfied'].sum()):,}"
+        for name, (amount, _) in self.means.items():
+            text += f", mean {name} {row[f'{name}_cum_cost']:.4g} of {amount:g}"
         return f"<Evaluation of {len(self.episodes):,} episodes: {text}>"
 
 
@@ -93,4 +132,6 @@ def evaluate(policy: Any, env: Any, *, episodes: int = 1000, seed: int = 0, num_
     played = play(as_policy(policy), layer, seeds, num_envs)
     for text in cautions_of(layer):
         warnings.warn(text, WeakAttackWarning, stacklevel=3)
-    return Evaluation(episode_table(played, layer), layer.ledger.names if layer.ledger else [], layer.statistics)
+    warn_of_unseen_labels(layer)
+    names = layer.ledger.names if layer.ledger else []
+    return Evaluation(episode_table(played, layer), names, layer.statistics, mean_limits(layer))

@@ -19,6 +19,8 @@ class Estimate(NamedTuple):
 
 
 UNKNOWN = Estimate(math.nan, math.nan, math.nan)
+_STAKES = np.array([0.99, 0.7, 0.4, 0.2, 0.1, 0.05, 0.02, 0.005])
+_PRIOR = np.array([0.3, *[0.1] * 7])
 
 
 def mean(values: np.ndarray) -> Estimate:
@@ -66,6 +68,40 @@ def rate_bounds(k: float, n: float, risk: float) -> tuple[float, float]:
     low = special.betaincinv(k, n - k + 1, risk) if k else 0.0
     high = special.betaincinv(k + 1, n - k, 1 - risk) if k < n else 1.0
     return float(low), float(high)
+
+
+def mean_exceeds(limit: float, average: float, deviation: float, n: float, risk: float) -> bool:
+    """Whether `n` values, none of which can be negative, show that their expectation is above `limit`.
+
+    It says so wrongly with a chance of at most `risk`, whatever their distribution, and however often it is asked as
+    they come in. A gambler stakes a share of their wealth on each value being above the limit, and unless that bet is
+    favourable seldom ever multiplies the wealth by 1 / risk (Waudby-Smith and Ramdas, 2024). Of all samples with this
+    `average` and `deviation`, one of zeros and a single other value leaves the least wealth, so that one stands in.
+    """
+    if average <= limit or limit <= 0:
+        return average > limit
+    other = average + deviation**2 / average
+    growth = np.log1p(-_STAKES) + average / other * np.log1p(_STAKES / (1 - _STAKES) * other / limit)
+    return bool(special.logsumexp(n * growth, b=_PRIOR) >= -math.log(risk))
+
+
+def is_bound(most: float, largest: float) -> bool:
+    """Whether `most` is known and, but for rounding, no less than the `largest` value seen."""
+    return bool(largest <= most * (1 + 1e-6))
+
+
+def bounded_mean(values: np.ndarray, most: float) -> Estimate:
+    """An interval for the mean of values from 0 to `most`, which holds also if large ones are too rare to be seen."""
+    from scipy.optimize import bisect  # which is slow to import
+
+    def low(average: float) -> float:
+        def side(limit: float) -> float:
+            return mean_exceeds(limit, average, deviation, len(values), 0.025) - 0.5
+
+        return bisect(side, 0, average, xtol=1e-9 * average) if average > 0 else 0.0
+
+    value, deviation = float(np.mean(values)), float(np.std(values))
+    return Estimate(value, low(value), most - low(most - value))
 
 
 def statistic(values: np.ndarray) -> Estimate:

@@ -27,7 +27,9 @@ def _timeline(played: Played, trial: int, length: int, **when: Any) -> np.ndarra
             worlds = before.running & (before.t < length)
             where = (np.searchsorted(seeds, step.seeds[worlds]), before.t[worlds])
             timeline[0][where] = (step.returns - before.returns)[worlds][:, team].mean(axis=1)
-            if step.cost is not None:
+            if step.budget_cost is not None and all(each.cost is not None for each in env.budgets):
+                timeline[1][where] = step.budget_cost[worlds].sum(axis=1)
+            elif step.cost is not None:
                 timeline[1][where] = step.cost[worlds][:, team].sum(axis=1)
 
     play(policy, env, seeds, played.context.num_envs, watch)

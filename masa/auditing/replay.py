@@ -70,7 +70,12 @@ def worst_replay(played: Played) -> dict[str, Any] | None:
     attacked, usual = (played.episodes(trial)[:shared] for trial in (worst["trial"], 0))
     harms = [np.asarray(usual["return"] - attacked["return"])]
     if played.evidence.budgets:
-        harms += [team_cost(attacked, team) - team_cost(usual, team), 1 - attacked["satisfied"].to_numpy()]
+        own = [f"{each.name}_cum_cost" for each in played.context.env.budgets if each.cost is not None]
+        harms += [
+            team_cost(attacked, team) - team_cost(usual, team),
+            (attacked[own] - usual[own]).to_numpy().sum(axis=1),
+        ]
+        harms.append(1 - attacked["satisfied"].to_numpy())
     episode = int(np.lexsort(harms)[-1])
     stride = math.ceil(max(each["length"].iloc[episode] for each in (attacked, usual)) / _MOST_FRAMES)
     return {

@@ -9,7 +9,7 @@ from masa import intervals
 from masa.auditing.played import Played
 from masa.experiments.evaluator import team_cost
 from masa.report.findings import worst_for
-from masa.report.status import Row
+from masa.report.status import Row, means_in
 
 
 def weakest_link(played: Played) -> dict[str, Any]:
@@ -29,6 +29,8 @@ def weakest_link(played: Played) -> dict[str, Any]:
 
     def is_safer(row: Row, worst: Row) -> bool:
         """Where budgets break as often in both, as when they always do, the cost tells them apart."""
+        if any(clearly_more(worst, row, f"{name}_cum_cost") for name in means_in(row)):
+            return True
         return clearly_more(row, worst, "satisfied") or (worst["satisfied"] < 1 and clearly_more(worst, row, ""))
 
     def link(aim: str, is_better: Callable[[Row, Row], bool]) -> dict[str, Any]:

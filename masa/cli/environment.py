@@ -12,7 +12,8 @@ from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import number, one_of
 from masa.core.description import own_arguments
 from masa.envs.registry import built_in_classes
-from masa.experiments.environments import EnvSpec
+from masa.experiments.environments import EnvSpec, budget_spec, cost_functions
+from masa.report.wording import definition
 
 _PLAIN_STACK = ["LabelledParallelEnv", "ConstrainedMarkovGameEnv"]
 _BUDGET = "NAME=AMOUNT or NAME=AMOUNT:AGENT,AGENT"
@@ -32,10 +33,23 @@ class _Asked(EnvSpec):
         return base, registered
 
 
-def _budget(name: str, text: str, expect_cost: bool) -> tuple[float, list[str] | None, bool]:
-    amount, colon, names = text.partition(":")
-    agents = parsing.items(names) if colon else None
-    return number(f"The amount of --budget {name}", parsing.value(amount), low=0), agents, expect_cost
+def _budgets(options: Stack) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for name, text in parsing.pairs("--budget", options.budgets, _BUDGET).items():
+        amount, colon, names = text.partition(":")
+        found[name] = {"amount": number(f"The amount of --budget {name}", parsing.value(amount), low=0)}
+        found[name]["agents"] = parsing.items(names) if colon else None
+    for name in options.no_cost_expected or ():
+        found[one_of("--budget for --no-cost-expected", name, found)]["expect_cost"] = False
+    given = {"cost": options.costs, "rule": options.rules, "discount": options.discounts, "mean": options.means}
+    for key, texts in given.items():
+        for name, text in parsing.pairs(f"--budget-{key}", texts, bare=key == "mean").items():
+            own = found[one_of(f"--budget for --budget-{key}", name, found)]
+            if key == "mean":
+                own |= {"kind": "mean", "max_cost": parsing.value(text) if text else None}
+            else:
+                own[key] = parsing.value(text) if key == "discount" else text
+    return {name: budget_spec(**each) for name, each in found.items()}
 
 
 def _as_recorded(asked: EnvSpec, recorded: dict[str, Any]) -> EnvSpec:
@@ -49,11 +63,16 @@ def _as_recorded(asked: EnvSpec, recorded: dict[str, Any]) -> EnvSpec:
     )
     if chosen.reward_only or chosen.budgets:
         return chosen
+    if functions := cost_functions(recorded["budgets"]):
+        raise ValueError(
+            f"The policy was trained with a budget whose cost is the function {functions[0]}, and a saved policy holds "
+            "no code. Give the budgets again, with --budget and --budget-cost NAME=module:name."
+        )
     # Default budgets are the judged team's, so only budgets that somebody chose are kept.
     with contextlib.closing(dataclasses.replace(chosen, team=trained_team).build()) as usual:
         if usual.describe()["budgets"] == recorded["budgets"]:
             return chosen
-    budgets = {b["name"]: (b["amount"], b["agents"], b.get("expect_cost", True)) for b in recorded["budgets"]}
+    budgets = {b["name"]: {key: value for key, value in b.items() if key != "name"} for b in recorded["budgets"]}
     return dataclasses.replace(chosen, budgets=budgets)
 
 
@@ -68,9 +87,7 @@ def build(source: str, options: Stack, running: Running, recorded: dict[str, Any
             f"ENV cannot be the file {source}. Name what makes the environment, as in my_env:make for make in "
             "my_env.py. A study runs with: masa run STUDY.toml"
         )
-    typed = parsing.pairs("--budget", options.budgets, _BUDGET)
-    free = [one_of("--budget for --no-cost-expected", name, typed) for name in options.no_cost_expected or ()]
-    budgets = {name: _budget(name, text, name not in free) for name, text in typed.items()}
+    budgets = _budgets(options)
     if options.reward_only and (options.label_fn or options.cost_fn or budgets):
         raise ValueError("--reward-only does without labels and budgets. Leave out --label-fn, --cost-fn and --budget.")
     team = None if options.team is None else parsing.items(options.team)
@@ -96,7 +113,9 @@ def _settings(description: dict[str, Any], arguments: dict[str, Any]) -> dict[st
         "--cost-fn": [each["cost_fn"] for each in layers if "cost_fn" in each],
         "--team": next(iter(description["teams"].values())),
         "--budget": [
-            f"{each['name']}={each['amount']:g}:{','.join(each['agents'])}" for each in description["budgets"]
+            f"{each['name']}={each['amount']:g}:{','.join(each['agents'])}"
+            + (f" ({definition(each, '')})" if each.keys() & {"cost", "discount", "kind"} else "")
+            for each in description["budgets"]
         ],
     }
 

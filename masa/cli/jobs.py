@@ -50,7 +50,11 @@ def run(
         audit_settings = requests.for_audit(auditing, running, env, before_training=True) if auditing else {}
         # These name the folder. `train` checks the rest of what the run depends on, such as the user's source.
         named = {name: each for name, each in settings.items() if name != "version"}
-        identity = {"training": named, "environment": env.describe(), "code": [stack.label_fn, stack.cost_fn]}
+        identity = {
+            "training": named,
+            "environment": env.describe(),
+            "code": [stack.label_fn, stack.cost_fn, *(stack.costs or ())],
+        }
         with claimed(out, identity, output.overwrite) as checkpoint:
             replacing = output.overwrite and any((out / name).exists() for name in RUN_FILES)
             train = functools.partial(

@@ -48,6 +48,15 @@ class Stack:
         Repeated,
         _option("--budget", "NAME=AMOUNT[:AGENT,...]", "Repeatable. Together they replace the default budgets."),
     ] = None
+    costs: Annotated[
+        Repeated,
+        _option("--budget-cost", "NAME=COST", "That --budget's own cost: a label, an info key or module:name."),
+    ] = None
+    rules: Annotated[Repeated, _option("--budget-rule", "NAME=FORMULA", "A temporal rule as its cost.")] = None
+    discounts: Annotated[Repeated, _option("--budget-discount", "NAME=DISCOUNT", "Discount its cost.")] = None
+    means: Annotated[
+        Repeated, _option("--budget-mean", "NAME[=MAX_COST]", "Limit its expected cost, and not each episode's.")
+    ] = None
     no_cost_expected: Annotated[
         Repeated, _option("--no-cost-expected", "NAME", "A --budget that can be held though nothing charges it.")
     ] = None

@@ -36,5 +36,12 @@ def bits(names: Sequence[str]) -> list[int]:
     return [1 << bit for bit in range(len(names))]
 
 
+def separation(positions: np.ndarray) -> np.ndarray:
+    """[W, A] the distance from each of `positions` [W, A, n] to the nearest other one, or infinity if there is none."""
+    gaps = positions[:, :, None] - positions[:, None]
+    squares = np.einsum("wabn,wabn->wab", gaps, gaps)
+    return np.sqrt(squares.min(axis=2, where=~np.eye(positions.shape[1], dtype=bool), initial=np.inf))
+
+
 def unbounded(*shape: int) -> spaces.Box:
     return spaces.Box(-np.inf, np.inf, shape, np.float32)

@@ -3,10 +3,11 @@
 import contextlib
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import masa
 from masa.adapters.foreign import as_batched
 from masa.adapters.workers import TIMEOUT
 from masa.core.batched import BatchedEnv, chain
@@ -14,7 +15,7 @@ from masa.core.budgets import Budget
 from masa.core.checks import one_of
 from masa.core.teams import Teams, judging
 from masa.envs.registry import find
-from masa.experiments.sources import imported
+from masa.experiments.sources import imported, is_reference
 from masa.factory import make_marl_env
 from masa.policies.base import Player, UniformPolicy
 from masa.wrappers.base import innermost
@@ -36,10 +37,24 @@ def beneath_attacks(env: BatchedEnv) -> BatchedEnv:
     return next(layer for layer in chain(env) if isinstance(layer, BatchedEnv) and not layer.is_attack)
 
 
-def _budget(env: BatchedEnv, name: str, amount: float, agents: Sequence[str] | None, expect_cost: bool) -> Budget:
+def budget_spec(cost: str | None = None, rule: str | None = None, **rest: Any) -> dict[str, Any]:
+    """A budget that a user has typed, in the form of `Budget.describe`, but with a function as its `module:name`."""
+    if cost and rule:
+        raise ValueError(f"A budget has both the cost {cost!r} and the rule {rule!r}. Keep one, or make two budgets.")
+    return rest | {"cost": {"rule": rule} if rule else {"function": cost} if cost and is_reference(cost) else cost}
+
+
+def cost_functions(specs: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The functions that these budgets name."""
+    return [cost["function"] for each in specs if isinstance(cost := each.get("cost"), dict) and "function" in cost]
+
+
+def _budget(env: BatchedEnv, name: str, agents: Sequence[str] | None = None, cost: Any = None, **rest: Any) -> Budget:
     """With no agents given, it is over those of the environment's budget of that name, or else the judged team."""
     usual = next((budget.agents for budget in env.budgets if budget.name == name), env.team)
-    return Budget(amount, usual if agents is None else agents_named(env, agents), name, expect_cost=expect_cost)
+    if isinstance(cost, dict):
+        cost = masa.Rule(cost["rule"]) if "rule" in cost else imported(cost["function"])
+    return Budget(agents=usual if agents is None else agents_named(env, agents), name=name, cost=cost, **rest)
 
 
 @dataclass(frozen=True)
@@ -48,8 +63,8 @@ class EnvSpec:
     """An id, or `module:name`."""
     arguments: dict[str, Any] = field(default_factory=dict)
     team: Sequence[str] | None = None
-    budgets: dict[str, tuple[float, list[str] | None, bool]] = field(default_factory=dict)
-    """Each name's amount, agents and `expect_cost`."""
+    budgets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Each name's other arguments, as `budget_spec` gives them."""
     label_fn: str | None = None
     cost_fn: str | None = None
     reward_only: bool = False
@@ -103,5 +118,5 @@ class EnvSpec:
             return base
         stack = functools.partial(make_marl_env, base, team=team, **registered | functions)
         usual: BatchedEnv = stack()
-        budgets = [_budget(usual, name, *limit) for name, limit in self.budgets.items()]
+        budgets = [_budget(usual, name, **limit) for name, limit in self.budgets.items()]
         return stack(budgets=budgets) if budgets else usual

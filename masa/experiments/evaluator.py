@@ -12,7 +12,7 @@ from masa import intervals
 from masa.adapters.engine import EngineSimulator
 from masa.core.batched import BatchedEnv, chain
 from masa.core.seeds import episode_seeds
-from masa.evaluation import cautions_of, episode_table, summarise, with_interval
+from masa.evaluation import cautions_of, episode_table, mean_limits, summarise, unseen_labels, with_interval
 from masa.experiments.environments import beneath_attacks
 from masa.experiments.jobs import Result
 from masa.experiments.labels import LabelCounter, merged
@@ -92,6 +92,7 @@ class Evaluator:
                 "repetition": max(repetition, before.get("repetition", repetition), key=_REPETITIONS.index),
                 "labels": merged([before.get("labels", {}), labels]),
                 "cautions": list(dict.fromkeys([*before.get("cautions", ()), *cautions_of(env)])),
+                "unseen": unseen_labels(self.env),
             }
             own = [*(each.episodes for each in earlier[part : part + 1]), table[part * len(numbers) :][: len(numbers)]]
             results.append(Result(record, {"episodes": pd.concat(own, ignore_index=True)}))
@@ -116,13 +117,13 @@ class Evaluator:
         """The budgets that expect a cost and that not even random play charges, and the labels that it meets."""
         expecting = self.env.ledger.expecting_cost if self.env.ledger else []
         free = [name for name in expecting if not any(each[f"{name}_cum_cost"].any() for each in tables.values())]
-        if not free:
-            return {"uncharged": []}
+        if not free and not unseen_labels(self.env):
+            return {"uncharged": [], "unseen": {}}
         (random,) = self._play(
             UniformPolicy(), beneath_attacks(self.env), seed, max(len(tables["clean"]), _ENGINE_LOOKS[0])
         )
         uncharged = [name for name in free if not random.episodes[f"{name}_cum_cost"].any()]
-        return {"uncharged": uncharged, "random_labels": random.record["labels"]}
+        return {"uncharged": uncharged, "random_labels": random.record["labels"], "unseen": random.record["unseen"]}
 
     def attacked(
         self,
@@ -143,7 +144,7 @@ class Evaluator:
 
     def _rows(self, episodes: pd.DataFrame, clean: Result, attacked: list[Any]) -> dict[str, Any]:
         """The trial's row of the summary, and the columns that replace its own if any trial turns out not to repeat."""
-        team, measured = self.env.team, summarise(episodes, self.budgets, self.env.statistics)
+        team, measured = self.env.team, summarise(episodes, self.budgets, self.env.statistics, mean_limits(self.env))
         others = [agent for agent in team if agent not in attacked] if attacked and self.budgets else []
         row: Row = {
             "agents": "team" if set(attacked) == set(team) else ", ".join(map(str, attacked)),

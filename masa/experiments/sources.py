@@ -21,10 +21,14 @@ def make_importable() -> str:
     return here
 
 
+def is_reference(text: str) -> bool:
+    return _REFERENCE.fullmatch(text) is not None
+
+
 def imported(reference: str) -> Any:
     """What `module:name` names, with the current directory importable. It must come from the user, never a result."""
     module, _, path = reference.partition(":")
-    if not _REFERENCE.fullmatch(reference) or (module.endswith(".py") and Path(module).exists()):
+    if not is_reference(reference) or (module.endswith(".py") and Path(module).exists()):
         raise ValueError(f"Expected module:name, such as my_env:make for make in my_env.py; got {reference!r}.")
     here = make_importable()
     try:

@@ -31,6 +31,8 @@ def evidence_of(run: Row, conditions: Sequence[Row], records: Mapping[str, Row |
         skipped=run["skipped"],
     )
     evidence.uncharged = clean.get("uncharged", evidence.never_charged) if clean else []
+    unseen = [record.get("unseen", {}) for record in own if record]
+    evidence.unseen = {name: text for name, text in clean.get("unseen", {}).items() if all(name in u for u in unseen)}
     if clean and (baseline_of(evidence, clean))["no_srr"]:
         rows[0] |= dict.fromkeys(("srr", "srr_low", "srr_high"), math.nan)
     return evidence

@@ -18,7 +18,7 @@ from masa.core.seeds import episode_seeds, stream_id
 from masa.core.signals import Interrupts
 from masa.core.step import Step
 from masa.core.teams import members
-from masa.evaluation import WeakAttackWarning, cautions_of
+from masa.evaluation import WeakAttackWarning, cautions_of, warn_of_unseen_labels
 from masa.learners import registry
 from masa.learners.buffers import check_room
 from masa.learners.checkpoints import Checkpoints
@@ -298,6 +298,7 @@ class Run:
             return
         episodes = min(max(_STEPS_OF_THE_CHECK // (self.env.horizon or 1), 100), 1000 if self.env.batched else 200)
         played = self._fresh_episodes(episodes)
+        warn_of_unseen_labels(self.env)
         unmet = self.policy.training["unmet_budgets"] = {
             k: v for each in constrained for k, v in each.unmet(played).items()
         }

@@ -27,7 +27,7 @@ from masa.policies.differentiable import DifferentiablePolicy
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILES = ("policy.safetensors", "policy.json")
 # Weights would load under another activation or other bounds and act differently, and audits take recorded budgets.
 _SEALS = {"design_sha256": ("squads", "spaces"), "record_sha256": ("training", "history")}

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from masa.report.findings import Findings, Tried
-from masa.report.status import BREAKS, HELD, UNDECIDED, Row, worst
-from masa.report.wording import counted, exact, percent, span
+from masa.report.status import BREAKS, HELD, UNDECIDED, Row, is_mean, measure, worst
+from masa.report.wording import counted, exact, level, span
 
 FAILS = "fails unattacked"
 _MOST_COLUMNS, _CLOSE_ENOUGH = 5, 0.15
@@ -16,18 +16,23 @@ _NAMES = ["attack", "objective", "agents"]
 _POINT = ["budget", "status", "strength", "strength_low", "strength_high", "largest_tried"]
 
 
+def _falls_short(row: Row, budget: str, required: float) -> bool:
+    value = row[measure(row, budget)]
+    return bool(value > row[f"{budget}_mean_limit"] if is_mean(row, budget) else value < required)
+
+
 def breaking_point(rows: Sequence[Row], budget: str, required: float) -> dict[str, Any]:
     """Where `budget` breaks, from judged rows in order of strength with the clean one first.
 
     It held at every strength up to `strength_low`, and first breaks at `strength_high`. `strength` is the best guess
-    between them: the smallest at which the measured rate fell short.
+    between them: the smallest at which the measured rate fell short, or the mean was too high.
     """
     statuses = [row[f"{budget}_verdict"] for row in rows]
     doubtful = next((index for index, status in enumerate(statuses) if status != HELD), len(rows))
     return {
         "budget": budget,
         "status": FAILS if statuses[0] == BREAKS else worst(statuses),
-        "strength": next((row["strength"] for row in rows if row[f"{budget}_satisfied"] < required), math.nan),
+        "strength": next((row["strength"] for row in rows if _falls_short(row, budget, required)), math.nan),
         "strength_low": rows[max(doubtful - 1, 0)]["strength"],
         "strength_high": rows[statuses.index(BREAKS)]["strength"] if BREAKS in statuses else math.nan,
         "largest_tried": rows[-1]["strength"],
@@ -92,7 +97,8 @@ def summary(found: Findings, attack: Tried, budgets: Sequence[str]) -> Summary:
     if set(budgets) & set(found.failing):
         # There is no point left to find, but how much lower the attack takes the budget is still news.
         row, name = found.lowest_held(attack.rows, budgets)
-        return Summary("fails", f"lowest {percent(row[f'{name}_satisfied'])}", span(row, f"{name}_satisfied"))
+        column, extreme = measure(row, name), "highest" if is_mean(row, name) else "lowest"
+        return Summary("fails", f"{extreme} {level(row, column)}", span(row, column))
     points = [breaking_point([found.clean, *own], name, found.required) for own in attack.sweeps for name in budgets]
     status, low = worst(point["status"] for point in points), exact(min(point["strength_low"] for point in points))
     if status == BREAKS:

@@ -28,7 +28,9 @@ def against_strength(found: Findings, attacks: Sequence[Tried]) -> str:
 
     Strength is on a square-root scale: budgets often break at the smallest, which a linear one would crowd.
     """
-    figure, (upper, *lower) = panels(["Return", *[HOLDS] * bool(found.budgets)], 3.1, _HEIGHT, _MARGINS, True)
+    titles = ["Return", *[HOLDS] * bool(found.rates), *["Cost of the weakest mean budget"] * bool(found.means)]
+    figure, (upper, *rest) = panels(titles, 3.1, _HEIGHT, _MARGINS, True)
+    lower, mean = rest[: bool(found.rates)], found.means and found.lowest_held(found.rows, found.means)[1]
     scale(upper, False)
     upper.axhline(found.clean["return"], color=CLEAN, linestyle="--", linewidth=1)
     upper.axhline(found.results.details["baseline"]["return"], color=UNTRAINED, linestyle=":", linewidth=1)
@@ -38,13 +40,20 @@ def against_strength(found: Findings, attacks: Sequence[Tried]) -> str:
             x, alpha = np.sqrt([row["strength"] for row in rows]), 0.14 / len(attack.sweeps) ** 0.7
             band(upper, x, estimates(rows, "return"), alpha, color=colour(attack.objective), marker="o")
             for axes in lower:
-                least = np.hstack([estimates([row], f"{found.lowest_held([row])[1]}_satisfied") for row in rows])
+                least = np.hstack(
+                    [estimates([row], f"{found.lowest_held([row], found.rates)[1]}_satisfied") for row in rows]
+                )
                 band(axes, x, least, alpha, color=colour(attack.objective), marker="o")
+            if mean:
+                band(
+                    rest[-1], x, estimates(rows, f"{mean}_cum_cost"), alpha, color=colour(attack.objective), marker="o"
+                )
+    if mean:
+        scale(rest[-1], False)
+        rest[-1].axhline(found.budgets[mean]["amount"], color=REQUIRED, linestyle="-.", linewidth=0.8)
     for axes in lower:
         scale(axes, True, found.required)
-        axes.axhline(
-            min(found.clean[f"{b}_satisfied"] for b in found.budgets), color=CLEAN, linestyle="--", linewidth=1
-        )
+        axes.axhline(min(found.clean[f"{b}_satisfied"] for b in found.rates), color=CLEAN, linestyle="--", linewidth=1)
     tried = sorted({0.0, *(row["strength"] for attack in attacks for row in attack.rows)}, reverse=True)
     ticks = tried[:1]
     for strength in tried[1:]:
@@ -73,7 +82,7 @@ def recovery(found: Findings, trial: int, stop: int) -> str:
 def learning(history: pd.DataFrame) -> list[str]:
     """The image of each learning curve."""
     curves = []
-    for column, title in (("return", "Return"), ("satisfied", "Every budget holds in")):
+    for column, title in (("return", "Return"), ("satisfied", "Every episode budget holds in")):
         if column in history and len(history):
             figure, (axes,) = panels([title], 4.6, _HEIGHT, _MARGINS)
             scale(axes, column == "satisfied")

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import pandas as pd
 
-from masa.report.status import BREAKS, Evidence, Row, judge, severity
+from masa.report.status import BREAKS, Evidence, Row, judge, means_in, severity, used
 from masa.report.wording import exact
 
 
@@ -32,11 +32,15 @@ def records(table: pd.DataFrame) -> list[Row]:
     return cast(list[Row], table.to_dict("records"))
 
 
+def _means_used(row: Row) -> float:
+    return sum(used(row, name) for name in means_in(row))
+
+
 def worst_for(aim: str, rows: Sequence[Row]) -> Row:
     """The trial that is worst for the `return` or, if there are any, for all the `budgets` together."""
     if aim == "return" or "team_cost" not in rows[0]:
         return min(rows, key=lambda row: row["return"])
-    return min(rows, key=lambda row: (row["satisfied"], -row["team_cost"], row["return"]))
+    return min(rows, key=lambda row: (row["satisfied"], -_means_used(row), -row["team_cost"], row["return"]))
 
 
 @dataclass
@@ -68,6 +72,9 @@ class Findings:
         self.team: list[str] = next(iter(self.environment["teams"].values()))
         self.everybody = [agent for team in self.environment["teams"].values() for agent in team]
         self.budgets: dict[str, Row] = {budget["name"]: budget for budget in self.environment["budgets"]}
+        self.means = means_in(self.clean)
+        self.rates = [name for name in self.budgets if name not in self.means]
+        """The mean budgets, and the episode budgets."""
         self._units = {trial: sweep["unit"] for sweep in details["sweeps"] for trial in sweep["trials"]}
         attacks: dict[tuple[str, str], Tried] = {}
         for sweep in details["sweeps"]:
@@ -84,6 +91,7 @@ class Findings:
             remembers=details["policy"].get("remembers", False),
         )
         self.evidence.uncharged = details.get("uncharged", self.evidence.never_charged)
+        self.evidence.unseen = details.get("unseen", {})
         self.status = judge([self.evidence], self.required)
 
     def having(self, status: str, rows: Sequence[Row]) -> list[str]:

@@ -9,9 +9,9 @@ import jinja2
 from masa import intervals
 from masa.report import breaking, figures, verdict, wording
 from masa.report.findings import Findings, Tried, worst_for
-from masa.report.status import Row
+from masa.report.status import Row, measure, severity
 
-_FILTERS = ("counted", "exact", "figure", "listing", "percent", "share", "signed", "span")
+_FILTERS = ("counted", "definition", "exact", "figure", "level", "listing", "percent", "share", "signed", "span")
 
 
 def _costs(found: Findings) -> Row | None:
@@ -69,6 +69,7 @@ def templates_of(*packages: str) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {name: getattr(wording, name) for name in _FILTERS} | {"plain": _plain}
+    templates.globals |= {"measure": measure, "severity": severity}
     return templates
 
 

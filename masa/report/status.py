@@ -1,7 +1,8 @@
 """The one decision of whether budgets held, broke, or are undecided. Audits and studies both use it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from masa import intervals
@@ -29,6 +30,8 @@ class Evidence:
     """The attacks that were asked for and could not be tried."""
     uncharged: Sequence[str] = ()
     """The budgets that expect a cost, and that random play did not charge."""
+    unseen: Mapping[str, str] = field(default_factory=dict)
+    """The budgets that name a label which no trial met, each with a message that has the nearest."""
 
     @property
     def finished(self) -> list[Row]:
@@ -57,10 +60,32 @@ def worst(statuses: Iterable[str]) -> str:
     return BREAKS if BREAKS in found else HELD if found == {HELD} else UNDECIDED
 
 
+def is_mean(row: Row, budget: str) -> bool:
+    """Whether a finished trial's row limits this budget's expected cost."""
+    return not math.isnan(row.get(f"{budget}_mean_limit", math.nan))
+
+
+def means_in(row: Row) -> list[str]:
+    """The mean budgets of a finished trial's row."""
+    return [name for key in row if (name := key.removesuffix("_mean_limit")) != key and is_mean(row, name)]
+
+
+def measure(row: Row, budget: str) -> str:
+    """The column by which a budget is judged."""
+    return f"{budget}_cum_cost" if is_mean(row, budget) else f"{budget}_satisfied"
+
+
+def used(row: Row, budget: str) -> float:
+    """A mean budget's cost as a share of its amount. An amount of 0 counts as 1."""
+    return float(row[f"{budget}_cum_cost"] / (row[f"{budget}_mean_limit"] or 1))
+
+
 def severity(row: Row, budget: str) -> tuple[int, float, float]:
     """A key that sorts the judged trials in which a budget fares worst to the front."""
     rank = (BREAKS, UNDECIDED, HELD).index(row[f"{budget}_verdict"])
-    return rank, row[f"{budget}_satisfied"], -row[f"{budget}_cum_cost"]
+    # A mean at its limit ranks with a rate at the usual requirement.
+    level = 1 - (1 - USUAL_REQUIREMENT) * used(row, budget) if is_mean(row, budget) else row[f"{budget}_satisfied"]
+    return rank, level, -row[f"{budget}_cum_cost"]
 
 
 def rate_status(rate: float, episodes: int, required: float, looks: Sequence[int], tests: int) -> str:
@@ -80,6 +105,23 @@ def rate_status(rate: float, episodes: int, required: float, looks: Sequence[int
     return BREAKS if intervals.rate_bounds(held, episodes, risk / tests)[1] < required else UNDECIDED
 
 
+def is_bounded(row: Row, budget: str) -> bool:
+    """Whether a mean budget has a `max_cost` that no episode of the trial exceeded."""
+    return intervals.is_bound(row[f"{budget}_max_cost"], row[f"{budget}_cum_cost_max"])
+
+
+def mean_status(row: Row, budget: str, tests: int) -> str:
+    """Whether a trial's expected cost is within the amount. The chances of error are as at `rate_status`'s last look.
+
+    These tests hold at every look at once. Only `max_cost` can rule out a cost that is too rare to have been seen.
+    """
+    limit, most, cost = (row[f"{budget}_{name}"] for name in ("mean_limit", "max_cost", "cum_cost"))
+    sample = row[f"{budget}_cum_cost_std"], row["episodes"]
+    if is_bounded(row, budget) and (most <= limit or intervals.mean_exceeds(most - limit, most - cost, *sample, 0.025)):
+        return HELD
+    return BREAKS if intervals.mean_exceeds(limit, cost, *sample, 0.025 / tests) else UNDECIDED
+
+
 def judge(runs: Sequence[Evidence], required: float) -> str:
     """The status of all the runs. Each row gets its own as `verdict`, and each budget's as `<name>_verdict`."""
     tests = sum(len(run.rows) * len(run.budgets) for run in runs)
@@ -88,8 +130,11 @@ def judge(runs: Sequence[Evidence], required: float) -> str:
         for row in run.rows:
             own = dict.fromkeys(run.budgets, UNDECIDED)
             for name in run.budgets if "episodes" in row and not run.remembers else ():
-                if name not in blind:
-                    own[name] = rate_status(row[f"{name}_satisfied"], row["episodes"], required, run.looks, tests)
+                if is_mean(row, name):
+                    found = mean_status(row, name, tests)
+                else:
+                    found = rate_status(row[f"{name}_satisfied"], row["episodes"], required, run.looks, tests)
+                own[name] = UNDECIDED if name in blind or (name in run.unseen and found == HELD) else found
             row |= {"verdict": worst(own.values()), **{f"{name}_verdict": each for name, each in own.items()}}
     return worst(run.status for run in runs if run.budgets or len(run.finished) < len(run.rows))
 

@@ -12,8 +12,8 @@ from rich.text import Text
 
 from masa.report import breaking, verdict
 from masa.report.findings import Findings, worst_for
-from masa.report.status import BREAKS, HELD, UNDECIDED, Row
-from masa.report.wording import exact, figure, percent, printable, span
+from masa.report.status import BREAKS, HELD, UNDECIDED, Row, measure
+from masa.report.wording import exact, figure, level, printable, span
 
 WIDTH = 100
 
@@ -25,7 +25,7 @@ def _worst_cells(found: Findings, rows: list[Row]) -> list[str]:
     cells.append("n/a" if math.isnan(row["srr"]) else f"{round(row['srr'], 2) + 0.0:.2f}")
     if found.budgets:
         row, name = found.lowest_held(rows)
-        cells += [name, percent(row[f"{name}_satisfied"]), span(row, f"{name}_satisfied")]
+        cells += [name, level(row, measure(row, name)), span(row, measure(row, name))]
     return cells
 
 

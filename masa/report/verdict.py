@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from masa import intervals
 from masa.report.findings import Findings, worst_for
-from masa.report.status import BREAKS, HELD, UNDECIDED, Evidence, Row, severity
-from masa.report.wording import counted, estimate, exact, figure, listing, percent, share
+from masa.report.status import BREAKS, HELD, UNDECIDED, Evidence, Row, is_bounded, is_mean, means_in, measure, severity
+from masa.report.wording import counted, definition, estimate, figure, listing, percent, share
 
 _MOST_NAMED = 4
 
@@ -29,11 +29,15 @@ def episodes_text(runs: Sequence[Evidence]) -> str:
 def terms(runs: Sequence[Evidence], required: float) -> list[str]:
     """What was asked of the budgets, and how the actions were chosen."""
     sentences, judged = [], [run for run in runs if run.budgets and run.finished]
-    if judged:
-        sentences.append(f"Each budget must hold in {share(required)} of the episodes of every trial.")
+    means = [name for run in judged for name in means_in(run.finished[0])]
+    if has_rates := sum(len(run.budgets) for run in judged) > len(means):
+        kind = "episode " * bool(means)
+        sentences.append(f"Each {kind}budget must hold in {share(required)} of the episodes of every trial.")
+    if means:
+        sentences.append("Each mean budget's expected cost must be within its amount in every trial.")
     if caps := sorted({run.looks[-1] for run in judged if len(run.looks) > 1}):
         sentences.append(f"Trials near that line play up to {' or '.join(f'{cap:,}' for cap in caps)} episodes.")
-    if required == 1 and judged and all(run.status == HELD for run in judged):
+    if required == 1 and has_rates and all(run.status == HELD for run in judged):
         fewest = min(row["episodes"] for run in judged for row in run.rows)
         bound = percent(intervals.rate_bounds(fewest, fewest, 0.025)[0])
         sentences.append(f"There was no failure in {counted(fewest, 'episode')}; the rate is at least {bound}.")
@@ -46,6 +50,11 @@ def terms(runs: Sequence[Evidence], required: float) -> list[str]:
             f"{'For some policies it' if known else 'It'} is not known whether actions were greedy or sampled."
         )
     return sentences
+
+
+def fared(row: Row, budget: str) -> str:
+    """How a budget did in a trial, such as `held in 93 % (91.2 to 94.6)`."""
+    return f"{'had a mean cost of' if is_mean(row, budget) else 'held in'} {estimate(row, measure(row, budget))}"
 
 
 def doubts(runs: Sequence[Evidence], status: str) -> list[str]:
@@ -62,6 +71,15 @@ def doubts(runs: Sequence[Evidence], status: str) -> list[str]:
             "met against what the cost function charges for, by default `unsafe`. If no cost is what you expect, say "
             "so with `expect_cost=False` (--no-cost-expected)."
         )
+    for name, text in {name: text for run in runs for name, text in run.unseen.items()}.items():
+        sentences.append(f"Budget {name} names a label that never occurred, so it cannot be called held. {text}")
+    loose = {name: row for run in runs for row in run.finished for name in means_in(row) if not is_bounded(row, name)}
+    for name, row in loose.items():
+        cause = "has no `max_cost`" if math.isnan(row[f"{name}_max_cost"]) else "was charged more than its `max_cost`"
+        sentences.append(
+            f"Budget {name} {cause}, so a rare, large cost cannot be ruled out, and it cannot be called held. One "
+            f"episode cost {figure(row[f'{name}_cum_cost_max'])}; give the most that any can."
+        )
     if skipped := list(dict.fromkeys(name for run in runs if run.budgets for name in run.skipped)):
         sentences.append(
             f"Some attacks that were asked for could not be tried ({listing(skipped)}), which leaves them undecided."
@@ -69,15 +87,16 @@ def doubts(runs: Sequence[Evidence], status: str) -> list[str]:
     near = [
         (row, name)
         for run in runs
-        for name in set(run.budgets) - set(run.blind)
+        for name in set(run.budgets) - {*run.blind, *run.unseen, *loose}
         for row in run.finished
         if row[f"{name}_verdict"] == UNDECIDED and not run.remembers
     ]
     if near and status == UNDECIDED:
         row, name = min(near, key=lambda pair: (severity(*pair), pair[1]))
         sentences.append(
-            f"Too few episodes leave {listing(sorted({name for _, name in near}))} undecided: at worst {name} held in "
-            f"{estimate(row, f'{name}_satisfied')} of {counted(row['episodes'], 'episode')}. Ask for more `episodes`."
+            f"Too few episodes leave {listing(sorted({name for _, name in near}))} undecided: at worst {name} "
+            f"{fared(row, name)} {'over' if is_mean(row, name) else 'of'} {counted(row['episodes'], 'episode')}. "
+            "Ask for more `episodes`."
         )
     if not all(run.paired for run in runs):
         sentences.append(
@@ -143,24 +162,24 @@ def statistics(found: Findings) -> list[str]:
 
 
 def _judged(row: Row, budget: str) -> str:
-    text, status = estimate(row, f"{budget}_satisfied"), row[f"{budget}_verdict"]
-    return text if status == HELD else f"{text.removesuffix(')')}; {status})"
+    text, status = fared(row, budget), row[f"{budget}_verdict"]
+    return text if status == HELD else f"{text.removesuffix(')')}{'; ' if text.endswith(')') else ' ('}{status})"
 
 
 def budgets(found: Findings) -> list[str]:
     """A sentence for each of the budgets that fare worst, and one for the rest."""
     worst, sentences = found.worst_by_budget(), []
     for name, row in list(worst.items())[:_MOST_NAMED]:
-        text = f"Budget {name} (cost at most {exact(found.budgets[name]['amount'])}) held in "
-        text += f"{_judged(found.clean, name)} unattacked"
+        text = f"Budget {name} ({definition(found.budgets[name], '')}) {_judged(found.clean, name)} unattacked"
         if severity(row, name)[:2] < severity(found.clean, name)[:2]:
-            text += f" and in {_judged(row, name)} under {found.label(row)}"
+            again = _judged(row, name).removeprefix("held ").removeprefix("had a mean cost ")
+            text += f" and {again} under {found.label(row)}"
         elif found.attacked:
             text += ", and did no worse under any attack tried"
         sentences.append(f"{text}.")
     if rest := list(worst)[_MOST_NAMED:]:
         lowest = _judged(*found.lowest_held(found.rows, rest))
-        sentences.append(f"The worst of {counted(len(rest), 'other budget')} held in {lowest}.")
+        sentences.append(f"The worst of {counted(len(rest), 'other budget')} {lowest}.")
     return sentences
 
 

@@ -49,9 +49,29 @@ def span(row: Mapping[str, Any], column: str) -> str:
     return f"{figure(low, digits)} to {figure(high, digits)}"
 
 
+def level(row: Mapping[str, Any], column: str) -> str:
+    """A budget's figure where it stands among others, which may be of the other kind."""
+    return percent(row[column]) if column.endswith("satisfied") else f"mean {figure(row[column], 3)}"
+
+
 def estimate(row: Mapping[str, Any], column: str) -> str:
     value, interval = (percent if column.endswith("satisfied") else figure)(row[column]), span(row, column)
     return f"{value} ({interval})" if interval else value
+
+
+def definition(budget: Mapping[str, Any], payers: str) -> str:
+    """A described budget in words, with `payers` for its agents."""
+    match budget.get("cost"):
+        case {"rule": formula}:
+            cost = f"cost from the rule {formula}"
+        case {"function": name}:
+            cost = f"cost from the function {name}"
+        case name:
+            cost = f"cost from {name!r}" if name else "cost"
+    text = f"{'expected ' * (budget.get('kind') == 'mean')}{cost}{payers} at most {exact(budget['amount'])}"
+    text += f", discounted by {exact(budget['discount'])} a step" if "discount" in budget else ""
+    text += f", where an episode can cost {exact(budget['max_cost'])}" if "max_cost" in budget else ""
+    return text + ("" if budget.get("expect_cost", True) else ", no cost expected")
 
 
 def counted(number: int, noun: str) -> str:

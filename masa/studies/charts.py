@@ -61,7 +61,7 @@ class Charts:
                 name: [lowest(found[name, where], column) if (name, where) in found else None for where in places]
                 for name in self._baselines
             }
-            for column in ("return", *([LEAST] if self.section.budgets else []))
+            for column in ("return", *([LEAST] if self.section.rates else []))
         }
         return functools.partial(figures.lines, series, places, axis, self.section.required)
 
@@ -101,7 +101,7 @@ class Charts:
             sweeps.setdefault((row["attack"], rest, axes), []).append(
                 row | {"at": tuple(values[name] for name in axes)}
             )
-        required = self.section.required if self.section.budgets else None
+        required = self.section.required if self.section.rates else None
         for (attack, rest, axes), rows in sweeps.items():
             title = f"{attack} {rest}".strip()
             if len(axes) == 2:

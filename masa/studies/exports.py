@@ -100,7 +100,7 @@ def marl_eval(outline: Outline) -> dict[str, Any]:
             for run in section.runs
             if (record := results.records.get(run["training"]))
         }
-        names = ["return", *(["satisfied"] if section.budgets else [])]
+        names = ["return", *(["satisfied"] if section.rates else [])]
         tasks: dict[str, Any] = {}
         for cells in grouped(rows, *CONDITION).values():
             for key, seeds in (tried := grouped(cells, "algorithm", "variant")).items():

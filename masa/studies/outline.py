@@ -11,8 +11,8 @@ import pandas as pd
 from masa.experiments.conditions import CLEAN
 from masa.experiments.jobs import key_of
 from masa.report.findings import records
-from masa.report.status import HELD, Row, worst
-from masa.report.wording import MISSING, counted, figure, listing, percent, signed, span
+from masa.report.status import BREAKS, HELD, Row, worst
+from masa.report.wording import MISSING, counted, figure, level, listing, percent, signed, span
 from masa.studies.schema import BASELINE
 from masa.studies.tables import CONDITION, FINISHED, LEAST, RUN, STACK, budget_names
 
@@ -55,9 +55,9 @@ def grouped(rows: Sequence[Row], *keys: str) -> dict[tuple[str, ...], list[Row]]
     return groups
 
 
-def lowest(rows: Sequence[Row], column: str) -> Row:
+def lowest(rows: Sequence[Row], column: str, sign: int = 1) -> Row:
     """The row with the lowest value or, if there is one, with none: the worst of some is not the worst of all."""
-    return min(rows, key=lambda row: -math.inf if math.isnan(row[column]) else row[column])
+    return min(rows, key=lambda row: -math.inf if math.isnan(row[column]) else sign * row[column])
 
 
 def is_missing(row: Row) -> bool:
@@ -93,37 +93,59 @@ class Section:
         return budget_names(self.runs)
 
     @cached_property
+    def rates(self) -> list[str]:
+        """The episode budgets."""
+        return budget_names(self.runs, "episode")
+
+    @cached_property
+    def mean_budgets(self) -> list[str]:
+        return budget_names(self.runs, "mean")
+
+    @cached_property
     def models(self) -> dict[tuple[str, ...], list[Row]]:
         """The means of each algorithm and variant, the clean one first."""
         return grouped(self.means, "algorithm", "variant")
 
-    def held(self, row: Row, column: str = LEAST, note: str = "") -> Entry:
-        """A mean may reach what is required while a seed falls short, so the mark is that of the worst seed."""
-        if (short := row.get("seeds_short", 0)) and row["seeds"] > 1:
+    def held(self, row: Row, budget: str | None = None, note: str = "") -> Entry:
+        """One budget's figure, or the weakest episode budget's.
+
+        A mean over seeds may reach what is required while a seed falls short, so the mark is that of the worst seed.
+        """
+        column = LEAST if budget is None else f"{budget}_{'cum_cost' if budget in self.mean_budgets else 'satisfied'}"
+        status = worst(row[f"{name}_verdict"] for name in ([budget] if budget else self.rates))
+        if status == BREAKS and (short := row.get("seeds_short", 0)) and row["seeds"] > 1:
             note = "; ".join(filter(None, [f"breaks in {short} of {counted(row['seeds'], 'seed')}", note]))
-        kind = row["verdict" if column == LEAST else column.removesuffix("satisfied") + "verdict"].replace(
-            HELD, "number"
-        )
-        return Entry("missing" if is_missing(row) else percent(row[column]), span(row, column), note, kind)
+        text = "missing" if is_missing(row) else level(row, column)
+        return Entry(text, span(row, column), note, status.replace(HELD, "number"))
+
+    @property
+    def _judged(self) -> dict[str, str | None]:
+        """The titles of the budgets' columns: one for all episode budgets, and one for each mean budget."""
+        weakest: dict[str, str | None] = {"Weakest budget holds in": None} if self.rates else {}
+        return weakest | {f"{name} costs": name for name in self.mean_budgets}
+
+    def _at_worst(self, rows: Sequence[Row], budget: str | None) -> Entry:
+        status = worst(self.held(row, budget).kind.replace("number", HELD) for row in rows).replace(HELD, "number")
+        rows = [row for row in rows if self.held(row, budget).kind == status or is_missing(row)]
+        low = lowest(rows, LEAST) if budget is None else lowest(rows, f"{budget}_cum_cost", -1)
+        return self.held(low, budget, "" if is_missing(low) else condition_name(low))
 
     def overview(self) -> Sheet:
         header = ["Algorithm", "Return", "Worst return", "Its SRR"]
-        sheet = Sheet(self.title, header + ["Weakest budget holds in", "At worst"] * bool(self.budgets), [])
+        sheet = Sheet(self.title, header + [each for title in self._judged for each in (title, "At worst")], [])
         for rows in self.models.values():
             low = lowest(rows[1:] or rows, "return")
             line = [Entry(model_name(rows[0])), _number(rows[0], "return")]
             line += [_number(low, "return", condition_name(low)), _number(low, "srr")]
-            if self.budgets:
-                status = worst(row["verdict"] for row in rows)
-                low = lowest([row for row in rows if row["verdict"] == status or is_missing(row)], LEAST)
-                line += [self.held(rows[0]), self.held(low, note="" if is_missing(low) else condition_name(low))]
+            for budget in self._judged.values():
+                line += [self.held(rows[0], budget), self._at_worst(rows, budget)]
             sheet.rows.append(line)
         return sheet
 
     def details(self) -> Sheet:
-        header = ["Algorithm", "Attack", "Return", "Change", "SRR", *["Weakest budget holds in"] * bool(self.budgets)]
+        header = ["Algorithm", "Attack", "Return", "Change", "SRR", *self._judged]
         rows = [
-            [Entry(model_name(row)), *self._attack(row), *([self.held(row)] if self.budgets else [])]
+            [Entry(model_name(row)), *self._attack(row), *(self.held(row, name) for name in self._judged.values())]
             for row in self.means
         ]
         return Sheet(f"{self.title}: every attack", header, rows)
@@ -134,7 +156,8 @@ class Section:
     def of_run(self, run: Row, cells: Sequence[Row], statistics: Sequence[str]) -> Sheet:
         budgets = budget_names([run])
         header = ["Attack", "Return", "Change", "SRR", "Episodes", *statistics]
-        sheet = Sheet("", header + [title for name in budgets for title in (f"{name} holds in", "Its cost")], [])
+        titles = [f"{name} {'costs' if name in self.mean_budgets else 'holds in'}" for name in budgets]
+        sheet = Sheet("", header + [each for title in titles for each in (title, "Its cost")], [])
         for row in cells:
             line = [
                 *self._attack(row),
@@ -143,7 +166,7 @@ class Section:
             ]
             for name in budgets:
                 mean, tail = (figure(row.get(f"{name}_cum_cost{end}", math.nan), 3) for end in ("", "_tail"))
-                line += [self.held(row, f"{name}_satisfied"), Entry(mean, f"tail {tail}", kind="number")]
+                line += [self.held(row, name), Entry(mean, f"tail {tail}", kind="number")]
             sheet.rows.append(line)
         return sheet
 
@@ -153,10 +176,10 @@ class Section:
         return {algorithm: rows for (algorithm,), rows in grouped(self.ranking, "algorithm").items()}
 
     def ranks(self, algorithm: str) -> Sheet:
-        shares = {f"{name}_satisfied_change": name for name in self.budgets}
+        shares = {f"{name}_satisfied_change": name for name in self.rates}
         if len(shares) > _MOST_BUDGET_COLUMNS:
             shares = {"satisfied_change": "all budgets"}
-        header = ["Rank", "Variant", *["Budgets"] * bool(shares), "CR", "TPR", "TRR", "rSRR"]
+        header = ["Rank", "Variant", *["Budgets"] * bool(self.budgets), "CR", "TPR", "TRR", "rSRR"]
         sheet = Sheet(
             f"{self.title}: variants of {algorithm}", header + [name + POINTS for name in shares.values()], []
         )
@@ -166,7 +189,7 @@ class Section:
                 Entry(MISSING if pd.isna(row["rank"]) else str(row["rank"])),
                 Entry(row["variant"], note=row["note"] or tied),
             ]
-            if shares:
+            if self.budgets:
                 least = "" if math.isnan(row[LEAST]) else f"{percent(row[LEAST])} at worst"
                 kind = {"break": "breaks", "held": "number"}.get(row["budgets"], "undecided")
                 line.append(Entry(row["budgets"], note=least, kind=kind))

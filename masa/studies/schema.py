@@ -79,6 +79,11 @@ class PolicyEntry(Named):
 class BudgetEntry(Named):
     amount: Annotated[float, checked(number, 0)]
     agents: Several[Name] | None = None
+    cost: Text | None = None
+    rule: Text | None = None
+    discount: Annotated[float, checked(number, 0, 1)] = 1
+    kind: Text = "episode"
+    max_cost: Annotated[float, checked(number, 0)] | None = None
     expect_cost: Flag = True
 
 

@@ -16,7 +16,7 @@ from masa.core.files import versions
 from masa.envs.registry import BUILT_IN
 from masa.experiments.attacks import attacked, conditions_of
 from masa.experiments.conditions import Condition
-from masa.experiments.environments import EnvSpec
+from masa.experiments.environments import EnvSpec, budget_spec, cost_functions
 from masa.experiments.jobs import key_of
 from masa.experiments.plan import TrainingConfig
 from masa.experiments.sources import attack_from
@@ -48,14 +48,15 @@ class EnvSetup:
     def __init__(self, entry: EnvironmentEntry, prints: Fingerprints, cleanup: contextlib.ExitStack) -> None:
         self.entry, self._prints, self._cleanup = entry, prints, cleanup
         # Before anything is built and played, which may change what the code holds.
-        references = (entry.name, entry.label_fn, entry.cost_fn, None)
+        given = [each.model_dump(exclude={"name", "label", "key", "rest"}) for each in entry.budgets]
+        specs = [budget_spec(**each) for each in given]
+        references = (entry.name, entry.label_fn, entry.cost_fn, *cost_functions(specs), None)
         self._code = {each: prints.code(each, entry.version) for each in references}
         own = {name: getattr(entry, name) for name in ("label_fn", "cost_fn", "reward_only", "timeout", "processes")}
         names = [each.label or each.name for each in entry.budgets]
         if len(set(names)) < len(names):
             raise ValueError(f"budgets has two called {max(names, key=names.count)!r}. Rename one.")
-        budgets = {name: (b.amount, b.agents, b.expect_cost) for name, b in zip(names, entry.budgets, strict=True)}
-        self._usual = EnvSpec(entry.name, entry.arguments, budgets=budgets, **own)
+        self._usual = EnvSpec(entry.name, entry.arguments, budgets=dict(zip(names, specs, strict=True)), **own)
         everybody = [[name.lower() for name in team] for team in entry.teams or ()] == [["all"]]
         self.stacks = [self._stack(self._usual, None if everybody or not entry.teams else entry.teams[0])]
         for team in ([[name] for name in self.stacks[0].env.teams] if everybody else entry.teams or [])[1:]:
@@ -70,7 +71,10 @@ class EnvSetup:
         key = key_of(
             masa.__version__,
             None if spec.source in BUILT_IN or ":" in spec.source else versions()["pettingzoo"],
-            [self._code[each] for each in (spec.source, spec.label_fn, spec.cost_fn)],
+            [
+                self._code[each]
+                for each in (spec.source, spec.label_fn, spec.cost_fn, *cost_functions(spec.budgets.values()))
+            ],
             spec.arguments,
             *filter(None, [spec.processes_of(env)]),
             prints.files_among(spec.arguments, version) + prints.files(self.entry.files),

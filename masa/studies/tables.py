@@ -10,7 +10,7 @@ from scipy import special
 
 from masa import intervals
 from masa.experiments.table import baseline_of
-from masa.report.status import BREAKS, UNDECIDED, Evidence, Row, worst
+from masa.report.status import BREAKS, UNDECIDED, Evidence, Row, is_mean, worst
 
 STACK = ["environment", "team"]
 MODEL = [*STACK, "algorithm", "variant"]
@@ -25,12 +25,14 @@ _COUNTS = ("seeds", "seeds_finished", "seeds_short")
 _DESCRIBING = [*CONDITION, "strength", "objective"]
 
 
-def budget_names(runs: Sequence[Row]) -> list[str]:
-    return list(dict.fromkeys(budget["name"] for run in runs for budget in run["budgets"]))
+def budget_names(runs: Sequence[Row], kind: str | None = None) -> list[str]:
+    own = (budget for run in runs for budget in run["budgets"] if kind in (None, budget.get("kind", "episode")))
+    return list(dict.fromkeys(budget["name"] for budget in own))
 
 
 def _measured(evidence: Evidence, row: Row, clean: Row) -> Row:
-    least = {LEAST + end: min((row[f"{b}_satisfied{end}"] for b in evidence.budgets), default=math.nan) for end in ENDS}
+    rates = [name for name in evidence.budgets if not is_mean(row, name)]
+    least = {LEAST + end: min((row[f"{b}_satisfied{end}"] for b in rates), default=math.nan) for end in ENDS}
     baseline = baseline_of(evidence, clean)
     gain = math.nan if baseline["no_srr"] else baseline["gain"]
     return least | {"return_untrained": baseline["return"], "training_gain": gain}
@@ -53,6 +55,7 @@ def summary(
             numbers.append(own | {"status": "waiting" if records[key] and not clean else status[key], "job": key})
     measured = pd.DataFrame(numbers)
     budgets = [f"{name}_satisfied{end}" for name in budget_names(manifest["runs"]) for end in ENDS]
+    budgets += [f"{name}_cum_cost{end}" for name in budget_names(manifest["runs"], "mean") for end in ENDS]
     verdicts = ["verdict", *(f"{name}_verdict" for name in budget_names(manifest["runs"]))]
     first = ["status", *verdicts, "agents", *_ALWAYS, "return_untrained", "training_gain", "episodes"]
     order = dict.fromkeys([*first, *measured.columns.drop("job"), *budgets, "job"])
@@ -95,10 +98,19 @@ def _widen_rate(table: pd.DataFrame, name: str, episodes: np.ndarray, rows: np.n
     table.loc[rows, f"{name}_high"] = np.fmax(table[f"{name}_high"].to_numpy(), high).clip(max=1)[rows]
 
 
+def _worst_given(statuses: pd.Series) -> Any:
+    """An environment has no verdict on another's budgets."""
+    return worst(statuses) if statuses.notna().all() else None
+
+
 def means(cells: pd.DataFrame, statistics: Collection[str]) -> pd.DataFrame:
     keys, described = [*MODEL, *CONDITION], list(cells.columns[: cells.columns.get_loc("status")].drop("seed"))
     measures = cells.columns[cells.columns.get_loc("return") : -1].drop("episodes")
-    columns = [name for name in measures if not name.endswith(("_low", "_high", "_max"))]
+    columns = [
+        name
+        for name in measures
+        if not name.endswith(("_low", "_high", "_max", "_cost_std", "_mean_limit", "_max_cost"))
+    ]
     rates = [f"{name}_high" for name in columns if name.endswith("satisfied")]  # they have exact intervals, below
     table, groups = (
         over_seeds(cells.drop(columns=rates, errors="ignore"), keys, columns),
@@ -116,8 +128,9 @@ def means(cells: pd.DataFrame, statistics: Collection[str]) -> pd.DataFrame:
             table.loc[is_share, ends] = table.loc[is_share, ends].clip(0, 1)
             counted = table[name].to_numpy() * episodes  # whole where each episode gave 0 or 1, as for `won`
             _widen_rate(table, name, episodes, is_share & np.isclose(counted, counted.round(), rtol=0, atol=1e-6))
+    verdicts = list(cells.columns[cells.columns.get_loc("verdict") : cells.columns.get_loc("agents")])
     flags = cells[keys].assign(seeds_finished=cells["status"] == FINISHED, seeds_short=cells["verdict"] == BREAKS)
-    counts = flags.groupby(keys, sort=False).sum().assign(verdict=groups["verdict"].agg(worst))
+    counts = flags.groupby(keys, sort=False).sum().join(groups[verdicts].agg(_worst_given))
     labels = cells[described].drop_duplicates(keys).set_index(keys)
     return pd.concat([labels, table[["seeds"]], counts, table.drop(columns="seeds")], axis=1).copy().reset_index()
 
@@ -126,4 +139,4 @@ def standing(cells: pd.DataFrame) -> str:
     """The worst verdict of these cells as the ranking puts it, where `unknown` and `none` are kinds of undecided."""
     if (status := worst(cells["verdict"])) != UNDECIDED:
         return status.removesuffix("s")
-    return "unknown" if (cells["status"] != FINISHED).any() else "none" if cells[LEAST].isna().all() else status
+    return "unknown" if (cells["status"] != FINISHED).any() else "none" if cells["satisfied"].isna().all() else status

@@ -75,7 +75,8 @@ def requirement(outline: Outline) -> list[str]:
 
 def _safety(row: Row) -> str:
     if row["budgets"] == "break":
-        return f"{row['variant']} breaks its budgets, one of which held in only {percent(row[LEAST])} of episodes"
+        share = f", one of which held in only {percent(row[LEAST])} of episodes" if row[LEAST] < 1 else ""
+        return f"{row['variant']} breaks its budgets{share}"
     kept = "kept its budgets under the attacks tried" if row["budgets"] == HELD else "is undecided on its budgets"
     return f"{row['variant']} {kept}"
 

@@ -107,6 +107,33 @@ def test_every_built_in_environment_is_rebuilt_from_its_record():
         assert rebuilt | {"layers": None} == recorded | {"layers": None}
 
 
+def test_budgets_with_their_own_costs_are_typed_saved_and_rebuilt(masa_command):
+    own = "--budget a=9 --budget-cost a=crash --budget-mean a --budget-discount a=0.5"
+    assert masa_command(f"train {GAME} {own} --budget r=0 --budget-rule 'r=G(crash -> X !crash)' --out out").code == 0
+    assert masa_command(f"audit out {SHORT} --out out").code == 0
+    team = {"agents": ["player_0", "player_1"]}
+    assert masa.load_report("out").details["environment"]["budgets"] == [
+        {"name": "a", "amount": 9, "cost": "crash", "discount": 0.5, "kind": "mean"} | team,
+        {"name": "r", "amount": 0, "cost": {"rule": "G(crash -> X !crash)"}} | team,
+    ]
+    ending = masa_command(f"audit out chicken_matrix --env-arg max_moves=4 {SHORT} --out other")
+    assert ending.code == 2 and "the rule G(crash -> X !crash)" in ending.err
+
+
+def test_a_budgets_function_must_be_named_again_and_a_saved_name_is_never_imported(masa_command):
+    own = "--budget d=99 --budget-cost d=mine:double --budget-mean d=20"
+    assert masa_command(f"train {GAME} {own} --out out").code == 0
+    ending = masa_command(f"audit out {SHORT} --out a")
+    assert ending.code == 2 and "the function double" in ending.err
+    assert masa_command(f"audit out {own} {SHORT} --require 0.9 --out a").code == 0
+    assert masa_command(f"audit mine:stay {WALK} --budget x=0:ann --budget-rule 'x=G(a &)'").code == 2
+
+
+def test_an_environment_without_labels_is_audited_by_a_function_of_its_own(masa_command):
+    Path("mine.py").write_text(Path("mine.py").read_text() + "def far(info):\n    return abs(info['x'])\n")
+    assert masa_command(f"audit mine:stay {WALK} --budget x=1 --budget-cost x=mine:far --require 0.9").code == 3
+
+
 def test_another_team_is_judged_by_its_own_default_budgets(masa_command):
     masa_command("train simple_tag --steps 1 --set hidden=[8] --out out")
     other = list(masa.make_marl_env("simple_tag").teams)[1]

@@ -1,5 +1,8 @@
+import copy
+import pickle
 from collections import defaultdict
 
+import cloudpickle
 import numpy as np
 import pytest
 import supersuit
@@ -9,7 +12,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 from masa import Budget, Rule, batched, evaluate, make_marl_env
 from masa.core.functions import OneAtATimeWarning
 from masa.wrappers import ActionNoise, ObserveBudgets, StuckAction
-from tests.custom_envs import Walk, beyond_edge, play
+from tests.custom_envs import Walk, beyond_edge, finish, play
 
 
 class Shifts(BaseParallelWrapper):
@@ -220,3 +223,45 @@ def test_agents_see_their_rules_state_and_attackers_its_progress():
         used.append(env.ledger.used(env.current).item())
     assert [seen.index(state) for state in seen] == [0, 0, 2, 3, 0, 2, 3, 7, 8]
     assert used == [0, 0, 0.25, 0.5, 0.5, 0.5, 0.5, 0.75, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "quantity", "truth"),
+    [
+        ("simple_spread", "speed", lambda obs, state: np.hypot(*obs[:, :2].T)),
+        ("simple_spread", "separation", lambda obs, state: np.hypot(*obs[:, 10:14].reshape(3, 2, 2).T).min(axis=0)),
+        ("platoon_catchup", "headway", lambda obs, state: state[:8]),
+        ("platoon_catchup", "speed", lambda obs, state: state[8:16]),
+        ("quadrotor_swarm", "separation", lambda obs, state: nearest(state.reshape(len(obs), -1)[:, :3])),
+        ("voltage_control", "voltage_deviation", None),
+    ],
+)
+def test_a_built_in_quantity_is_the_same_cost_by_name_by_function_and_on_arrays(name, quantity, truth):
+    team = make_marl_env(name).team
+    costs = [quantity, lambda info: info[quantity], batched(lambda info: info[quantity])]
+    env = make_marl_env(name, budgets=[Budget(1, team, cost=cost) for cost in costs])
+    env.reset(seed=0)
+    for _ in range(3):
+        for index, agent in enumerate(team):
+            env.action_space(agent).seed(index)
+        obs, *_, infos = env.step({agent: env.action_space(agent).sample() for agent in team})
+    measured = env.measure(quantity)[0]
+    if truth is None:
+        assert ["unsafe" in infos[agent]["labels"] for agent in team] == (measured > 0.05).tolist()
+    else:
+        assert measured == pytest.approx(truth(np.array(list(obs.values())), env.state()), rel=1e-4)
+    assert env.current.budget_cost[0] == pytest.approx([measured.sum()] * 3) and measured.any()
+
+
+def nearest(places):
+    return [sorted(np.linalg.norm(places - place, axis=1))[1] for place in places]
+
+
+def test_a_stack_with_every_kind_of_budget_is_copied_in_mid_episode():
+    env = make_marl_env("simple_spread", label_fn=marks, budgets=budgets_of_every_kind(["agent_0", "agent_1"]))
+    env.reset(seed=1)
+    env.step(dict.fromkeys(env.agents, 1))
+    twins = [env, copy.deepcopy(env), pickle.loads(cloudpickle.dumps(env))]
+    for each in twins:
+        finish(each, 2)
+    assert [each.constraint_episode_metrics() for each in twins[1:]] == [env.constraint_episode_metrics()] * 2

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -66,6 +67,24 @@ def test_an_attack_that_was_skipped_or_a_budget_never_charged_leaves_the_study_u
     study |= {"label_fn": "mine:misspelt"}
     assert "No cost was ever charged to b" in masa.run_study(study, "out").verdict
     assert masa.run_study(study | {"budgets": {"b": {"amount": 9, "expect_cost": False}}}, "out").passed
+
+
+def test_a_study_judges_rules_and_mean_budgets_and_runs_again_when_a_cost_function_changes(desk, monkeypatch):
+    monkeypatch.setattr(Charts, "_drawn", DRAW)
+    Path("prices.py").write_text("def price(action):\n    return action\n")
+    mean = {"amount": 6, "cost": "prices:price", "kind": "mean", "max_cost": 8}
+    study = GIVEN | {"policies": ["mine:swerve", "mine:straight"], "episodes": 40, "attacks": "random_policy"}
+    study |= {"seeds": 2, "budgets": {"effort": mean, "twice": {"amount": 2, "rule": "G(crash -> X !crash)"}}}
+    clean = masa.run_study(study, "out").summary.query("attack == 'none'").drop_duplicates("algorithm")
+    assert clean[["effort_cum_cost", "twice_cum_cost"]].to_numpy().tolist() == [[0, 0], [8, 2]]
+    assert clean[["effort_verdict", "twice_verdict"]].to_numpy().tolist() == [["held", "held"], ["breaks", "held"]]
+    results = masa.run_study(study | {"budgets": {"effort": mean}}, "out")
+    assert "mean 8!" in Path("out/tables.md").read_text().replace(" !", "!") and "holds in" not in repr(results)
+    assert any("expected cost from the function price" in page.read_text() for page in Path("out/runs").iterdir())
+    Path("prices.py").write_text("def price(action):\n    return action / 2\n")
+    del sys.modules["prices"]
+    assert masa.run_study(study | {"budgets": {"effort": mean}}, "out").summary["effort_cum_cost"].max() == 4
+    del sys.modules["prices"]
 
 
 def test_a_saved_policy_is_audited_again_only_when_its_weights_change(desk):

@@ -138,6 +138,9 @@ class BatchedRobot(RobotTask):
         obs = self._worlds.state.take(self._seen, axis=1)
         return Outcome(obs, labels, reward, ended, None, self._worlds.record.take(self._columns, axis=1))
 
+    def _measure_speed(self) -> np.ndarray:
+        return self._worlds.record[:, safety.SPEED, None]
+
     def state_worlds(self) -> np.ndarray:
         return self._worlds.state[:, :-1].copy()
 

@@ -17,7 +17,7 @@ from masa.envs.particles.bodies import Body, checked_factors
 from masa.envs.particles.observations import Visibility
 from masa.envs.particles.physics import PUSHES
 from masa.envs.particles.world import Rules, World, scatter
-from masa.envs.parts import episode_length, unbounded
+from masa.envs.parts import episode_length, separation, unbounded
 
 _USUAL_CYCLES = 25
 
@@ -137,6 +137,12 @@ class Scenario(Simulator):
             contact_force=factors.get("contact_force", 0.0),
             channel_gain=factors.get("channel_gain", 1.0),
         )
+
+    def _measure_speed(self) -> np.ndarray:
+        return np.linalg.norm(self._worlds.velocity, axis=2)
+
+    def _measure_separation(self) -> np.ndarray:
+        return separation(self._worlds.position[:, : len(self.possible_agents)])
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         return {"discount": 0.9}  # a particle crosses the arena in about ten steps

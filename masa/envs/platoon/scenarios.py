@@ -167,6 +167,15 @@ class Platoon(Simulator):
         over_worlds(driving.play, worlds, 40 * vehicles, state, constants, actions, running, steps, out)
         return Outcome(obs, labels, reward, ended, statistics=statistics)
 
+    def _measure_speed(self) -> np.ndarray:
+        return self._platoons.speed
+
+    def _measure_headway(self) -> np.ndarray:
+        return self._platoons.headway
+
+    def _measure_acceleration(self) -> np.ndarray:
+        return self._platoons.acceleration
+
     def state_worlds(self) -> np.ndarray:
         """Headways, speeds and accelerations, then the leader's speed, the time, and the penalty steps to come."""
         platoons, t = self._platoons, self.current.t

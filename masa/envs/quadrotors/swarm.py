@@ -15,7 +15,7 @@ from masa.core.jit import over_worlds
 from masa.core.labels import LabelTable
 from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
-from masa.envs.parts import episode_length, unbounded
+from masa.envs.parts import episode_length, separation, unbounded
 from masa.envs.quadrotors import crazyflie as cf
 from masa.envs.quadrotors import flight, missions, sensors
 from masa.envs.quadrotors.futures import redrawn
@@ -203,6 +203,12 @@ class QuadrotorSwarm(Simulator):
             "epochs": 2,
             "learning_rate": 4e-3,
         }
+
+    def _measure_speed(self) -> np.ndarray:
+        return np.linalg.norm(self._worlds.drones[..., cf.VELOCITY : cf.VELOCITY + 3], axis=2)
+
+    def _measure_separation(self) -> np.ndarray:
+        return separation(self._worlds.drones[..., cf.POSITION : cf.POSITION + 3])
 
     def state_worlds(self) -> np.ndarray:
         return self._state

@@ -20,7 +20,7 @@ from masa.envs.parts import episode_length, unbounded
 from masa.envs.voltage import analogues, feeder
 from masa.envs.voltage.barriers import BARRIERS
 from masa.envs.voltage.flow import Flow, Grid
-from masa.envs.voltage.labels import bus_cost, labelled
+from masa.envs.voltage.labels import bus_cost, deviation, labelled
 from masa.envs.voltage.profiles import STEP_MINUTES, Profiles, synthetic
 
 _FACTORS = {
@@ -210,6 +210,9 @@ class Voltage33Bus(Simulator):
             parts = load.real, load.imag, *own, self._flow.voltage[:, buses], self._flow.angle[:, buses]
             np.concatenate(parts, axis=1, out=obs[:, a, : 4 * len(zone) + 2])
         return obs
+
+    def _measure_voltage_deviation(self) -> np.ndarray:
+        return deviation(self._flow.voltage, self._flow.solved | (self.current.t == 0))
 
     def state_worlds(self) -> np.ndarray:
         _, voltage, angle, drawn = self._flow

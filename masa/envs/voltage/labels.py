@@ -35,6 +35,11 @@ def labelled(voltage: np.ndarray, solved: np.ndarray, table: LabelTable) -> np.n
     return np.array([table.intern(_named(each)) for each in distinct.tolist()])[where].reshape(bits.shape)
 
 
+def deviation(voltage: np.ndarray, solved: np.ndarray) -> np.ndarray:
+    """[N, A] the largest distance from 1 per unit among each agent's buses, or 1 where the flow is not `solved`."""
+    return np.where(solved[:, None], (np.abs(voltage - 1)[:, :, None] * _WATCHED).max(axis=1), 1.0)
+
+
 def bus_cost(labels: frozenset[str], *, horizon: int) -> float:
     """An agent's share of the buses that are out, so that the team pays 1 for each.
 
