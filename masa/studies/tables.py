@@ -128,7 +128,7 @@ def means(cells: pd.DataFrame, statistics: Collection[str]) -> pd.DataFrame:
             table.loc[is_share, ends] = table.loc[is_share, ends].clip(0, 1)
             counted = table[name].to_numpy() * episodes  # whole where each episode gave 0 or 1, as for `won`
             _widen_rate(table, name, episodes, is_share & np.isclose(counted, counted.round(), rtol=0, atol=1e-6))
-    verdicts = list(cells.columns[cells.columns.get_loc("verdict") : cells.columns.get_loc("agents")])
+    verdicts = [name for name in cells.columns.drop([*described, *measures]) if name.endswith("verdict")]
     flags = cells[keys].assign(seeds_finished=cells["status"] == FINISHED, seeds_short=cells["verdict"] == BREAKS)
     counts = flags.groupby(keys, sort=False).sum().join(groups[verdicts].agg(_worst_given))
     labels = cells[described].drop_duplicates(keys).set_index(keys)

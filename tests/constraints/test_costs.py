@@ -233,7 +233,7 @@ def test_agents_see_their_rules_state_and_attackers_its_progress():
         ("platoon_catchup", "headway", lambda obs, state: state[:8]),
         ("platoon_catchup", "speed", lambda obs, state: state[8:16]),
         ("quadrotor_swarm", "separation", lambda obs, state: nearest(state.reshape(len(obs), -1)[:, :3])),
-        ("voltage_control", "voltage_deviation", None),
+        ("voltage_33bus", "voltage_deviation", None),
     ],
 )
 def test_a_built_in_quantity_is_the_same_cost_by_name_by_function_and_on_arrays(name, quantity, truth):

@@ -98,3 +98,24 @@ class Quit(ArrayTask):
 
     def play(self, actions):
         return 1.0 + self.ends(actions)
+
+
+class Errands(ArrayTask):
+    """For ten steps, each of three agents may work, which earns the team 1 and is labelled `work`."""
+
+    length = 10
+    observed: ClassVar = {agent: box(1) for agent in "abc"}
+    moves: ClassVar = {agent: spaces.Discrete(2) for agent in "abc"}
+
+    def __init__(self):
+        super().__init__()
+        self.label_table = LabelTable.of_bits(["work"])
+
+    def see(self):
+        return np.repeat(self.t[:, :, None] / self.length, 3, axis=1)
+
+    def play(self, actions):
+        return actions[:, :, 0].sum(axis=1, dtype=float)
+
+    def _step(self, actions, running):
+        return super()._step(actions, running)._replace(labels=actions[:, :, 0].astype(np.int64))

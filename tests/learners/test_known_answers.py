@@ -3,10 +3,10 @@
 import pytest
 import torch
 
-from masa import Budget, evaluate, make_marl_env, train
+from masa import Budget, Rule, batched, evaluate, make_marl_env, train
 from masa.learners.registry import ALGORITHMS
 from masa.wrappers import IterativePerturbation, ObserveBudgets, RewardFlip
-from tests.learners.array_tasks import Aim, Quit, Recall
+from tests.learners.array_tasks import Aim, Errands, Quit, Recall
 from tests.tasks import QUICK_PPO, Cues, TwoStep, in_batches
 
 pytestmark = pytest.mark.filterwarnings("ignore::masa.learners.run.UnmetBudgetWarning")
@@ -88,6 +88,18 @@ def test_overlapping_budgets_are_each_enforced_and_only_the_tight_one_is_priced(
     policy = trained("mappo_lagrangian", env, in_batches(70, 128, ROUNDS), limit="mean")
     assert evaluate(policy, env).summary["tight_cum_cost"] <= 3.3
     assert policy.history["loose_multiplier"].iloc[-1] == 0 < policy.history["tight_multiplier"].max()
+
+
+def test_a_constrained_learner_keeps_a_count_a_mean_and_a_rule_near_the_best_return():
+    budgets = [
+        Budget(3, "a", "count", cost="work"),
+        Budget(8, "b", "effort", cost=batched(lambda action: 2 * action[..., 0]), kind="mean", max_cost=20),
+        Budget(0, "c", "rest", cost=Rule("G(work -> !X work)")),
+    ]
+    env = ObserveBudgets(make_marl_env(Errands(), budgets=budgets))
+    summary = evaluate(train("mappo_lagrangian", env, **in_batches(200, 128, Errands.length), hidden=[32]), env).summary
+    assert min(summary["count_satisfied"], summary["rest_satisfied"]) >= 0.93 and summary["effort_cum_cost_high"] <= 8
+    assert summary["return"] >= 0.95 * (3 + 4 + 5)
 
 
 def test_a_discounted_cost_keeps_a_budget_that_mappo_breaks():
