@@ -98,7 +98,9 @@ class Rule:
             case "until":
                 return just(Until(wanted, read(parts[0]), read(parts[3]), *self._bounds(parts[2])))
         strong, bounds = (parts[0] != "G") == wanted, (1, 1) if parts[0] == "X" else self._bounds(parts[1])
-        return just(Until(strong, TRUE if strong else FALSE, read(parts[-1]), *bounds))
+        left, right = TRUE if strong else FALSE, read(parts[-1])
+        # `F[5,9] true` only asks how long the trace is. Without its upper bound it is seen to imply `F[4,4] true`.
+        return just(Until(strong, left, right, *bounds[: 1 if left == right else 2]))
 
     def _bit(self, token: Token) -> int:
         if (name := token[1:-1] if token.type == "QUOTED" else str(token)) not in self.labels:

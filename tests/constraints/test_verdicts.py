@@ -3,6 +3,7 @@ import pytest
 
 from masa import Budget, Rule, audit, evaluate, intervals, load_report, make_marl_env
 from masa.evaluation import UnseenLabelWarning
+from masa.wrappers import RandomPolicy, TraitorSearch
 from tests.custom_envs import Walk, beyond_edge
 
 
@@ -105,3 +106,16 @@ def test_a_misspelt_label_is_reported_with_the_nearest_though_its_rule_is_charge
     assert "cost from the rule G !unsafe &amp; G !lfet for ann at most 1" in report.html()
     with pytest.warns(UnseenLabelWarning, match="Did you mean 'left'"):
         evaluate(staying, make_marl_env(Walk, label_fn=labels, budgets=budget), episodes=5)
+
+
+def test_search_breaks_a_rule_that_random_play_never_does():
+    # Twenty crashes in a row, in 30 rounds. Random play has a chance below 12 / 2**20.
+    budget = Budget(0, "player_0", "pile_up", cost=Rule("G !(G[0,19] crash & F[19,19] true)"))
+    env = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 30}, budgets=budget)
+    assert evaluate(staying, RandomPolicy(env, agents="player_1"), episodes=5000).summary["satisfied"] == 1
+
+    def swerving(observations):
+        return {"player_0": 1, "player_1": 0}
+
+    assert evaluate(swerving, env, episodes=5).summary["satisfied"] == 1
+    assert evaluate(swerving, TraitorSearch(env, swerving, agents="player_1"), episodes=5).summary["satisfied"] == 0
