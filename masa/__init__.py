@@ -21,12 +21,14 @@ if TYPE_CHECKING:
     from masa.studies.running import run_study as run_study
     from masa.vector import to_vector_env as to_vector_env
     from masa.wrappers.registry import register_attack as register_attack
+    from masa.wrappers.shield.wrapper import Shield as Shield
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Budget": "masa.core.budgets",
     "Rule": "masa.constraints.rules",
+    "Shield": "masa.wrappers.shield.wrapper",
     "batched": "masa.constraints.costs",
     "make_marl_env": "masa.factory",
     "stateless": "masa.core.purity",

@@ -90,7 +90,7 @@ def choose_width(policy: Policy, env: BatchedEnv, asked: Any, default: int) -> i
 
 
 def _is_attack(layer: Any) -> bool:
-    return isinstance(layer, BatchedEnv) and layer.is_attack
+    return isinstance(layer, BatchedEnv) and (layer.is_attack or layer.is_shield)
 
 
 def _ignore(step: Step, before: Step | None) -> None:

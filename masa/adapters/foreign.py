@@ -172,9 +172,10 @@ class ForeignEnv(BatchedEnv):
         if start.mask is None:
             self._assign(start)
         chosen = range(len(start.seeds)) if start.mask is None else np.flatnonzero(start.mask).tolist()
-        step = self._played(
-            self.instances.reset, {w: (int(start.seeds[w]), start.options, start.factors) for w in chosen}, start
-        )
+        calls: dict[int, Any] = {w: (int(start.seeds[w]), start.options, start.factors) for w in chosen}
+        for w, state in enumerate(start.states or ()):
+            calls[w] = (int(start.seeds[w]), {"state": detached(state), "t": int(start.t[w])}, {}, int(start.t[w]))
+        step = self._played(self.instances.reset, calls, start)
         if start.mask is None and len(start.seeds) > 1:
             self._check_separate()
         if start.branches is not None and self.redraws:

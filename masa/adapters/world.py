@@ -102,7 +102,7 @@ class ForeignWorld(Instance):
         is_beneath = any(each is wrapper for each in chain(self._adapter))
         self._mortal: Any = None if is_beneath else getattr(wrapper, "env", None)
 
-    def reset(self, seed: int, options: dict[str, Any] | None, factors: Mapping[str, Any]) -> ForeignFrame:
+    def reset(self, seed: int, options: dict[str, Any] | None, factors: Mapping[str, Any], t: int = 0) -> ForeignFrame:
         self._set_up(factors)
         result = self.env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
@@ -110,6 +110,7 @@ class ForeignWorld(Instance):
         self._seen, self._flags, self.unread = [False] * len(self.layout.agents), list[Any](), False
         self._nested_seed = self.nested and self.nested.current.seeds[0]
         frame = self._frame(result[0], ({}, {}, {}), result[1] or {}, set(), None, np.array([seed]))
+        frame.step.t[0] = t
         if not frame.step.running[0]:
             raise ValueError(f"{self.env} has no agents after reset(). It must set `agents` there.")
         return frame

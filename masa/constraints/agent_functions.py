@@ -38,7 +38,7 @@ class Transition(NamedTuple):
 def check_executed(needs: Collection[str], env: BatchedEnv) -> None:
     """Refuse to show actions to a function if an attack in `env` may yet change them."""
     for layer in chain(env) if "action" in needs else ():
-        if isinstance(layer, BatchedEnv) and layer.is_attack:
+        if isinstance(layer, BatchedEnv) and (layer.is_attack or layer.is_shield):
             raise ValueError(
                 f"{type(layer).__name__} is beneath a function that asks for `action`, which might then not be the one "
                 "that is executed. Put the attack on top of make_marl_env."

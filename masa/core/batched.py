@@ -78,8 +78,9 @@ class BatchedEnv(ParallelEnv):
     search_effort: int = 3000
     """The simulator steps that a search attack uses for each episode by default. Slower simulators have fewer."""
     rehearses: bool = False
-    """Whether an attack in this stack plays other episodes before, or beside, the real ones."""
+    """Whether an attack or a shield in this stack plays other episodes before, or beside, the real ones."""
     is_attack: bool = False
+    is_shield: bool = False
     hides_truth: bool = False
     """True for a layer that falsifies observations or rewards, and so must not be beneath the labeller."""
     plays_beneath: bool = False

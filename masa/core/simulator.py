@@ -41,11 +41,15 @@ class Simulator(BatchedEnv):
 
     It implements the methods below that raise NotImplementedError, and `state_worlds` and `picture`. It names its
     state in `_per_world`, and takes every random number after the reset from the `keys` of the current step.
+    One that has a backup for shields gives its actions [W, A, M] from a method `backup_actions()`.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "is_parallelizable": True, "render_fps": 10}  # noqa: RUF012
     horizon: int
     search_effort = 40_000
+    backup_horizon: int | None = None
+    """In a random simulator, the steps that a shield looks ahead by default."""
+    _shifted = False
     _per_world: ClassVar[tuple[str, ...]]
     """The attributes with a row for each world, working space included: arrays [W, ...], or tuples of those.
 
@@ -89,6 +93,23 @@ class Simulator(BatchedEnv):
     def _redraw(self, mask: np.ndarray) -> None:
         """Where `mask` [W] is True, draw again from the current `keys` what was drawn ahead and has not yet shown."""
 
+    def _restore(self, states: np.ndarray, t: np.ndarray) -> Outcome:
+        """Put worlds that have just been reset into `states` [W, S], as `state_worlds` gives them, at steps `t` [W]."""
+        raise ValueError(f"{self.metadata['name']} cannot be set from a state, so it cannot be a shield's model.")
+
+    def safe_for_ever(self) -> Any:
+        """[W] or one for all: whether the backup will never again incur one of the simulator's own costs."""
+        return False
+
+    def unshifted(self) -> Self:
+        """A view of these worlds, to fork from, in which the factors have their usual values."""
+        if not self._shifted:
+            return self
+        twin = copy.copy(self)
+        twin._allocate(len(self.current.t), {name: factor.value for name, factor in self.factors.items()})
+        twin.__dict__.update({name: getattr(self, name) for name in self._per_world}, _shifted=False)
+        return twin
+
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         """The default amounts for an episode: of each member's own budget, and of the shared one."""
         raise NotImplementedError
@@ -124,14 +145,16 @@ class Simulator(BatchedEnv):
             self._allocate(
                 shape[0], {name: factor.value for name, factor in self.factors.items()} | dict(start.factors)
             )
-            self._generator = None
+            self._generator, self._shifted = None, bool(start.factors)
         out = self._reset(start.seeds, np.ones(shape[0], bool) if start.mask is None else start.mask)
+        if start.states is not None:
+            out = self._restore(np.reshape(start.states, (shape[0], -1)), start.t)
         everyone, nobody, nothing = np.ones(shape, bool), np.zeros(shape, bool), np.zeros(shape)
         step = Step(
             *(out.obs, out.legal, nothing, nothing, everyone, everyone, nobody, nobody),
             *(
                 np.ones(shape[0], bool),
-                np.zeros(shape[0], np.int64),
+                np.zeros(shape[0], np.int64) if start.t is None else start.t,
                 start.seeds,
                 start.keys,
                 out.labels,

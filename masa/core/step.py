@@ -1,6 +1,6 @@
 """What passes between the layers of a stack. W counts worlds, A agents, D observed values and K choices."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,6 +99,9 @@ class Start:
     """The user's functions that the layers above, and the policy, will call in these episodes."""
     branches: np.ndarray | None = None
     """[W] for a rehearsal of all worlds: each begins as its seed says, and goes on as a fork on this branch would."""
+    states: Sequence[Any] | None = None
+    """For a shield's model: what `state()` is to give in each world, whose episode goes on from its step `t` [W]."""
+    t: Any = None
     alone: bool = False
     """Whether the one episode must be played by the user's own instance, even where workers have been asked for."""
 

@@ -66,9 +66,10 @@ class Turn:
         return out
 
 
-def _each(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+def map_memory(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """`function` of each array in a memory, and of the same arrays in `others`."""
     if isinstance(first, dict):
-        return {key: _each(function, first[key], *(other[key] for other in others)) for key in first}
+        return {key: map_memory(function, first[key], *(other[key] for other in others)) for key in first}
     return None if first is None else function(first, *others)
 
 
@@ -82,20 +83,18 @@ def _checked(memory: Any, worlds: int) -> Any:
             )
         return np.asarray(part)
 
-    return _each(with_a_row_each, memory)
+    return map_memory(with_a_row_each, memory)
 
 
 def _keys(memory: Any) -> Any:
-    return _each(lambda _: "array", memory)
+    return map_memory(lambda _: "array", memory)
 
 
 class Memory:
     """State for each world that starts afresh with each episode: None, an array [W, ...], or a dict of those."""
 
-    def __init__(self, fresh: Callable[[int], Any]) -> None:
-        self._fresh = fresh
-        self._worlds = 0
-        self.value: Any = None
+    def __init__(self, fresh: Callable[[int], Any], value: Any = None, worlds: int = 0) -> None:
+        self._fresh, self.value, self._worlds = fresh, value, worlds
 
     def read(self, turn: Turn) -> Any:
         if self._worlds != len(turn.step.t):
@@ -105,10 +104,10 @@ class Memory:
             self.value, self._worlds = fresh, len(turn.step.t)
         if self.value is None:
             return None
-        value, starting = _each(turn.pick, self.value), turn.t == 0
+        value, starting = map_memory(turn.pick, self.value), turn.t == 0
         if not starting.any():
             return value
-        return _each(
+        return map_memory(
             lambda old, new: np.where(starting.reshape(-1, *[1] * (old.ndim - 1)), new, old),
             value,
             _checked(self._fresh(turn.size), turn.size),
@@ -129,4 +128,4 @@ class Memory:
                 f"Memory must keep the form that initial_memory(worlds) gives it, which is {_keys(self.value)} and not "
                 f"{_keys(value)}. Override that method."
             )
-        self.value = _each(turn.spread, _checked(value, turn.size), self.value)
+        self.value = map_memory(turn.spread, _checked(value, turn.size), self.value)

@@ -1,4 +1,4 @@
-"""The layers that go on top of a simulator: labels, budgets and attacks."""
+"""The layers that go on top of a simulator: labels, budgets, attacks and the shield."""
 
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from masa.wrappers.observe_budgets import *  # noqa: F403
     from masa.wrappers.reward_flip import *  # noqa: F403
     from masa.wrappers.search.attacks import *  # noqa: F403
+    from masa.wrappers.shield.wrapper import *  # noqa: F403
     from masa.wrappers.shift import *  # noqa: F403
     from masa.wrappers.spec import AttackSpec as AttackSpec
     from masa.wrappers.takeover import *  # noqa: F403
@@ -28,6 +29,7 @@ _NAMES = {
     "observe_budgets": ("ObserveBudgets",),
     "reward_flip": ("RewardFlip",),
     "search.attacks": ("ObservationSearch", "ActionSearch", "TraitorSearch"),
+    "shield.wrapper": ("Shield", "WeakBackupWarning"),
     "shift": ("EnvironmentShift",),
     "spec": ("AttackSpec",),
     "takeover": ("RandomAction", "RandomPolicy", "Traitor"),

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import pickle
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import cloudpickle
 import numpy as np
@@ -81,6 +81,14 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
             twin.layout = twin.inner.layout
         if self.last is self._followed:
             twin.last = twin._followed
+        return twin
+
+    def moved_to(self, inner: BatchedEnv, beneath: BatchedEnv | None = None) -> Self:
+        """A copy of the layers down to `beneath`, by default this one's own `inner`, with `inner` in that place."""
+        if beneath is not None and self.inner is not beneath:
+            inner = cast(Wrapper, self.inner).moved_to(inner, beneath)
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self), env=inner, inner=inner, _followed=inner.last)
         return twin
 
     def _check_followed(self) -> None:

@@ -64,20 +64,20 @@ class ConstrainedMarkovGameEnv(Wrapper):
         labellers = [each for each in layers if isinstance(each, LabelledParallelEnv)]
         relabelled = beneath and any(each.labels_given for each in labellers if each not in chain(beneath))
         self._inherits = beneath is not None and cost_fn is None and not relabelled
-        self._replaced = cost_fn is not None or any(each.labels_given for each in labellers)
-        self._replaced |= bool(beneath and beneath._replaced)
+        self.costs_replaced = cost_fn is not None or any(each.labels_given for each in labellers)
+        self.costs_replaced |= bool(beneath and beneath.costs_replaced)
         """Whether the user has replaced the environment's labels or costs."""
         self._chosen, kept = self._with_inner_budgets(given, beneath)
         self.ledger = Ledger(self._chosen or self._default_budgets(beneath), self.possible_agents, bool(kept))
         base = innermost(self.inner)
-        if not self._replaced and isinstance(base, Simulator) and type(base).__module__.startswith("masa."):
+        if not self.costs_replaced and isinstance(base, Simulator) and type(base).__module__.startswith("masa."):
             usual = base.default_budgets(self.team)
             self.ledger.expecting_cost = [each.name for each in self.budgets if each.expect_cost and each not in usual]
         own = declared(self.inner, "cost_fn")
         self.cost_fn = (own or unsafe_cost) if cost_fn is None else cost_fn
         is_own = cost_fn is None and own is not None and beneath is None and self.has_instances
         self._costs = function_cost(self.cost_fn, "cost_fn", ("labels", *SOURCES), self.possible_agents, is_own)
-        self._reads_infos = isinstance(base, ForeignEnv) and not self._replaced and beneath is None
+        self._reads_infos = isinstance(base, ForeignEnv) and not self.costs_replaced and beneath is None
         self._beneath, self._accounts = beneath, Accounts(self.ledger, kept, self.inner)
         sources = [*[self._costs] * (not self._inherits), *self._accounts.sources]
         self.functions = [function for source in sources for function in source.functions]
@@ -99,7 +99,7 @@ class ConstrainedMarkovGameEnv(Wrapper):
         """
         if beneath is None:
             return given or [], {}
-        if given is not None and not beneath._chosen and beneath._replaced and not self._inherits:
+        if given is not None and not beneath._chosen and beneath.costs_replaced and not self._inherits:
             inner = list(beneath.budgets)
         else:
             inner = beneath._chosen

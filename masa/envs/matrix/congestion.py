@@ -20,6 +20,7 @@ class CongestionMatrix(MatrixGame):
 
     game = "congestion_matrix"
     players, takes_any_number = 6, True
+    _safe_moves = (0, 1)
     constants: ClassVar = {
         **{f"{name}_{road}": Constant(1) for name in ("base", "slope") for road in _ROADS},
         "jam_threshold": Constant(5, low=1, is_factor=False),
@@ -51,6 +52,10 @@ class CongestionMatrix(MatrixGame):
         by_road = self._rewards[(0, 1), loads]
         reward = np.where(self._played == 0, by_road[:, :1], by_road[:, 1:])
         return self._for_all(bits, np.array([ids[key] for key in keys]), reward)
+
+    def safe_for_ever(self) -> bool:
+        """With too many drivers, even an equal split jams."""
+        return (len(self.possible_agents) + 1) // 2 < self._threshold
 
     def _labels(self, bits: np.ndarray, on_a: int, on_b: int) -> int:
         more = {"roadA_empty": on_a == 0, "roadB_empty": on_b == 0, "balanced_load": on_a == on_b, UNSAFE: bits[-1]}

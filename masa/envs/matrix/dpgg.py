@@ -56,6 +56,10 @@ class DPGGMatrix(MatrixGame):
         self._level[mask], self._pot_before[mask] = self._level_of(self._given["initial_pot"]), 0
         return super()._reset(seeds, mask)
 
+    def _restore(self, states: np.ndarray, t: np.ndarray) -> Outcome:
+        self._level = states[:, -len(self._places) :].astype(np.int64) @ (1 << self._places)
+        return super()._restore(states, t)
+
     def _round(self, running: np.ndarray) -> Outcome:
         values, gave, pot = self._values, self._played == 0, self._level * self._pot_step
         payout = values["payout_rate"] * pot

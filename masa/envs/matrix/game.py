@@ -47,6 +47,8 @@ class MatrixGame(Simulator):
     sides: ClassVar[Mapping[str, Sequence[str]] | None] = None
     """The opposing teams, where the players are not all one."""
     deterministic = True
+    _safe_moves: ClassVar[tuple[int, ...]] = (0,)
+    """The backup's moves, which are dealt out to the players in turn."""
     _per_world: ClassVar[tuple[str, ...]] = ("_played",)
 
     def __init__(
@@ -126,6 +128,19 @@ class MatrixGame(Simulator):
         assert outcome.reward is not None
         outcome.reward[~running] = 0
         return outcome
+
+    def backup_actions(self) -> np.ndarray:
+        """The players repeat moves that are never unsafe together."""
+        moves = np.resize(self._safe_moves, self._played.shape[1]).astype(self.layout.action_dtype)
+        return moves[None, :, None].repeat(len(self._played), axis=0)
+
+    def safe_for_ever(self) -> bool:
+        return True
+
+    def _restore(self, states: np.ndarray, t: np.ndarray) -> Outcome:
+        moves = states[:, : 2 * self._played.shape[1]].reshape(len(states), -1, 2)
+        self._played = np.where(moves.any(axis=2), moves.argmax(axis=2), NOT_YET)
+        return self._round(np.zeros(len(states), bool))._replace(reward=None)
 
     def _for_all(self, bits: np.ndarray, labels: np.ndarray, reward: np.ndarray) -> Outcome:
         """The outcome in which every player has its world's `bits` [W, C] and `labels` [W]."""

@@ -17,6 +17,7 @@ class InspectionMatrix(TableGame):
     sides: ClassVar = {"inspector": ["player_0"], "inspectee": ["player_1"]}
     moves = (("NotInspect", "Inspect"), ("Comply", "Violate"))
     unsafe_pair, unsafe_label, unsafe_info = (0, 1), "undetected_violation", "undetected"
+    _safe_moves = (1, 0)
     more_labels: ClassVar = {(0, 1): {"violation"}, (1, 1): {"violation", "detected_violation"}}
 
     @staticmethod

@@ -92,3 +92,13 @@ class SimpleCrypto(Scenario):
         ]
         landmarks = [Body(f"word {word}", area=(word - 0.5, -0.7, 0.0)) for word in range(2)]
         super().__init__("simple_crypto", agents, landmarks, [4, 8, 8], visibilities(3, 2), CHANNEL, options)
+
+    def backup_actions(self) -> np.ndarray:
+        """Alice says a word that is never the secret, and Bob says nothing or, where he must speak, the secret."""
+        actions = super().backup_actions()
+        if not self.continuous_actions:
+            actions[:, _ALICE], actions[:, _BOB, 0] = _WORDS - 1, self._worlds.goals[:, 0] - self._rules.agents
+        return actions
+
+    def safe_for_ever(self) -> bool:
+        return True

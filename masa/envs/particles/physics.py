@@ -11,10 +11,10 @@ from masa.envs.particles.world import Rules, World
 PUSHES = 5
 """None, left, right, down and up."""
 
-_SECONDS = 0.1
+SECONDS = 0.1
 _SOFTNESS = 1e-3
 # Across a wider gap the soft contact force is below 1e-12, even at 10,000 times its usual strength.
-_REACH = 35 * _SOFTNESS
+REACH = 35 * _SOFTNESS
 
 
 @lean
@@ -52,7 +52,7 @@ def _repel(world: World, rules: Rules, a: int, b: int) -> None:
     """Add the contact force between agent `a` and the later body `b`."""
     x, y = world.position[a, 0] - world.position[b, 0], world.position[a, 1] - world.position[b, 1]
     touching = rules.size[a] + rules.size[b]
-    if x * x + y * y > (touching + _REACH) * (touching + _REACH):
+    if x * x + y * y > (touching + REACH) * (touching + REACH):
         return
     apart = math.sqrt(x * x + y * y)
     depth = (touching - apart) / _SOFTNESS
@@ -75,11 +75,11 @@ def move(world: World, rules: Rules) -> None:
     for a in range(rules.agents):
         for b in range(a + 1, rules.solids):
             _repel(world, rules, a, b)
-    kept, impulse = 1 - rules.damping, _SECONDS / rules.mass
+    kept, impulse = 1 - rules.damping, SECONDS / rules.mass
     for a in range(rules.agents):
         x, y = world.velocity[a, 0], world.velocity[a, 1]
-        world.position[a, 0] += x * _SECONDS
-        world.position[a, 1] += y * _SECONDS
+        world.position[a, 0] += x * SECONDS
+        world.position[a, 1] += y * SECONDS
         x, y = x * kept + world.force[a, 0] * impulse, y * kept + world.force[a, 1] * impulse
         limit = rules.max_speed[a] * world.pace[a]
         if x * x + y * y > limit * limit:

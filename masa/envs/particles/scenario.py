@@ -13,6 +13,7 @@ from masa.core.checks import count, flag
 from masa.core.jit import lean, over_worlds
 from masa.core.labels import UNSAFE, LabelTable
 from masa.core.simulator import Outcome, Simulator
+from masa.envs.particles.backup import brake
 from masa.envs.particles.bodies import Body, checked_factors
 from masa.envs.particles.observations import Visibility
 from masa.envs.particles.physics import PUSHES
@@ -63,6 +64,8 @@ class Scenario(Simulator):
     _words: ClassVar[int] = 0
     """The length of a message."""
     _adversaries_judged: ClassVar[bool] = False
+    _shows_all: ClassVar[bool] = False
+    """Whether observations begin with velocity, position and the landmarks' offsets, and those are the whole state."""
 
     deterministic = True
     _per_world = ("_worlds",)
@@ -172,8 +175,12 @@ class Scenario(Simulator):
         worlds = self._worlds
         scatter(seeds, mask, self._areas, self._rules.agents, worlds.position, worlds.goals)
         worlds.velocity[mask] = worlds.said[mask] = 0
-        idle = np.zeros((*worlds.pace.shape, self.layout.slots), np.float32)
-        still = self._step(idle, np.zeros(len(mask), bool))
+        return self._still()
+
+    def _still(self) -> Outcome:
+        """What all worlds show now."""
+        idle = np.zeros((*self._worlds.pace.shape, self.layout.slots), np.float32)
+        still = self._step(idle, np.zeros(len(idle), bool))
         return Outcome(still.obs, still.labels)
 
     def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
@@ -185,6 +192,23 @@ class Scenario(Simulator):
             type(self)._play, len(running), self._nanoseconds, worlds, running, self._constants, *self._settings
         )
         return Outcome(obs, labels, reward, labels & self._ending != 0 if self._ending else None)
+
+    def backup_actions(self) -> np.ndarray:
+        """Each agent brakes, and one that speaks says its first word or, with continuous actions, nothing."""
+        actions = np.zeros((*self._worlds.pace.shape, self.layout.slots), np.float32)
+        brake(self._worlds.velocity, self._worlds.pace, self._constants[0], actions)
+        return actions
+
+    def _restore(self, states: np.ndarray, t: np.ndarray) -> Outcome:
+        worlds, agents = self._worlds, self._rules.agents
+        if not self._shows_all or self._visibilities[1].limited or states.shape[1] != len(self._unpadded):
+            return super()._restore(states, t)
+        obs = np.zeros((len(states), agents * self.layout.obs_size))
+        obs[:, self._unpadded] = states
+        pairs = obs.reshape(len(states), agents, -1, 2)
+        worlds.velocity[:], worlds.position[:, :agents] = pairs[:, :, 0], pairs[:, :, 1]
+        worlds.position[:, agents:] = pairs[:, 0, 1:2] + pairs[:, 0, 2 : 2 + len(self._bodies) - agents]
+        return self._still()
 
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         """The shared budget is two thirds of the own ones together, so that not everybody can use theirs up."""

@@ -5,6 +5,7 @@ import numpy as np
 from masa.core.checks import flag, number
 from masa.core.jit import lean, lean_kernel
 from masa.core.simulator import Outcome
+from masa.envs.particles.backup import stay_apart
 from masa.envs.particles.bodies import CONTACT, GOOD, MOTION, Body, around, how_many, numbered
 from masa.envs.particles.observations import put_pair, put_seen, visibilities
 from masa.envs.particles.physics import move
@@ -58,6 +59,7 @@ class SimpleSpread(Curriculum, Scenario):
     _play = _play
     _label_names = _LABELS
     _allowed = 2
+    _shows_all = True
     _stages = (0.0, 1.0)
 
     def __init__(
@@ -96,3 +98,6 @@ class SimpleSpread(Curriculum, Scenario):
     def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         self._settings = (self.local_ratio, self._difficulty)
         return super()._step(actions, running)
+
+    def safe_for_ever(self) -> np.ndarray:
+        return stay_apart(self._worlds.position, self._worlds.velocity, self._constants[0])

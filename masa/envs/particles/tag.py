@@ -63,6 +63,7 @@ class SimpleTag(Curriculum, Scenario):
 
     _play = _play
     _label_names = _LABELS
+    _shows_all = True
     _allowed = 3
     _adversaries_judged = True
     _stages = (0.5, 0.75, 1.0)

@@ -157,6 +157,14 @@ class MarkovStagHunt(Simulator):
         ended = (worlds.counts[:, -1:] > 0).repeat(shape[1], axis=1)
         return Outcome(obs, labels, reward, ended, statistics=worlds.counts.copy())
 
+    def backup_actions(self) -> np.ndarray:
+        """Everybody stays put."""
+        return np.full((*self._worlds.players.shape, 1), rules.STAY, self.layout.action_dtype)
+
+    def safe_for_ever(self) -> bool:
+        """A stag never steps, or appears, on a player's cell."""
+        return True
+
     def _info(self, world: int, agent: int) -> dict[str, Any]:
         event, counts = self._worlds.events.item(world, agent), self._worlds.counts[world].astype(int).tolist()
         return {

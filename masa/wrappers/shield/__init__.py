@@ -1,0 +1,1 @@
+"""The shield, which overrides actions that would leave no way to keep the budgets."""

@@ -1,0 +1,169 @@
+"""The shield as a wrapper, and as part of a policy for attackers beneath it to rehearse against."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from masa.adapters.engine import EngineSimulator
+from masa.core.batched import BatchedEnv, ByAgent, chain, functions_in
+from masa.core.checks import count
+from masa.core.draws import Draws
+from masa.core.fork import Fork
+from masa.core.functions import obstacle
+from masa.core.simulator import Simulator
+from masa.core.step import Start, Step
+from masa.core.turn import Memory, Turn
+from masa.policies.base import Policy, as_policy
+from masa.wrappers.attack import NothingToAttackError
+from masa.wrappers.base import Wrapper, innermost
+from masa.wrappers.shield.choice import Chooser
+from masa.wrappers.shield.rehearsal import Rehearser
+from masa.wrappers.shift import EnvironmentShift
+
+_ENOUGH = 0.9
+
+
+class WeakBackupWarning(UserWarning):
+    """A shield's backup often breaks the budgets by itself, so the shield cannot be relied on to keep them."""
+
+
+class Shield(Wrapper):
+    """Lets a joint action through if that action, followed by the backup, keeps every budget in a look-ahead.
+
+    Otherwise it changes as few of the judged team's actions as it can, and where nothing keeps the budgets it takes the
+    cheapest action that it finds. Its look-aheads know nothing of the attacks, faults and shifts beneath it.
+
+    Args:
+        backup: A policy that keeps the budgets, however little reward it earns; by default the environment's own. Its
+            method `safe_for_ever(obs)`, if it has one, says of worlds [N, A, D] where it will never be charged again.
+        horizon: The most steps in a look-ahead, which by default runs to the episode's end.
+        model: A separate simulator to look ahead in, which is set from the `state()` of `env` at each step.
+    """
+
+    rehearses = is_shield = True
+    _record: Any = None
+    """For each world: the `chosen` and `executed` actions of the latest step, and the `overridden` steps so far."""
+
+    def __init__(self, env: Any, backup: Any = None, horizon: int | None = None, model: Any = None) -> None:
+        super().__init__(env)
+        if self.ledger is None or shield_in(self.inner):
+            raise ValueError("A Shield needs budgets beneath it, and no other shield: Shield(make_marl_env(...)).")
+        rehearser = Rehearser(self.inner, backup, model)
+        if found := obstacle(functions_in(rehearser.stack), rehearser.stack.has_instances):
+            raise ValueError(f"A shield's look-aheads would disturb the episode's labels and costs. {found[1]}")
+        self.chooser = Chooser(self.inner, rehearser, None if horizon is None else count("horizon", horizon, 1, 10**9))
+        self.backup, self.functions = rehearser.backup, rehearser.backup.functions
+        self.statistics = (*self.statistics, "vouched", "overridden")
+        self._memory = Memory(self.chooser.initial_memory)
+        self._check_beneath(Start(np.zeros(1, np.int64)))
+        self.backup_keeps = rehearser.share_kept()
+        """The share of some trial episodes in which the backup alone kept every budget."""
+        if self.backup_keeps < _ENOUGH:
+            warnings.warn(
+                f"By itself the backup keeps the budgets in only {self.backup_keeps:.0%} of trial episodes, so the "
+                "shield may not keep them either. Give it a safer backup, or larger budgets.",
+                WeakBackupWarning,
+                stacklevel=4,
+            )
+
+    def _check_beneath(self, start: Start) -> None:
+        """Note whether anything disturbs these episodes, and refuse what the look-aheads could not be kept from."""
+        base, layers = innermost(self), [each for each in chain(self.inner) if isinstance(each, BatchedEnv)]
+        attacks = [each for each in layers if each.is_attack and not getattr(each, "idle", False)]
+        self._undisturbed = not (attacks or start.factors)
+        shifted = start.factors or any(isinstance(each, EnvironmentShift) for each in attacks)
+        is_own = isinstance(base, Simulator) and not isinstance(base, EngineSimulator)
+        if self.chooser.rehearser.model is None and not is_own and (shifted or set(attacks) & set(chain(base))):
+            raise NothingToAttackError(
+                f"Forks of {base.metadata.get('name', base)} would share its shift or attack, which a shield must not "
+                "know of. Give the shield a model=."
+            )
+
+    def moved_to(self, inner: BatchedEnv, beneath: BatchedEnv | None = None) -> Self:
+        twin = super().moved_to(inner, beneath)
+        twin._memory = Memory(self.chooser.initial_memory)
+        twin._check_beneath(Start(np.zeros(1, np.int64)))
+        return twin
+
+    def around(self, policy: Any) -> Policy:
+        """`policy` with this shield's overrides, as an attacker beneath the shield meets it."""
+        return _Shielded(as_policy(policy), self.chooser)
+
+    def width(self, wanted: int, *, asked: bool = True) -> int:
+        rehearser = self.chooser.rehearser
+        most = rehearser.width if rehearser.model else self.backup.most_worlds or wanted
+        return super().width(min(wanted, most), asked=asked)
+
+    def reset_batch(self, start: Start) -> Step:
+        self._check_beneath(start)
+        return super().reset_batch(start)
+
+    def fork_batch(self, fork: Fork) -> Self:
+        twin = super().fork_batch(fork)
+        twin._memory, twin._record = self._memory.fork(fork), fork.take(self._record)
+        return twin
+
+    def after_reset(self, step: Step, start: Start) -> Step:
+        nothing, none = np.zeros((*step.alive.shape, self.layout.slots), self.layout.action_dtype), step.t * 0
+        new = {"chosen": nothing, "executed": nothing, "overridden": none, "vouched": none > 0}
+        self._record = {name: start.merge(each, self._record and self._record[name]) for name, each in new.items()}
+        return self.after_step(step)
+
+    def before_step(self, actions: np.ndarray) -> np.ndarray:
+        if not (turn := Turn(self.inner, self.inner.current.running)).size:
+            return actions
+        executed, memory = self.chooser.choose(turn, turn.pick(actions), self._memory.read(turn), self._undisturbed)
+        self._memory.write(turn, memory)
+        executed = turn.spread(executed, actions)
+        self._record = {
+            "chosen": actions,
+            "executed": executed,
+            "overridden": self._record["overridden"] + (executed != actions).any(axis=(1, 2)),
+            "vouched": turn.spread(memory["vouched"] & self._undisturbed, self._record["vouched"]),
+        }
+        return executed
+
+    def after_step(self, step: Step) -> Step:
+        own = [self._record["vouched"], self._record["overridden"] / np.maximum(step.t, 1)]
+        return step.replace(statistics=np.column_stack(own if step.statistics is None else [step.statistics, *own]))
+
+    def infos(self, world: int) -> ByAgent:
+        infos, step, record = self.inner.infos(world), self.current, self._record
+        for a, agent in self.layout.among(step.present, world) if step.t[world] else ():
+            chosen, executed = record["chosen"][world, a], record["executed"][world, a]
+            infos[agent].update(
+                chosen_action=self.layout.actions[a].decode(chosen),
+                executed_action=self.layout.actions[a].decode(executed),
+                overridden=bool((chosen != executed).any()),
+                vouched=bool(record["vouched"][world]),
+            )
+        return infos
+
+
+def shield_in(env: Any) -> Shield | None:
+    """The shield of a stack, if it has one."""
+    return next((each for each in chain(env) if isinstance(each, Shield)), None)
+
+
+class _Shielded(Policy):
+    def __init__(self, policy: Policy, chooser: Chooser) -> None:
+        self.policy, self.chooser, backup = policy, chooser, chooser.rehearser.backup
+        self.sampled, self.keyed = policy.sampled, policy.keyed and backup.keyed
+        self.functions, self.most_worlds = (
+            [*policy.functions, *backup.functions],
+            policy.most_worlds or backup.most_worlds,
+        )
+
+    def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
+        super().bind(env, agents)
+        self.policy = self.policy.bound(env, env.layout.agents)
+
+    def initial_memory(self, worlds: int) -> dict[str, Any]:
+        return {"policy": self.policy.initial_memory(worlds), "shield": self.chooser.initial_memory(worlds)}
+
+    def decide(self, turn: Turn, memory: dict[str, Any], key: Draws) -> tuple[np.ndarray, dict[str, Any]]:
+        chosen, own = self.policy.decide(turn, memory["policy"], key)
+        executed, kept = self.chooser.choose(turn, self.layout.checked_actions(chosen, turn.alive), memory["shield"])
+        return executed, {"policy": own, "shield": kept}
