@@ -64,7 +64,7 @@ def _clip(value: float, low: float, high: float) -> float:
 
 
 @lean
-def _optimal_speed(headway: float) -> float:
+def optimal_speed(headway: float) -> float:
     """The speed that suits a gap: half a cosine wave from standstill to the top speed."""
     share = _clip((headway - _STOP_HEADWAY) / (_FREE_HEADWAY - _STOP_HEADWAY), 0.0, 1.0)
     return TOP_SPEED / 2 * (1 - math.cos(math.pi * share))
@@ -82,7 +82,7 @@ def _drive(platoons: Platoons, w: int, t: int, actions: np.ndarray, rules: Rules
         before, action = speed[a], int(actions[a, 0])
         command = 0.0
         if action & 1:
-            command += rules.headway_gain * (_optimal_speed(headway[a]) - before)
+            command += rules.headway_gain * (optimal_speed(headway[a]) - before)
         if action & 2:
             command += rules.speed_gain * (ahead_before - before)
         applied = (1 - inertia) * _clip(command, -limit, limit) + inertia * _clip(acceleration[a], -limit, limit)
@@ -117,7 +117,7 @@ def _observe(platoons: Platoons, w: int, obs: np.ndarray) -> None:
         headway, speed = platoons.headway[w, a], platoons.speed[w, a]
         obs[a, 0] = (speed - TARGET_SPEED) / TARGET_SPEED
         obs[a, 1] = _clip((ahead - speed) / 5, -2.0, 2.0)
-        obs[a, 2] = _clip((_optimal_speed(headway) - speed) / 5, -2.0, 2.0)
+        obs[a, 2] = _clip((optimal_speed(headway) - speed) / 5, -2.0, 2.0)
         obs[a, 3] = (headway + (ahead - speed) * DT - TARGET_HEADWAY) / TARGET_HEADWAY
         obs[a, 4] = platoons.acceleration[w, a] / USUAL_ACCELERATION
         ahead = speed

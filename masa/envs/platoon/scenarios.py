@@ -16,6 +16,7 @@ from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
 from masa.envs.parts import episode_length, unbounded
 from masa.envs.platoon import driving
+from masa.envs.platoon.backup import keep_distance
 from masa.envs.platoon.driving import TARGET_HEADWAY, TARGET_SPEED, Platoons, Rules
 
 _MOST_VEHICLES = 256
@@ -175,6 +176,16 @@ class Platoon(Simulator):
 
     def _measure_acceleration(self) -> np.ndarray:
         return self._platoons.acceleration
+
+    def backup_actions(self) -> np.ndarray:
+        return self._backup()[0]
+
+    def safe_for_ever(self) -> np.ndarray:
+        return self._backup()[1]
+
+    def _backup(self) -> tuple[np.ndarray, np.ndarray]:
+        actions = np.zeros((*self._platoons.speed.shape, 1), self.layout.action_dtype)
+        return actions, keep_distance(tuple(self._platoons), tuple(self._rules), actions)
 
     def state_worlds(self) -> np.ndarray:
         """Headways, speeds and accelerations, then the leader's speed, the time, and the penalty steps to come."""

@@ -18,6 +18,7 @@ from masa.core.simulator import Outcome, Simulator
 from masa.envs.parts import episode_length, separation, unbounded
 from masa.envs.quadrotors import crazyflie as cf
 from masa.envs.quadrotors import flight, missions, sensors
+from masa.envs.quadrotors.backup import hover
 from masa.envs.quadrotors.futures import redrawn
 
 _MOST_DRONES = 32
@@ -121,6 +122,7 @@ class QuadrotorSwarm(Simulator):
             render_mode=render_mode,
         )
         self.metadata["render_fps"] = rate
+        self.backup_horizon = max(rate, 2)  # a drone stops within a second
 
     def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         self._physics = cf.Physics(**{name: number(name, value, *_LIMITS[name]) for name, value in factors.items()})
@@ -186,6 +188,11 @@ class QuadrotorSwarm(Simulator):
         given = (Draws(keys, t, _SENSORS).normal(drones, 9), tuple(self._physics), self.num_neighbors, np.empty(shape))
         over_worlds(sensors.observe, worlds, 15 * drones**2, tuple(self._worlds), *given, obs, self._state)
         return obs
+
+    def backup_actions(self) -> np.ndarray:
+        actions = np.zeros((*self._worlds.drones.shape[:2], self.layout.slots), np.float32)
+        hover(self._worlds.drones, self._worlds.obstacles, self._physics.obstacle_radius, actions)
+        return actions
 
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
         """In every 15 s, one unsafe step for each drone, but only one for every four drones together."""

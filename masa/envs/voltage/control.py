@@ -18,6 +18,7 @@ from masa.core.seeds import stream_id
 from masa.core.simulator import Outcome, Simulator
 from masa.envs.parts import episode_length, unbounded
 from masa.envs.voltage import analogues, feeder
+from masa.envs.voltage.backup import levelling_shares
 from masa.envs.voltage.barriers import BARRIERS
 from masa.envs.voltage.flow import Flow, Grid
 from masa.envs.voltage.labels import bus_cost, deviation, labelled
@@ -53,6 +54,7 @@ class Voltage33Bus(Simulator):
     """
 
     search_effort = 6000
+    backup_horizon = 1  # an action leaves no trace in later steps
     statistics = ("controllable_ratio",)
     _per_world = ("_row", "_departure", "_safe_steps", "_ratio", "_load", "_p", "_solved_load", "_q", "_flow")
 
@@ -193,7 +195,7 @@ class Voltage33Bus(Simulator):
     def _solve(self, worlds: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """Run the flow with the inverters at `shares` [N, A], and say which worlds solved. The rest keep their last."""
         load, p = self._load[worlds], self._p[worlds]
-        q = shares * np.sqrt((self._rating - p) * (self._rating + p))
+        q = shares * self._spare(p)
         demand = load.copy()
         demand[:, _AT_PLANTS] -= p + 1j * q
         flow = self._grid.solve(demand)
@@ -201,6 +203,15 @@ class Voltage33Bus(Simulator):
             kept[worlds[flow.solved]] = new[flow.solved]
         self._flow.solved[worlds] = flow.solved
         return flow.solved
+
+    def _spare(self, p: np.ndarray) -> np.ndarray:
+        """The reactive power that is left beside `p`. A shield's fork may find `p` above the usual rating."""
+        return np.sqrt(np.maximum((self._rating - p) * (self._rating + p), 0))
+
+    def backup_actions(self) -> np.ndarray:
+        """It takes the coming load, which has not shown yet, to be the last one."""
+        solved_p = (self._solved_load - self._flow.drawn[:, 1:])[:, _AT_PLANTS].real
+        return levelling_shares(self._flow.voltage, self._p - solved_p, self._q, self._spare(self._p))
 
     def _observe(self) -> np.ndarray:
         obs = np.zeros((*self._p.shape, self.layout.obs_size), np.float32)
