@@ -35,7 +35,7 @@ html_css_files = ["site.css"]
 html_copy_source = html_show_copyright = False
 
 SECTIONS = {
-    "Start": "tutorials concepts",
+    "Start": "tutorials concepts budgets",
     "Guide": "environments own-environment attacks learners policies http metrics reports studies",
     "Reference": "command-line formats api",
     "Results": "reproductions performance",
@@ -57,6 +57,7 @@ RESULTS = ["masa.evaluation.Evaluation", "masa.report.results.Report", "masa.stu
 # The members that users call or implement. The others are PettingZoo's, or are there for the package itself.
 MEMBERS = {
     "Sweep": "",
+    "Rule": "broken_at",
     "ConstrainedMarkovGameEnv": "constraint_step_metrics, constraint_episode_metrics",
     "Policy": "layout, agents, sampled, initial_memory, act",
     "TrainedPolicy": "sampled, history, reset, __call__, save",
