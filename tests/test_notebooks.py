@@ -71,7 +71,7 @@ FINDINGS = {
     "11_saying_what_is_safe": """
         plain, careful = (table.loc[name] for name in teams)
         assert plain["return"] > careful["return"] > 45 and plain["twice_satisfied"] == 0
-        assert careful["twice_satisfied"] > 0.85 and careful["crashes_satisfied"] > 0.85 and careful["fuel_cum_cost"] < 12
+        assert careful[["twice_satisfied", "crashes_satisfied"]].min() > 0.85 and careful["fuel_cum_cost"] < 12
         assert report.summary.loc[0, "fuel_verdict"] == "held" and report.status == "breaks"
         assert searched.summary["twice_satisfied"] < 0.2
     """,

@@ -31,16 +31,9 @@ class RuleCost(Source):
         self.unseen = self._letters.unseen
 
     def advance(self, step: Step, states: np.ndarray, nearest: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The costs of `step`, and the states and the progress [W, A] after it."""
-        automaton, letters = self._automaton, self._letters.of(step)
-        after = automaton.after(
-            states, letters if every(step.present) else np.where(step.present, letters, automaton.skip)
-        )
-        nearest = np.maximum(nearest, automaton.progress.take(after))
-        if not every(step.alive):
-            after = np.where(step.alive, after, automaton.after(after, automaton.end))
-        broken = automaton.is_broken(after)
-        return broken & (after != states), after, nearest * ~broken
+        letters = self._letters.of(step)
+        letters = letters if every(step.present) else np.where(step.present, letters, self._automaton.skip)
+        return self._automaton.advance(states, nearest, letters, step.alive)
 
 
 class Accounts:
@@ -80,16 +73,15 @@ class Accounts:
 
     def charge(
         self, env: BatchedEnv, step: Step, cost: np.ndarray, wanted: np.ndarray, last: Any, past: Transition | None
-    ) -> dict[str, np.ndarray]:
+    ) -> dict[str, Any]:
         """The `FIELDS` after the latest `step` of `env`, which follows `last` or, if that is None, begins episodes.
 
         `cost` [W, A] is the ordinary cost. Only the worlds with a `wanted` [W, A] agent are meaningful after a reset.
         """
-        ledger, fields = self._ledger, {}
-        if not ledger.separate:
-            return {}
-        charge = cost @ self._ordinary_weights
-        if rules := list(ledger.rules):
+        if not self._ledger.separate:
+            return dict.fromkeys(self.FIELDS)  # a layer beneath may have set them
+        charge, fields = cost @ self._ordinary_weights, dict[str, Any].fromkeys(self.FIELDS)
+        if rules := list(self._ledger.rules):
             shape = (*wanted.shape, len(rules))
             states = fields["rule_states"] = np.zeros(shape, np.int64) if last is None else last.rule_states.copy()
             nearest = fields["rule_progress"] = np.zeros(shape) if last is None else last.rule_progress.copy()
@@ -100,9 +92,8 @@ class Accounts:
                 for r in (first, *others):
                     states[..., r], nearest[..., r] = after, progress
             else:
-                paying = wanted if self._for_all[source] else wanted & weights.any(axis=1)
-                own = source.of(env, step, paying, past)
-                own = own if every(paying) else own * paying
+                own = source.of(env, step, wanted if self._for_all[source] else wanted & weights.any(axis=1), past)
+                own = own if every(wanted) else own * wanted
             charge += own.astype(np.float64, copy=False) @ weights
             if source.unseen and step.label_table and step.label_table.names is not None:
                 raise ValueError(self._unknown(source, step.label_table, env.quantities))

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import coo_array, csgraph
 
+from masa.core.step import every
+
 START, BROKEN = 0, 1
 """The states of every automaton before a trace has begun, and once it has been charged."""
 _MOST_WORK = 400_000  # about a second
@@ -68,15 +70,15 @@ class Builder:
         if self._work > _MOST_WORK:
             raise TooLargeError
 
-    def join(self, formulas: Iterable[Formula], *, every: bool) -> Formula:
-        """The formula that `every` one of these holds, or else that any does."""
-        joined = neutral = TRUE if every else FALSE
+    def join(self, formulas: Iterable[Formula], *, conjunction: bool) -> Formula:
+        """The `conjunction` of these formulas, or else their disjunction."""
+        joined = neutral = TRUE if conjunction else FALSE
         for formula in formulas:
             self._spend(1 + len(joined) * len(formula))
             if neutral in (joined, formula):
                 joined = formula if joined == neutral else joined
             else:
-                joined = self._reduced({a | b for a in joined for b in formula} if every else joined | formula)
+                joined = self._reduced({a | b for a in joined for b in formula} if conjunction else joined | formula)
         return joined
 
     def _reduced(self, clauses: Iterable[Clause]) -> Formula:
@@ -89,8 +91,10 @@ class Builder:
 
     def _after(self, formula: Formula, letter: int) -> Formula:
         """What must hold of the trace that follows `letter`, for `formula` to hold of both together."""
-        clauses = (self.join((self._term_after(term, letter) for term in clause), every=True) for clause in formula)
-        return self.join(clauses, every=False)
+        clauses = (
+            self.join((self._term_after(term, letter) for term in clause), conjunction=True) for clause in formula
+        )
+        return self.join(clauses, conjunction=False)
 
     def _progress(self, term: Literal | Until, letter: int) -> Formula:
         if isinstance(term, Literal):
@@ -98,8 +102,10 @@ class Builder:
         if not term.high:
             return self._after(term.right, letter)
         later = just(term._replace(low=max(term.low - 1, 0), high=term.high - 1))
-        waiting = self.join([self._after(term.left, letter), later], every=term.strong)
-        return waiting if term.low else self.join([self._after(term.right, letter), waiting], every=not term.strong)
+        waiting = self.join([self._after(term.left, letter), later], conjunction=term.strong)
+        return (
+            waiting if term.low else self.join([self._after(term.right, letter), waiting], conjunction=not term.strong)
+        )
 
     def automaton(self, formula: Formula, labels: int) -> "Automaton":
         # The first state is one that no trace returns to.
@@ -142,9 +148,17 @@ class Automaton:
         self.features = (np.eye(len(states)) if len(states) <= 32 else bits).astype(np.float32)
         """[S, F] each state as a network's input: one-hot or, where there are many, the bits of its number."""
 
-    def after(self, states: np.ndarray, letters: np.ndarray | int) -> np.ndarray:
-        return self.table.take(states * self.table.shape[1] + letters)
+    def advance(
+        self, states: np.ndarray, nearest: np.ndarray, letters: np.ndarray, going_on: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """Read a letter of many traces, and end those not `going_on`. `nearest` is the most `progress` so far.
 
-    @staticmethod
-    def is_broken(states: np.ndarray) -> np.ndarray:
-        return states == BROKEN
+        Returns which of them are charged now, and their new `states` and `nearest`.
+        """
+        after = self.table.take(states * self.table.shape[1] + letters)
+        nearest = np.maximum(nearest, self.progress.take(after))
+        if not every(going_on):
+            after = np.where(going_on, after, self.table[:, self.end].take(after))
+        charged = (after == BROKEN) & (states != BROKEN)
+        nearest[charged] = 0
+        return charged, after, nearest

@@ -12,7 +12,7 @@ from masa.core.batched import BatchedEnv
 from masa.core.checks import unknown
 from masa.core.evidence import screened
 from masa.core.functions import UserFunction
-from masa.core.labels import ABSENT, UNLABELLED, LabelTable, checked_cost
+from masa.core.labels import ABSENT, UNLABELLED, LabelTable, checked_cost, unsafe_cost
 from masa.core.purity import is_vouched_for
 from masa.core.step import Step, every, some
 
@@ -82,7 +82,7 @@ def function_cost(function: Any, role: str, sources: Sequence[str], agents: Sequ
 
 
 def _checked(cost: np.ndarray, wanted: np.ndarray, what: str, env: BatchedEnv) -> np.ndarray:
-    cost = np.where(wanted, cost, 0.0)
+    cost = cost if every(wanted) else np.where(wanted, cost, 0.0)
     if not (cost.min() >= 0 and cost.max() < math.inf):
         world, a = np.argwhere(~((cost >= 0) & (cost < math.inf)))[0]
         checked_cost(cost[world, a], f"{what} for {env.layout.agents[a]!r} {moment(env.current.t[world])}")
@@ -142,13 +142,15 @@ def _has(name: str, labels: frozenset[str]) -> int:
 class _Columns:
     """What a batched function indexes by name."""
 
-    def __init__(self, column: Callable[[str], np.ndarray]) -> None:
+    def __init__(self, column: Callable[[str, Any], np.ndarray]) -> None:
         self._column = column
 
-    def __getitem__(self, name: str) -> np.ndarray:
+    def get(self, name: str, default: float | None = None) -> np.ndarray:
         if not isinstance(name, str):
             raise TypeError("A batched function reads labels and infos by name, as in labels['collision'].")
-        return self._column(name)
+        return self._column(name, default)
+
+    __getitem__ = get
 
 
 def _read_only(values: np.ndarray) -> np.ndarray:
@@ -188,24 +190,26 @@ class BatchedCost(Source):
                 f"{what} must return numbers of shape {wanted.shape}, one for each world and agent; got "
                 f"{cost.dtype} of shape {cost.shape}."
             )
-        return _checked(cost.astype(np.float64, copy=False), wanted, what, env)
+        return _checked(cost.astype(np.float64), wanted, what, env)
 
-    def _label(self, step: Step, name: str) -> np.ndarray:
+    def _label(self, step: Step, name: str, _: Any) -> np.ndarray:
         if name not in self._lookups:
             self._lookups[name] = LabelLookup(functools.partial(_has, name), [name])
         found = self._lookups[name].of(step) > 0
         self.unseen = [name for name, lookup in self._lookups.items() if lookup.unseen]
         return found
 
-    def _info(self, env: BatchedEnv, step: Step, wanted: np.ndarray, key: str) -> np.ndarray:
+    def _info(self, env: BatchedEnv, step: Step, wanted: np.ndarray, key: str, default: Any) -> np.ndarray:
         if key in env.quantities:
             return env.measure(key)
         entries = list(_entries(env, key, wanted))
         column, missing = np.zeros((*wanted.shape, *np.shape(entries[0][2] if entries else 0))), wanted.copy()
         for world, a, value in entries:
             column[world, a], missing[world, a] = screened(value, f"The info's {key!r}"), False
-        if some(missing):
-            raise KeyError(unknown("key of the info", key, _info_keys(env, missing)))
+        if some(missing) and default is None:
+            message = unknown("key of the info", key, _info_keys(env, missing))
+            raise ValueError(f"{message} Where it may be missing, as at reset, use info.get({key!r}, 0).")
+        column[missing] = default
         return column
 
 
@@ -218,6 +222,8 @@ class FunctionCost(Source):
         self._each, self.functions, self.needs = functions, functions.shared, functions.needs
         self._function_of = np.array([functions.distinct.index(each) for each in functions.of_agent])
         self._agents, self._basis = agents, list[Any]()
+        self._watched = [each for each in functions.distinct if each.function is not unsafe_cost]
+        """The functions that may read a name which is given a new value."""
         self._free = (ABSENT, UNLABELLED) if "labels" in self.needs else (ABSENT,)
         self._prices: np.ndarray | None = None
         """[sets * functions] each function's cost of each set, NaN until it occurs. None if none may be kept."""
@@ -230,7 +236,7 @@ class FunctionCost(Source):
     def of(self, env: BatchedEnv, step: Step, wanted: np.ndarray, past: Transition | None) -> np.ndarray:
         assert step.labels is not None and step.label_table is not None
         distinct, sets = self._each.distinct, step.label_table.sets
-        if (basis := [step.label_table, *(each.examine() for each in distinct)]) != self._basis:
+        if (basis := [step.label_table, *map(UserFunction.examine, self._watched)]) != self._basis:
             keeps = self._each.needs <= {"labels"} and all(each.pure for each in distinct)
             self._basis, self._prices = basis, np.empty(0) if keeps else None
         if self._prices is None:

@@ -92,9 +92,9 @@ class Rule:
             case "negated":
                 return read(parts[0], not wanted)
             case "implies":
-                return builder.join([read(parts[0], not wanted), read(parts[1])], every=not wanted)
+                return builder.join([read(parts[0], not wanted), read(parts[1])], conjunction=not wanted)
             case "both" | "either":
-                return builder.join(map(read, parts), every=(tree.data == "both") == wanted)
+                return builder.join(map(read, parts), conjunction=(tree.data == "both") == wanted)
             case "until":
                 return just(Until(wanted, read(parts[0]), read(parts[3]), *self._bounds(parts[2])))
         strong, bounds = (parts[0] != "G") == wanted, (1, 1) if parts[0] == "X" else self._bounds(parts[1])

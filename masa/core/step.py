@@ -62,13 +62,14 @@ class Step:
     """[W, A] the costs, summed over the episode so far."""
     charges: np.ndarray | None = None
     """[W] the steps summed into `spent`: more than `t` above a wrapper that skips frames."""
-    budget_cost: np.ndarray | None = None
+    # These stay out of the instance until they are set, so that a plain stack does not pay for copying them.
+    budget_cost: np.ndarray | None = field(default=None, init=False)
     """[W, B] what this step charged each budget, after its discount. None unless the ledger is `separate`."""
-    budget_spent: np.ndarray | None = None
+    budget_spent: np.ndarray | None = field(default=None, init=False)
     """[W, B] the same, summed over the episode so far. `Ledger.charged` gives it for every ledger."""
-    rule_states: np.ndarray | None = None
+    rule_states: np.ndarray | None = field(default=None, init=False)
     """[W, A, R] each agent's state in the automaton of each budget that has a rule. None if there are none."""
-    rule_progress: np.ndarray | None = None
+    rule_progress: np.ndarray | None = field(default=None, init=False)
     """[W, A, R] the nearest that it has come to breaking the rule, from 0 to below 1, or 0 once it has."""
 
     def of_world(self, world: int) -> "Step":

@@ -81,14 +81,14 @@ class ConstrainedMarkovGameEnv(Wrapper):
         self._beneath, self._accounts = beneath, Accounts(self.ledger, kept, self.inner)
         sources = [*[self._costs] * (not self._inherits), *self._accounts.sources]
         self.functions = [function for source in sources for function in source.functions]
-        self._needs = {need for source in sources for need in source.needs}
-        check_executed(self._needs, self.inner)
-        self._asks_past = bool(self._needs & PAST)
+        check_executed(needs := {need for source in sources for need in source.needs}, self.inner)
+        self._asks_past = bool(needs & PAST)
         self._previous_obs = any("previous_obs" in each.needs and not each.on_arrays for each in sources)
         self._past: Transition | None = None
         ordinary = self._accounts.ordinary and (self._inherits or "labels" in self._costs.needs)
         needs_labels = ordinary or any("labels" in each.needs for each in self._accounts.sources)
         self._optional = [each for each in labellers if each.optional and needs_labels]
+        self._is_plain = not (self.ledger.separate or beneath or self._optional)
 
     def _with_inner_budgets(
         self, given: list[Budget] | None, beneath: "ConstrainedMarkovGameEnv | None"
@@ -127,19 +127,20 @@ class ConstrainedMarkovGameEnv(Wrapper):
         for source in (self._costs, *self._accounts.sources) if start.mask is None else ():
             source.begin()
         cost = self._cost(step, wanted)
-        new = {"cost": cost, "spent": cost} | self._accounts.charge(self.inner, step, cost, wanted, None, None)
-        new = {name: start.merge(each, self.last and getattr(self.last, name)) for name, each in new.items()}
-        return step.replace(**dict.fromkeys(Accounts.FIELDS) | new, charges=step.t)
+        new = {"cost": cost, "spent": cost}
+        new |= {} if self._is_plain else self._accounts.charge(self.inner, step, cost, wanted, None, None)
+        if start.mask is not None:
+            new |= {name: start.merge(each, getattr(self.last, name)) for name, each in new.items() if each is not None}
+        return step.replace(**new, charges=step.t)
 
     def after_step(self, step: Step) -> Step:
-        if self._optional and any(each.found_none for each in self._optional):
-            raise ValueError("The environment gives no labels, and a budget needs them. Pass label_fn=.")
         cost, last = self._cost(step, step.present), self.current
         charged = step.replace(cost=cost, spent=cost + last.spent, charges=step.t)
-        if self.ledger.separate or self._beneath:
-            own = self._accounts.charge(self.inner, step, cost, step.present, last, self._past)
-            return charged.replace(**dict.fromkeys(Accounts.FIELDS) | own)
-        return charged
+        if self._is_plain:
+            return charged
+        if any(each.found_none for each in self._optional):
+            raise ValueError("The environment gives no labels, and a budget needs them. Pass label_fn=.")
+        return charged.replace(**self._accounts.charge(self.inner, step, cost, step.present, last, self._past))
 
     def _cost(self, step: Step, wanted: np.ndarray) -> np.ndarray:
         if self._inherits and step.cost is not None:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from masa import Budget, Rule, audit, evaluate, intervals, load_report, make_marl_env
+from masa import Budget, Rule, audit, batched, evaluate, intervals, load_report, make_marl_env
 from masa.evaluation import UnseenLabelWarning
 from masa.wrappers import RandomPolicy, TraitorSearch
 from tests.custom_envs import Walk, beyond_edge
@@ -81,6 +81,13 @@ def test_a_cost_in_the_infos_is_audited_against_an_expected_limit(amount, max_co
     if verdict == "held":
         report.save(tmp_path)
         assert load_report(tmp_path).verdict == report.verdict and "mean 2." in repr(report)
+
+
+def test_a_batched_cost_reads_a_key_that_the_reset_lacks():
+    costs = ["cost", batched(lambda info: info.get("cost", 0)), None]
+    env = make_marl_env(Hazards, budgets=[Budget(1, "ann", cost=cost) for cost in costs])
+    named, arrays, ordinary = evaluate(staying, env, episodes=9).episodes.filter(regex="budget.*cost").to_numpy().T
+    assert named.tolist() == arrays.tolist() == ordinary.tolist() and named.any()
 
 
 def test_the_largest_cost_is_derived_only_for_labels_and_rules():

@@ -142,7 +142,7 @@ class Scenario(Simulator):
         )
 
     def _measure_speed(self) -> np.ndarray:
-        return np.linalg.norm(self._worlds.velocity, axis=2)
+        return np.sqrt(self._worlds.velocity[..., 0] ** 2 + self._worlds.velocity[..., 1] ** 2)
 
     def _measure_separation(self) -> np.ndarray:
         return separation(self._worlds.position[:, : len(self.possible_agents)])
