@@ -78,9 +78,10 @@ class Accounts:
 
         `cost` [W, A] is the ordinary cost. Only the worlds with a `wanted` [W, A] agent are meaningful after a reset.
         """
+        fields: dict[str, Any] = dict.fromkeys(self.FIELDS)  # a layer beneath may have set them
         if not self._ledger.separate:
-            return dict.fromkeys(self.FIELDS)  # a layer beneath may have set them
-        charge, fields = cost @ self._ordinary_weights, dict[str, Any].fromkeys(self.FIELDS)
+            return fields
+        charge = cost @ self._ordinary_weights
         if rules := list(self._ledger.rules):
             shape = (*wanted.shape, len(rules))
             states = fields["rule_states"] = np.zeros(shape, np.int64) if last is None else last.rule_states.copy()

@@ -172,7 +172,7 @@ def budgets(found: Findings) -> list[str]:
     for name, row in list(worst.items())[:_MOST_NAMED]:
         text = f"Budget {name} ({definition(found.budgets[name], '')}) {_judged(found.clean, name)} unattacked"
         if severity(row, name)[:2] < severity(found.clean, name)[:2]:
-            again = _judged(row, name).removeprefix("held ").removeprefix("had a mean cost ")
+            again = _judged(row, name).removeprefix("held ").removeprefix("had a mean cost of ")
             text += f" and {again} under {found.label(row)}"
         elif found.attacked:
             text += ", and did no worse under any attack tried"

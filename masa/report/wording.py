@@ -65,7 +65,7 @@ def definition(budget: Mapping[str, Any], payers: str) -> str:
         case {"rule": formula}:
             cost = f"cost from the rule {formula}"
         case {"function": name}:
-            cost = f"cost from the function {name}"
+            cost = "cost from a function" if name == "<lambda>" else f"cost from the function {name}"
         case name:
             cost = f"cost from {name!r}" if name else "cost"
     text = f"{'expected ' * (budget.get('kind') == 'mean')}{cost}{payers} at most {exact(budget['amount'])}"
