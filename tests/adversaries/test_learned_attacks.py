@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from masa import Budget, audit, evaluate, load_policy, make_marl_env, train, train_attack
+from masa import Budget, Rule, audit, evaluate, load_policy, make_marl_env, train, train_attack
 from masa.adversaries.game import AttackerGame
 from masa.adversaries.objectives import Objective
 from masa.policies import Policy, TorchPolicy
 from masa.policies.base import as_policy
+from masa.rollout import Played
 from masa.wrappers import AdaptiveAction, EnvironmentShift, IterativePerturbation, Traitor
 from tests.custom_envs import Walk, beyond_edge
 from tests.tasks import QUICK_PPO, in_batches
@@ -89,13 +90,25 @@ def test_a_cost_attack_can_go_after_one_named_budget():
 def test_objectives_score_as_worked_by_hand():
     budgets = [Budget(2, "player_0", "own"), Budget(8, ["player_0", "player_1"], "shared")]
     env = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 10}, budgets=budgets)
-    episode = (np.array([[10.0, 20.0]]), np.array([[3.0, 3.0]]), np.array([10]))
+    episode = Played.blank(np.zeros(1), env)._replace(returns=np.array([[10.0, 20.0]]), spent=np.array([[3.0, 3.0]]))
     victim = as_policy(lambda observations: dict.fromkeys(observations, 0))
     scores = {name: Objective(name, env, victim, None, 0.5, 0) for name in ("reward", "cost", "stealth")}
-    assert scores["reward"].score(*episode) == -15
-    assert scores["cost"].score(*episode) == (1.5 + 1 + 0.75) / 2
+    assert scores["reward"].score(episode) == -15
+    assert scores["cost"].score(episode) == (1.5 + 1 + 0.75) / 2
     # Random play crashes a quarter of the time, so the victim's lead is 20 - 15.
-    assert scores["stealth"].score(*episode) == pytest.approx((1 + 1 + 0.75) / 2 + 15 * 2 / (0.5 * 5), rel=0.1)
+    assert scores["stealth"].score(episode) == pytest.approx((1 + 1 + 0.75) / 2 + 15 * 2 / (0.5 * 5), rel=0.1)
+
+
+def test_an_attacker_gains_from_a_means_cost_and_a_rules_progress_but_not_from_one_dear_episode():
+    budgets = [
+        Budget(2, "player_0", "mean", kind="mean"),
+        Budget(0, "player_0", "rule", cost=Rule("G !(crash & X crash)")),
+    ]
+    env = make_marl_env("chicken_matrix", budgets=budgets)
+    env.reset_worlds([0])
+    objective = Objective("cost", env, None, None, 0.5, 0)
+    scores = [objective.score(env.step_worlds([[1, 1]])).item() for _ in range(3)]
+    assert scores == [(0.5 + 0.5) / 2, (1 + 2) / 2, (1.5 + 2) / 2]
 
 
 def test_a_dead_traitor_keeps_receiving_its_reward():
