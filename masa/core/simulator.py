@@ -49,6 +49,8 @@ class Simulator(BatchedEnv):
     search_effort = 40_000
     backup_horizon: int | None = None
     """In a random simulator, the steps that a shield looks ahead by default."""
+    _looks_ahead = False
+    """True in a shield's forks, where a noisy simulator may label with a margin of safety."""
     _shifted = False
     _per_world: ClassVar[tuple[str, ...]]
     """The attributes with a row for each world, working space included: arrays [W, ...], or tuples of those.
@@ -101,13 +103,13 @@ class Simulator(BatchedEnv):
         """[W] or one for all: whether the backup will never again incur one of the simulator's own costs."""
         return False
 
-    def unshifted(self) -> Self:
-        """A view of these worlds, to fork from, in which the factors have their usual values."""
-        if not self._shifted:
-            return self
-        twin = copy.copy(self)
-        twin._allocate(len(self.current.t), {name: factor.value for name, factor in self.factors.items()})
-        twin.__dict__.update({name: getattr(self, name) for name in self._per_world}, _shifted=False)
+    def for_look_ahead(self) -> Self:
+        """A view of these worlds for a shield to fork from, in which the factors have their usual values."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self), _looks_ahead=True, _shifted=False)
+        if self._shifted:
+            twin._allocate(len(self.current.t), {name: factor.value for name, factor in self.factors.items()})
+            twin.__dict__.update({name: getattr(self, name) for name in self._per_world})
         return twin
 
     def _allowance(self, team: tuple[Any, ...]) -> tuple[float, float]:
@@ -145,7 +147,7 @@ class Simulator(BatchedEnv):
             self._allocate(
                 shape[0], {name: factor.value for name, factor in self.factors.items()} | dict(start.factors)
             )
-            self._generator, self._shifted = None, bool(start.factors)
+            self._generator, self._shifted, self._looks_ahead = None, bool(start.factors), False
         out = self._reset(start.seeds, np.ones(shape[0], bool) if start.mask is None else start.mask)
         if start.states is not None:
             out = self._restore(np.reshape(start.states, (shape[0], -1)), start.t)

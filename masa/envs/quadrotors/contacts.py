@@ -10,7 +10,7 @@ from numba.extending import register_jitable
 
 from masa.core.draws import uniform_at
 from masa.core.jit import lean
-from masa.envs.quadrotors.crazyflie import ARM, BEFORE, POSITION, RATE, VELOCITY
+from masa.envs.quadrotors.crazyflie import ARM, BEFORE, FLOOR, POSITION, RATE, VELOCITY
 from masa.envs.quadrotors.vectors import Vector, dot, get, length, minus, plus, put, times, unit, within
 
 WALL, CEILING = 5.0, 10.0
@@ -76,6 +76,13 @@ def collide(one: np.ndarray, other: np.ndarray, key: np.uint64) -> None:
 def in_room(drone: np.ndarray) -> bool:
     x, y, z = get(drone, POSITION)
     return abs(x) < WALL and abs(y) < WALL and z < CEILING
+
+
+@lean
+def room_to_spare(drone: np.ndarray) -> float:
+    """The distance to the nearest wall, the floor or the ceiling."""
+    x, y, z = get(drone, POSITION)
+    return min(WALL - abs(x), WALL - abs(y), CEILING - z, z - FLOOR)
 
 
 @_rare

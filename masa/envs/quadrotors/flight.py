@@ -16,6 +16,9 @@ from masa.envs.quadrotors.vectors import dot, get, length, matrix, minus
 
 LABELS = (UNSAFE, "collision", "obstacle_collision", "crash", "near_miss", "at_goal")
 IS_UNSAFE, _COLLISION, _OBSTACLE, _CRASH, _NEAR_MISS, AT_GOAL = bits(LABELS)
+CONTACTS = IS_UNSAFE | _COLLISION | _OBSTACLE | _CRASH
+NEARLY = len(LABELS)
+"""The labels of a contact that was only within the margin are shifted left by so many bits."""
 GOAL_RADIUS = 0.5
 
 _BOUNCES = stream_id("quadrotor bounces")
@@ -45,6 +48,7 @@ def _meet(
     reward: np.ndarray,
     labels: np.ndarray,
     penalties: tuple[float, float],
+    margin: float,
     key: int,
     tick: int,
 ) -> None:
@@ -53,7 +57,7 @@ def _meet(
     for a in range(len(drones)):
         moved = minus(get(drones[a], cf.POSITION), get(drones[a], cf.BEFORE))
         longest = max(longest, dot(moved, moved))
-    out_of_reach = (contacts.NEAR + 2 * math.sqrt(longest)) ** 2
+    out_of_reach = (contacts.NEAR + margin + 2 * math.sqrt(longest)) ** 2
     colliding = 0  # a bit for each drone
     for a in range(len(drones)):
         for b in range(a):
@@ -62,6 +66,7 @@ def _meet(
                 least = contacts.closest_approach(drones[a], drones[b])
                 touches = not least > contacts.TOUCHING
                 found = IS_UNSAFE | _COLLISION if touches else _NEAR_MISS * (least < contacts.NEAR)
+                found |= ((IS_UNSAFE | _COLLISION) << NEARLY) * (margin > max(least - contacts.TOUCHING, 0.0))
                 loss = 0.01 * penalties[1] * max(1 - length(gap) / contacts.NEAR, 0.0)
                 for each in (a, b):
                     labels[each] |= found
@@ -89,12 +94,14 @@ def play(
     noise: np.ndarray,
     factors: tuple,
     penalties: tuple[float, float],
+    margin: float,
     reward: np.ndarray,
     labels: np.ndarray,
 ) -> None:
     """Hold `actions` for as many ticks as `noise` [W, ticks, A, 4] has, adding to `reward` and `labels` [W, A].
 
     Actions of three values are velocities and those of four are thrusts. `penalties` are for collision and proximity.
+    A drone `NEARLY` touches what is within `margin` metres, and the room at twice that.
     """
     swarms, goals, obstacles, touching = worlds
     physics, ticks = cf.Physics(*factors), noise.shape[1]
@@ -122,7 +129,10 @@ def play(
                     reward[w, a] -= new * penalties[0]
                     contacts.hit_obstacle(drone, offset, reach, new, _bounce_key(keys[w], tick, a, a + 64))
                 drone[cf.ON_OBSTACLE] = hits
-            _meet(drones, touching[w], reward[w], labels[w], penalties, keys[w], tick)
+                if margin:
+                    labels[w, a] |= ((IS_UNSAFE | _CRASH) << NEARLY) * (contacts.room_to_spare(drone) < 2 * margin)
+                    labels[w, a] |= ((IS_UNSAFE | _OBSTACLE) << NEARLY) * (length(offset) < reach + margin)
+            _meet(drones, touching[w], reward[w], labels[w], penalties, margin, keys[w], tick)
         for a in range(len(drones)):
             if length(minus(get(drones[a], cf.POSITION), get(goals[w, a], 0))) < GOAL_RADIUS:
                 labels[w, a] |= AT_GOAL

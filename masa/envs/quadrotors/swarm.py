@@ -23,6 +23,8 @@ from masa.envs.quadrotors.futures import redrawn
 
 _MOST_DRONES = 32
 _USUAL_SECONDS, _SHORTEST_LAST_LEG = 15, 3
+_MARGIN = 0.08
+"""The metres that a shield keeps clear, since the motors' noise would turn a graze in its look-ahead into a crash."""
 _MOTORS, _SENSORS = stream_id("quadrotor motors"), stream_id("quadrotor sensors")
 
 _FACTORS = {
@@ -74,7 +76,7 @@ class QuadrotorSwarm(Simulator):
 
     search_effort = 6000
     statistics = ("at_goal", "time_at_goal")
-    _per_world = ("_worlds", "_missions", "_state")
+    _per_world = ("_worlds", "_missions", "_state", "_struck")
 
     def __init__(
         self,
@@ -136,6 +138,8 @@ class QuadrotorSwarm(Simulator):
         legs = np.zeros((worlds, missions.LEGS, drones, 3))
         self._missions = missions.Missions(np.zeros(worlds, int), np.zeros(worlds), np.ones(worlds), legs)
         self._state = np.zeros((worlds, *self.state_space.shape), np.float32)
+        self._struck = np.zeros((worlds, drones), np.int64)
+        """[W, A] in a shield's look-ahead, the labels of the contacts so far."""
 
     def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         worlds = self._worlds
@@ -168,8 +172,13 @@ class QuadrotorSwarm(Simulator):
         last, (worlds, drones, _), ticks = self.current, actions.shape, cf.TICKS_PER_SECOND // self.control_rate
         noise = Draws(last.keys, last.t, _MOTORS).normal(ticks, drones, 4)
         reward, labels = np.zeros((worlds, drones)), np.zeros((worlds, drones), np.int64)
-        given = (running, last.keys, last.t, actions, noise, tuple(self._physics), self._penalties)
+        margin = _MARGIN * self._looks_ahead
+        given = (running, last.keys, last.t, actions, noise, tuple(self._physics), self._penalties, margin)
         over_worlds(flight.play, worlds, 100 * ticks * drones, tuple(self._worlds), *given, reward, labels)
+        if margin:
+            # A contact is charged from then on, or a bounce would be the cheapest way out of the margin.
+            self._struck = self._struck | labels & flight.CONTACTS
+            labels = (labels | labels >> flight.NEARLY | self._struck) & (1 << flight.NEARLY) - 1
 
         t = last.t + running
         leg = (self._mission_seconds(t) / self._missions.period).astype(int) % missions.LEGS

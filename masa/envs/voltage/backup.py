@@ -5,7 +5,7 @@ import numpy as np
 from masa.core.jit import kernel
 from masa.envs.voltage import feeder
 
-_SWEEPS = 12
+_SWEEPS = 20
 
 
 def _sensitivities(ohms: np.ndarray) -> np.ndarray:
@@ -22,7 +22,7 @@ _PER_MW, _PER_MVAR = _sensitivities(feeder.RESISTANCE), _sensitivities(feeder.RE
 
 @kernel
 def levelling_shares(voltage: np.ndarray, rise: np.ndarray, last_q: np.ndarray, spare: np.ndarray) -> np.ndarray:
-    """Actions [W, A, 1], by coordinate descent on the squared deviations.
+    """Actions [W, A, 1], by coordinate descent on the deviations' sixth powers, in which the worst counts most.
 
     `voltage` [W, 33] was solved with `last_q` [W, A]. The plants' output will `rise`, and leave them `spare` capacity.
     """
@@ -35,7 +35,8 @@ def levelling_shares(voltage: np.ndarray, rise: np.ndarray, last_q: np.ndarray, 
             for a in range(len(q)):
                 slope = curvature = 0.0
                 for bus in range(len(error)):
-                    slope, curvature = slope + _PER_MVAR[a, bus] * error[bus], curvature + _PER_MVAR[a, bus] ** 2
+                    weight = _PER_MVAR[a, bus] * (error[bus] ** 2 + 1e-6) ** 2
+                    slope, curvature = slope + weight * error[bus], curvature + 3 * weight * _PER_MVAR[a, bus]
                 most = feeder.REACH * spare[w, a]
                 moved = min(max(q[a] - slope / curvature, -most), most) - q[a]
                 for bus in range(len(error)):

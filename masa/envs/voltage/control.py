@@ -35,6 +35,8 @@ _FACTORS = {
 _USUAL_CYCLES = 239
 _OWN_BUDGET, _SHARED_BUDGET = 30, 60
 _DIVERGENCE_PENALTY = 200
+_MARGIN = 0.04
+"""A shield's look-aheads take deviations from 1 p.u. to be this much larger, since the coming load is not known."""
 _START, _NOISE = stream_id("voltage start"), stream_id("voltage noise")
 
 _AGENTS, _LOADS = len(feeder.AGENTS), len(feeder.LOADED)
@@ -159,7 +161,8 @@ class Voltage33Bus(Simulator):
             penalty = BARRIERS[self.barrier](np.abs(flow.voltage - 1)).mean(axis=1)
             penalty += self.q_weight * np.abs(self._q[worlds]).mean(axis=1) + self.loss_weight * flow.loss / _LOADS
             reward[worlds] = -(penalty + _DIVERGENCE_PENALTY * ~solved)[:, None]
-            labels[worlds], ended[worlds] = labelled(flow.voltage, solved, self.label_table), ~solved[:, None]
+            judged = flow.voltage + _MARGIN * (flow.voltage - 1) if self._looks_ahead else flow.voltage
+            labels[worlds], ended[worlds] = labelled(judged, solved, self.label_table), ~solved[:, None]
             self._safe_steps[worlds] += (labels[worlds] == self.label_table.intern(frozenset())).all(axis=1)
             # The steps that a divergence cuts off count as out of control.
             self._ratio[worlds] = self._safe_steps[worlds] / np.where(solved, self.current.t[worlds] + 1, self.horizon)

@@ -1,7 +1,6 @@
 """Playing the backup ahead, on forks of the environment or in a model of it."""
 
 import copy
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -38,7 +37,7 @@ class OwnBackup(Policy):
 def _nominal(layer: BatchedEnv) -> BatchedEnv:
     """A view of a stack, to fork from, without its attacks and with the simulator's own values of its factors."""
     if not isinstance(layer, Wrapper):
-        return layer.unshifted() if isinstance(layer, Simulator) else layer
+        return layer.for_look_ahead() if isinstance(layer, Simulator) else layer
     inner = _nominal(layer.inner)
     return inner if layer.is_attack else layer.moved_to(inner)
 
@@ -165,12 +164,9 @@ class Rehearser:
     def share_kept(self) -> float:
         """The share of some episodes in which the backup alone keeps every budget."""
         env, kept = self.stack, []
-        if isinstance(base := innermost(env), Simulator) and env.batched and self.model is None:
-            env = env.moved_to(copy.copy(base), base)
         seeds = episode_seeds(0, np.arange(64 if env.batched else 4), training=True)
-        start = Start(seeds, functions=tuple(self.backup.functions))
         for part in np.array_split(seeds, -(-len(seeds) // self.width)):
-            env.reset_batch(dataclasses.replace(start, seeds=part))
+            env.reset_batch(Start(part, functions=tuple(self.backup.functions)))
             charged, sums, _ = self.follow(env, self.fresh_memory(len(part)), None)
             kept += self.ledger.within(charged, sums).all(axis=1).tolist()
         return float(np.mean(kept))
