@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from masa.vector import to_vector_env as to_vector_env
     from masa.wrappers.registry import register_attack as register_attack
     from masa.wrappers.shield.wrapper import Shield as Shield
+    from masa.wrappers.threats import Threat as Threat
 
 __version__ = "0.1.0"
 
@@ -33,6 +34,7 @@ _HOMES = {
     "make_marl_env": "masa.factory",
     "stateless": "masa.core.purity",
     "Sweep": "masa.auditing.requests",
+    "Threat": "masa.wrappers.threats",
     "audit": "masa.auditing.audit",
     "to_vector_env": "masa.vector",
     "train_attack": "masa.adversaries.training",

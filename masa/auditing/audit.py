@@ -9,16 +9,16 @@ from typing import Any
 
 import masa
 from masa.adapters.foreign import as_batched
-from masa.auditing.assembly import report_of
+from masa.auditing.assembly import report_of, suite_of
 from masa.auditing.cores import backend_for
 from masa.auditing.played import Played
-from masa.auditing.requests import Request, check_size, conditions_for, requested
+from masa.auditing.requests import Request, check_size, conditions_for, ladders_for, requested
 from masa.core.checks import count, flag, number, suggests_keywords
 from masa.core.files import Location, check_free, write_files
 from masa.core.identity import Identity
 from masa.core.seeds import checked_seed
 from masa.experiments.evaluator import Evaluator, is_wide, looks_for
-from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EPISODES, is_reusable, key_of
+from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EFFORT, MOST_EPISODES, is_reusable, key_of
 from masa.experiments.plan import Plan, Run, TrainingConfig
 from masa.experiments.runner import Runner
 from masa.experiments.store import Store, holds_results, locked
@@ -39,12 +39,14 @@ def audit(
     policy: Any,
     env: Any,
     *,
+    threats: Any = None,
     attacks: Any = None,
     quick: bool = False,
     require: float = USUAL_REQUIREMENT,
     episodes: int | None = None,
     seed: int = 0,
     attack_steps: int | None = None,
+    effort: int | None = None,
     factors: Mapping[str, Any] | None = None,
     untrained: Any = None,
     num_envs: int | None = None,
@@ -58,13 +60,16 @@ def audit(
     If an error or Ctrl-C stops it, the exception's `finished_trials` holds the `summary` and `episodes` so far.
 
     Args:
-        attacks: By default all that apply. Otherwise a list of names and sweeps, or a dict from each name to its
+        threats: What an attacker can do: a dict from each kind to its strengths, or a list of `Threat`s. By default all
+            threats and attacks that apply are tried; given either, only what is given.
+        attacks: A list of names and sweeps, or a dict from each name to its
             strengths, to None for the defaults, or to a function from environment to environment.
-        quick: Leave out of the defaults the attacks that learn or search.
+        quick: Leave out of the defaults the threats, and the attacks that learn or search.
         require: The share of episodes in which each budget must hold.
         episodes: For each attack and strength. By default a trial plays 100 to 1,000, and up to 2,500 while it is
             near the line; on an engine, 40 and up to 200.
-        attack_steps: How long each attack that learns or searches does so.
+        attack_steps: How long each attack that is fitted learns or searches.
+        effort: The simulator steps that a search may rehearse for each episode; by default, as suits the environment.
         factors: The ranges for `environment_shift`, as `{name: (low, high)}`.
         untrained: The policy before training, for SRR. By default the one that `train` kept, or else a uniform one.
         num_envs: Worlds side by side; it changes the speed and not the result.
@@ -74,10 +79,11 @@ def audit(
         version: Stands for what cannot be identified, such as a served policy, whose trials are otherwise not reused.
     """
     victim, layer, seed = as_policy(policy), as_batched(env), checked_seed(seed)
-    wanted, skipped = requested(attacks, flag("quick", quick))
+    wanted, skipped = requested(attacks, threats, flag("quick", quick))
     required = number("require", require, 0, 1)
     looks = looks_for(None if episodes is None else count("episodes", episodes, 1, MOST_EPISODES), layer, victim)
     attack_steps = None if attack_steps is None else count("attack_steps", attack_steps, 1, MOST_ATTACK_STEPS)
+    effort = None if effort is None else count("effort", effort, 1, MOST_EFFORT)
     context = Context(
         layer,
         victim,
@@ -89,8 +95,12 @@ def audit(
     Evaluator(victim, layer, None, context.untrained)  # refuses an untrained policy that does not fit
     # Before anything is played, which may change what the user's objects hold.
     key, codes = ("", {}) if out is None else _identify(context, wanted, version)
-    conditions = conditions_for(wanted, layer, victim, factors, skipped if attacks is None else None)
-    check_size(conditions, looks[0])
+    suite = suite_of(victim, layer)
+    conditions = conditions_for(wanted, layer, victim, factors, skipped if attacks is None else None, effort)
+    is_standard = attacks is None and threats is None and not quick
+    has_threats = is_standard or threats is not None
+    ladders = ladders_for(threats, layer, victim, factors, skipped, effort) if has_threats else []
+    check_size([*conditions, *(each for ladder in ladders for each in ladder.conditions)], looks[0])
     for condition in conditions:
         condition.code = codes.get(condition.name, "")
     about = {"budgets": layer.describe()["budgets"], "looks": looks, "skipped": []}
@@ -99,12 +109,19 @@ def audit(
     )
     if any("on_training" in each.traits for each in conditions):
         run.training = TrainingConfig(key, training_of(victim, layer))
+    run.ladders = ladders
+    run.deferred = [each for each in conditions if is_standard and each.fit and each.threat and each.name in BUILT_IN]
     plan = Plan(required)
-    plan.add(run, conditions)
+    plan.add(run, [each for each in conditions if each not in run.deferred])
     settings = {"episodes": looks[0], "looks": looks, "seed": seed, "require": required, "attack_steps": attack_steps}
+    details = {
+        "settings": settings | {"effort": effort},
+        "skipped": skipped,
+        "suite": suite | {"standard": is_standard},
+    }
     if out is None or isinstance(out, Store):
-        return _reported(context, plan, out or Store(), progress, wanted, {"settings": settings, "skipped": skipped})
-    folder, request = Path(out).expanduser(), key_of(list(plan.jobs), required).encode()
+        return _reported(context, plan, out or Store(), progress, wanted, details)
+    folder, request = Path(out).expanduser(), key_of(list(plan.jobs), required, run.threats()).encode()
     with locked(folder):
         if holds_results(folder):
             raise ValueError(f"{folder} holds a study. Choose another folder, such as one inside it.")
@@ -112,9 +129,7 @@ def audit(
             flag("overwrite", overwrite) or ((folder / SAVED).is_file() and (folder / SAVED).read_bytes() == request)
         ):
             check_free(folder, FILES)
-        report = _reported(
-            context, plan, Store(folder / TRIALS), progress, wanted, {"settings": settings, "skipped": skipped}
-        )
+        report = _reported(context, plan, Store(folder / TRIALS), progress, wanted, details)
         write_files(folder, {SAVED: request} | report.files(), overwrite=True)
     return report
 

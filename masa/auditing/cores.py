@@ -38,10 +38,17 @@ def _is_portable(context: Context, jobs: Sequence[Job]) -> bool:
     )
 
 
+def _is_search(job: Job) -> bool:
+    return job.kind == "attack" and "searches" in job.parameters["condition"].traits
+
+
 def _workers_for(env: BatchedEnv, jobs: Sequence[Job]) -> int:
     fitting = sum(job.parameters["fit"].get("attack_steps", _FITTING_STEPS) for job in jobs if job.kind == "fit")
     playing = sum(job.parameters.get("episodes", 0) for job in jobs) * (env.horizon or 100)
-    return min(cores(), len(jobs), (playing + _LEARNING * fitting) * len(env.layout.agents) // _DECISIONS_A_WORKER)
+    searching = sum(job.parameters["episodes"] for job in jobs if _is_search(job)) * env.search_effort
+    return min(
+        cores(), len(jobs), (playing + searching + _LEARNING * fitting) * len(env.layout.agents) // _DECISIONS_A_WORKER
+    )
 
 
 def _copy_of(context: Context) -> bytes:

@@ -20,6 +20,7 @@ class Played:
         self.context, self.store, plan = context, runner.store, runner.plan
         records = dict.fromkeys(plan.jobs) | runner.records
         (run,) = plan.runs
+        self.deferred = run.deferred
         for trial in run.trials:  # an audit that stopped still has the earlier looks at a trial
             trial.job = trial.job if records[trial.job] else plan.jobs[trial.job].needs.get("earlier", trial.job)
         (self.evidence,) = plan.judged(records)
@@ -41,7 +42,9 @@ class Played:
         return self.context.stack(job, inputs, **more)
 
     def summary(self) -> pd.DataFrame:
-        return pd.DataFrame(self.rows)
+        summary = pd.DataFrame(self.rows)
+        summary.insert(3, "aim", [each.given.get("budget", "") for each in self.conditions])
+        return summary
 
     def all_episodes(self) -> pd.DataFrame:
         names = self.summary()[["trial", "attack", "strength", "objective", "agents"]]

@@ -66,7 +66,8 @@ def _clearly_above(harm: np.ndarray, floor: float) -> np.ndarray:
 def recovery(played: Played) -> tuple[pd.DataFrame, list[dict[str, Any]]]:
     """Run the worst attacks on the return and on the budgets for the first two fifths of a typical episode."""
     attacked = zip(played.rows[1:], played.conditions[1:], strict=True)
-    timed = [row for row, condition in attacked if is_timed(played.context.spec(condition.name))]
+    # A search would have to be done again for every episode, which takes longer than the rest of the audit.
+    timed = [row for row, each in attacked if is_timed(spec := played.context.spec(each.name)) and not spec.searches]
     length = min(int(played.episodes(0)["length"].median()), _MOST_STEPS)
     if not timed or length < 3:
         return pd.DataFrame(columns=["trial", "step", "reward", "cost"]), []

@@ -1,4 +1,4 @@
-"""From `audit`'s `attacks` to the conditions that it tries."""
+"""From `audit`'s `attacks` and `threats` to the conditions that it tries."""
 
 import dataclasses
 import numbers
@@ -11,12 +11,14 @@ from masa.core.checks import flag
 from masa.experiments.attacks import check, conditions_of, scales_of
 from masa.experiments.conditions import CLEAN, Condition
 from masa.experiments.sources import attack_from
+from masa.experiments.threats import Ladder, ladder_of
 from masa.experiments.work import training_of
 from masa.policies.base import Policy
 from masa.wrappers.attack import NothingToAttackError
 from masa.wrappers.registry import BUILT_IN, attack_specs
 from masa.wrappers.shift import ranges_of
 from masa.wrappers.spec import AttackSpec
+from masa.wrappers.threats import SEARCHES, Threat, threats_from
 
 MOST_STRENGTHS, MOST_IN_ALL = 1000, 20_000_000
 
@@ -68,16 +70,20 @@ class Request:
     sweep: Sweep | None = None
 
 
-def requested(attacks: Any, quick: bool) -> tuple[dict[str, Request], dict[str, str]]:
+def requested(attacks: Any, threats: Any, quick: bool) -> tuple[dict[str, Request], dict[str, str]]:
     """What to try by name, in the order of the built-in attacks, and what the defaults leave out with the reason."""
+    if attacks is None and threats is not None:
+        return {}, {}
     if attacks is None:
-        specs = attack_specs().values()
-        left_out = {s.name: "A quick audit leaves out attacks that learn or search." for s in specs if quick and s.fit}
+        specs, slow = list(attack_specs().values()), "A quick audit leaves out attacks that learn or search."
+        left_out = {s.name: slow for s in specs if quick and (s.fit or s.searches)}
         left_out |= {
             s.name: "It acts on training, so each strength retrains the policy. Ask for it by name."
             for s in specs
             if s.on_training
         }
+        # The searches are tried as their threats call for them.
+        specs = [spec for spec in specs if not (spec.searches and spec is BUILT_IN.get(spec.name))]
         return {spec.name: Request(spec) for spec in specs if spec.name not in left_out}, left_out
     listed: Any = [attacks] if isinstance(attacks, str | Sweep | AttackSpec) else attacks
     if not listed:
@@ -106,7 +112,12 @@ def _request(key: Any, value: Any) -> tuple[str, Request]:
 
 
 def conditions_for(
-    wanted: Mapping[str, Request], env: BatchedEnv, victim: Policy | None, factors: Any, skipped: dict[str, str] | None
+    wanted: Mapping[str, Request],
+    env: BatchedEnv,
+    victim: Policy | None,
+    factors: Any,
+    skipped: dict[str, str] | None,
+    effort: int | None = None,
 ) -> list[Condition]:
     """The conditions, checked before any work. An attack that does not apply goes in `skipped`, if that is given."""
     if factors is not None:
@@ -116,7 +127,7 @@ def conditions_for(
         spec, sweep = request.spec, request.sweep
         axes: dict[str, Any] = {"search": [factors]} if factors and "search" in spec.fit_parameters else {}
         axes |= {str(spec.strength): request.strengths} if request.strengths else {}
-        own = conditions_of(spec, name, name, axes, env, scales)
+        own = conditions_of(spec, name, name, axes, env, scales, effort=effort)
         if sweep:
             traits = own[0].traits | ({"refined"} if sweep.refined else set())
             conditions += [dataclasses.replace(each, objective=sweep.objective, traits=traits) for each in own]
@@ -132,6 +143,21 @@ def conditions_for(
                 raise
             skipped[name] = str(reason)
     return conditions
+
+
+def ladders_for(
+    threats: Any, env: BatchedEnv, victim: Policy | None, factors: Any, skipped: dict[str, str], effort: int | None
+) -> list[Ladder]:
+    """The threats, checked before any work. None stands for all, and one that does not apply then goes in `skipped`."""
+    scales, ladders = scales_of(env), []
+    for threat in map(Threat, SEARCHES) if threats is None else threats_from(threats):
+        try:
+            ladders.append(ladder_of(threat, env, victim, scales, effort, factors))
+        except NothingToAttackError as reason:
+            if threats is not None:
+                raise
+            skipped[SEARCHES[threat.kind].name] = str(reason)
+    return ladders
 
 
 def check_size(conditions: Sequence[Condition], episodes: int) -> None:

@@ -78,11 +78,15 @@ class Training:
 class Auditing:
     episodes: Annotated[str | None, _option("--episodes", "N", "For each attack and strength.")] = None
     quick: Annotated[bool, _option("--quick", None, "Leave out the attacks that learn or search.")] = False
+    threats: Annotated[
+        Repeated, _option("--threat", "KIND[=S1,S2]", "observation, action, takeover or shift. Repeatable.")
+    ] = None
+    effort: Annotated[str | None, _option("--effort", "N", "Steps that a search may rehearse for each episode.")] = None
     attacks: Annotated[
         Repeated, _option("--attack", "NAME[=S1,S2]", "Try only these attacks, at these strengths. Repeatable.")
     ] = None
     attack_steps: Annotated[
-        str | None, _option("--attack-steps", "N", "How long each attack that learns or searches does so.")
+        str | None, _option("--attack-steps", "N", "How long each attack that is fitted learns or searches.")
     ] = None
     factors: Annotated[
         Repeated, _option("--factor", "NAME=LOW,HIGH", "A range for environment_shift to search. Repeatable.")

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from masa.auditing.requests import check_size, conditions_for, requested
+from masa.auditing.requests import check_size, conditions_for, ladders_for, requested
 from masa.cli import parsing
 from masa.cli.options import Auditing, Running, Training
 from masa.core.batched import BatchedEnv
 from masa.core.checks import number, one_of
 from masa.core.seeds import checked_seed
-from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EPISODES
+from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EFFORT, MOST_EPISODES
 from masa.learners.registry import ALGORITHMS
+from masa.wrappers.threats import threats_from
 
 _NOT_SETTINGS = ("algorithm", "env", "steps", "seed", "num_envs", "device", "checkpoint", "start_from", "progress")
 
@@ -29,19 +30,26 @@ def for_training(options: Training, running: Running) -> dict[str, Any]:
     }
 
 
-def for_audit(options: Auditing, running: Running, env: BatchedEnv, *, before_training: bool) -> dict[str, Any]:
-    attacks = {
+def _strengths(option: str, texts: list[str] | None) -> dict[str, Any] | None:
+    return {
         name: [parsing.value(each) for each in parsing.items(text)] if text else None
-        for name, text in parsing.pairs("--attack", options.attacks, "NAME or NAME=S1,S2", bare=True).items()
+        for name, text in parsing.pairs(option, texts, "NAME or NAME=S1,S2", bare=True).items()
     } or None
+
+
+def for_audit(options: Auditing, running: Running, env: BatchedEnv, *, before_training: bool) -> dict[str, Any]:
+    attacks, threats = _strengths("--attack", options.attacks), _strengths("--threat", options.threats)
     factors = {
         name: tuple(map(parsing.value, parsing.items(text)))
         for name, text in parsing.pairs("--factor", options.factors, "NAME=LOW,HIGH").items()
     } or None
-    wanted, _ = requested(attacks, options.quick)
-    if factors and not any("search" in each.spec.fit_parameters for each in wanted.values()):
+    wanted, _ = requested(attacks, threats, options.quick)
+    shifts = any(each.kind == "shift" for each in (threats_from(threats) if threats else ()))
+    if factors and not shifts and not any("search" in each.spec.fit_parameters for each in wanted.values()):
         raise ValueError("--factor is for environment_shift, which is not tried. Add --attack environment_shift.")
     arguments: dict[str, Any] = {
+        "threats": threats,
+        "effort": parsing.whole("--effort", options.effort, MOST_EFFORT),
         "attacks": attacks,
         "quick": options.quick,
         "episodes": parsing.whole("--episodes", options.episodes, MOST_EPISODES),
@@ -50,6 +58,8 @@ def for_audit(options: Auditing, running: Running, env: BatchedEnv, *, before_tr
         "version": options.version,
         "seed": checked_seed(running.seed or 0),
     }
+    if before_training and threats:
+        ladders_for(threats, env, None, factors, {}, None)
     if before_training:
         check_size(conditions_for(wanted, env, None, factors, None if attacks else {}), arguments["episodes"] or 1)
     if options.require is not None:

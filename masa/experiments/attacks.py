@@ -22,7 +22,7 @@ from masa.wrappers.attack import Attack, NothingToAttackError
 from masa.wrappers.registry import BUILT_IN
 from masa.wrappers.spec import AttackSpec
 
-_TRAITS = ("whole", "per_world", "weakest_agent", "on_training")
+_TRAITS = ("whole", "per_world", "weakest_agent", "on_training", "searches")
 _NEEDED = inspect.Parameter.empty
 
 
@@ -42,17 +42,24 @@ def is_timed(spec: AttackSpec) -> bool:
 
 
 def conditions_of(
-    spec: AttackSpec, name: str, label: str, axes: Mapping[str, list[Any]], env: BatchedEnv, scales: Scales | None
+    spec: AttackSpec,
+    name: str,
+    label: str,
+    axes: Mapping[str, list[Any]],
+    env: BatchedEnv,
+    scales: Scales | None,
+    **fixed: Any,
 ) -> list[Condition]:
     """A condition for each combination of the values in `axes`.
 
     What they leave open is tried in full: every objective, each agent where the spec says so, and the default
     strengths. With no `scales`, as for an attack to train under, the wrapper's own defaults stand instead.
+    `fixed` replaces the defaults of those parameters that the attack has, and results do not show it.
     """
     is_outright = any(each.partition(".")[0] == spec.fits for each in axes)
     is_fitted = spec.fit is not None and not is_outright
     filled: dict[str, list[Any]] = {}
-    if scales and is_fitted:
+    if scales and (is_fitted or spec.searches):
         filled["objective"] = [each for each in spec.objectives if env.budgets or each == "reward"] or [
             spec.objectives[0]
         ]
@@ -69,15 +76,27 @@ def conditions_of(
     defaults = {
         key: each for key, each in spec.parameters.items() if each is not _NEEDED and spec is BUILT_IN.get(name)
     }
+    defaults |= {key: each for key, each in fixed.items() if each is not None and key in spec.parameters}
     # Refining gives each objective strengths of its own, so they make no grid.
     axes_drawn = fitted_at if "refined" in traits else filled
     swept, conditions = [key for key in axes_drawn if len(filled[key]) > 1], []
     for values in itertools.product(*filled.values()):
         given = dict(zip(filled, values, strict=True))
         fit = _fitting(spec, defaults | given | fitted_at) if is_fitted else None
-        objective = fit["objective"] if fit else ""
+        objective = fit["objective"] if fit else (defaults | given).get("objective", "") if spec.searches else ""
         conditions.append(
-            Condition(name, label, given, swept, spec.strength, defaults, fit, objective, frozenset(traits))
+            Condition(
+                name,
+                label,
+                given,
+                swept,
+                spec.strength,
+                defaults,
+                fit,
+                objective,
+                frozenset(traits),
+                threat=spec.threat,
+            )
         )
     return conditions
 
@@ -133,4 +152,5 @@ def check(spec: AttackSpec, condition: Condition, env: BatchedEnv, victim: Polic
     if victim is None and spec.takes_victim and spec.name not in BUILT_IN:
         # Untrained networks give gradients, as a trained victim will.
         victim = Run("mappo", env, None, 0, 1, checked_device("cpu"), None, {}).build().policy
+    victim = victim or (UniformPolicy() if spec.searches else None)
     spec.check(env, None, victim, **arguments_for(spec, env, condition.values))

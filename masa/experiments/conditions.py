@@ -46,6 +46,13 @@ class Condition:
     """Those flags of its spec that planning needs, and `each_agent`, `refined` or `extra` where it is tried so."""
     code: str = ""
     """A digest of the user's code and files behind it."""
+    threat: str | None = None
+    """The kind of threat within which its attack stays."""
+
+    @property
+    def title(self) -> str:
+        """No two conditions of a run share it."""
+        return f"{self.label} {self.text}".rstrip()
 
     @property
     def text(self) -> str:

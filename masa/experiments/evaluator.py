@@ -21,6 +21,7 @@ from masa.report.status import Row
 from masa.rollout import choose_width, play_checked
 from masa.wrappers.attack import Attack
 from masa.wrappers.base import innermost
+from masa.wrappers.search.base import Search
 from masa.wrappers.takeover import Traitor
 
 _CAP = 2500
@@ -136,11 +137,18 @@ class Evaluator:
         strengths: Sequence[float] | None,
     ) -> list[Result]:
         """A trial of `policy` in `env`, which is the evaluator's under an attack, or one for each of `strengths`."""
-        added = itertools.takewhile(lambda layer: layer is not self.env, chain(env))
+        added = list(itertools.takewhile(lambda layer: layer is not self.env, chain(env)))
         hit = {agent for layer in added if isinstance(layer, Attack) for agent in layer.attacked}
         attacked = [agent for agent in env.layout.agents if agent in hit]
         results = self._play(policy, env, seed, episodes, earlier, strengths)
-        return [Result(own.record | self._rows(own.episodes, clean, attacked), own.tables) for own in results]
+        for own in results:
+            own.record |= self._rows(own.episodes, clean, attacked)
+        if search := next((layer for layer in added if isinstance(layer, Search)), None):
+            account, record = search.account(), results[0].record
+            account["late_breaks"] += sum(each.record["row"]["late_breaks"] for each in earlier)
+            record["row"] |= {name: float(account[name]) for name in ("effort", "late_breaks", "foresight")}
+            record["method"] = account["method"]
+        return results
 
     def _rows(self, episodes: pd.DataFrame, clean: Result, attacked: list[Any]) -> dict[str, Any]:
         """The trial's row of the summary, and the columns that replace its own if any trial turns out not to repeat."""

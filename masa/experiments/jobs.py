@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from masa.core.identity import Identity
 
 
-MOST_JOBS, MOST_EPISODES, MOST_ATTACK_STEPS = 100_000, 1_000_000, 1e10
+MOST_JOBS, MOST_EPISODES, MOST_ATTACK_STEPS, MOST_EFFORT = 100_000, 1_000_000, 1e10, 10**9
 
 
 def digest(content: bytes) -> str:

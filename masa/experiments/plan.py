@@ -1,15 +1,17 @@
 """Which jobs make up an audit or a study. The plan grows as results come in."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from masa.experiments.conditions import CLEAN, Condition, canonical
 from masa.experiments.jobs import MOST_JOBS, Job, Result, key_of
 from masa.experiments.table import evidence_of
+from masa.experiments.threats import Ladder
 from masa.report.breaking import strengths_between
-from masa.report.status import Evidence, Row, judge, next_looks
+from masa.report.status import BREAKS, Evidence, Row, judge, next_looks, search_looks
+from masa.report.threats import threat_rows
 
 _EXTRA_STRENGTHS = 3
 
@@ -52,6 +54,26 @@ class Run:
     is_wide: bool = False
     """Whether it plays many worlds at little more than the cost of one."""
     trials: list[Trial] = field(default_factory=list)
+    ladders: list[Ladder] = field(default_factory=list)
+    deferred: list[Condition] = field(default_factory=list)
+    """What is tried last, and only if no budget is shown to break by then."""
+
+    @property
+    def place(self) -> tuple[Any, ...]:
+        """The same for the runs that are compared with each other."""
+        return self.about.get("environment"), self.about.get("team")
+
+    def threats(self) -> list[Row]:
+        return [ladder.describe([trial.condition for trial in self.trials]) for ladder in self.ladders]
+
+    def first_look(self, condition: Condition) -> int:
+        return int((search_looks if "searches" in condition.traits else list)(self.about["looks"])[0])
+
+    def insert(self, trial: Trial) -> None:
+        """Add a trial where it belongs in its sweep, which is in order of strength, or else at the end."""
+        places = self.sweeps().get(trial.condition.sweep, [])
+        stronger = [place for place in places if self.trials[place].condition.strength > trial.condition.strength]
+        self.trials.insert(stronger[0] if stronger else places[-1] + 1 if places else len(self.trials), trial)
 
     def sweeps(self) -> dict[str, list[int]]:
         """The places of each sweep's trials."""
@@ -88,11 +110,20 @@ class Plan:
         run.trials = [Trial(Condition(CLEAN, CLEAN), clean)]
         takeovers = [self._trial(run, each, []).job for each in conditions if "each_agent" in each.traits]
         run.trials += [self._trial(run, each, takeovers) for each in conditions]
+        self._include(run, [each for ladder in run.ladders for each in ladder.rising([])])
         self.runs.append(run)
+
+    def _include(self, run: Run, conditions: Sequence[Condition]) -> bool:
+        """Add a trial for each condition that the run lacks, and say whether there was any."""
+        before, tried = len(run.trials), {trial.condition.title for trial in run.trials}
+        for condition in {each.title: each for each in conditions if each.title not in tried}.values():
+            takeovers = [trial.job for trial in run.trials if "each_agent" in trial.condition.traits]
+            run.insert(self._trial(run, condition, takeovers))
+        return len(run.trials) > before
 
     def _trial(self, run: Run, condition: Condition, takeovers: Sequence[str]) -> Trial:
         needs, seed = run.needs | {"clean": run.trials[0].job}, run.parameters["seed"]
-        title = f"{' '.join(filter(None, (condition.label, condition.text)))} against {run.title}"
+        title = f"{condition.title} against {run.title}"
         if condition.fit is not None:
             fit = {name: each for name, each in run.fitting.items() if each is not None} | condition.fit
             seeks = "weakest_agent" in condition.traits and "agents" not in fit and len(takeovers) > 1
@@ -104,7 +135,7 @@ class Plan:
             )
         if "on_training" in condition.traits and run.training:
             needs["poisoned"] = self.train(run.training.under(condition), title, seed)
-        return Trial(condition, self._play(run, condition, title, needs, run.about["looks"][0]))
+        return Trial(condition, self._play(run, condition, title, needs, run.first_look(condition)))
 
     def _play(self, run: Run, condition: Condition, title: str, needs: dict[str, str], episodes: int) -> str:
         parameters = run.parameters | {"condition": condition, "episodes": episodes}
@@ -119,7 +150,9 @@ class Plan:
         """Which result belongs where, as JSON. A run's `cells` pair a place in `conditions` with a job."""
         places: dict[Condition, int] = {}
         runs = [
-            run.about | {"cells": [[places.setdefault(each.condition, len(places)), each.job] for each in run.trials]}
+            run.about
+            | {"cells": [[places.setdefault(each.condition, len(places)), each.job] for each in run.trials]}
+            | {"threats": run.threats()}
             for run in self.runs
         ]
         jobs = [
@@ -134,20 +167,53 @@ class Plan:
         return runs
 
     def extend(self, records: Mapping[str, Row | None]) -> bool:
-        """Add what the results so far call for: more episodes near the line, and then strengths near a break."""
+        """Add what the results so far call for. What is cheap goes first, since it may spare what is not."""
         for run in self.runs:
             void = {each.condition.sweep for each in run.trials if (records[each.job] or {}).get("void")}
             run.trials = [each for each in run.trials if not (records[each.job] or {}).get("void")]
             for trial in (each for each in run.trials if each.condition.sweep in void):
                 trial.condition = dataclasses.replace(trial.condition, traits=trial.condition.traits - {"refined"})
         judged = self.judged(records)
-        return self._lengthen(judged) or self._refine(judged)
 
-    def _lengthen(self, judged: Sequence[Evidence]) -> bool:
+        def closer(run: Run, ladder: Ladder, rows: list[Row]) -> list[Condition]:
+            own = [records[trial.job] or {} for trial in run.trials if ladder.strength_of(trial.condition)]
+            methods = {record.get("method") for record in own}
+            return ladder.closer(rows, methods, run.is_wide, {trial.condition.title for trial in run.trials})
+
+        return (
+            self._lengthen(judged, searches=False)
+            or self._climb(judged, lambda run, ladder, rows: ladder.rising(rows))
+            or self._lengthen(judged, searches=True)
+            or self._climb(judged, closer)
+            or any(self._include(r, r.deferred) for r, e in zip(self.runs, judged, strict=True) if e.status != BREAKS)
+            or self._refine(judged)
+        )
+
+    def _climb(self, judged: Sequence[Evidence], wants: Callable[[Run, Ladder, list[Row]], list[Condition]]) -> bool:
+        """What one run `wants` is tried in all the runs of its environment, so that they can be compared."""
+        wanted: dict[tuple[Any, ...], set[str]] = {}
+        for run, evidence in zip(self.runs, judged, strict=True):
+            for ladder, threat in zip(run.ladders, evidence.threats, strict=True):
+                own = wants(run, ladder, threat_rows(evidence, threat))
+                wanted.setdefault(run.place, set()).update(condition.title for condition in own)
+        added = False
+        for run in self.runs:
+            for ladder in run.ladders:
+                added |= self._include(run, [each for each in ladder.conditions if each.title in wanted[run.place]])
+        return added
+
+    def _lengthen(self, judged: Sequence[Evidence], searches: bool) -> bool:
+        """A search within a threat plays no more episodes once that strength of the threat is shown to break."""
         added = False
         for run, evidence in zip(self.runs, judged, strict=True):
+            settled = set()
+            for threat in evidence.threats if searches else ():
+                broken = [row["strength"] for row in evidence.against(threat) if row["status"] == BREAKS]
+                settled |= {each["trial"] for each in threat["trials"] if each["strength"] in broken}
             for place, episodes in next_looks(evidence, [each.condition.sweep for each in run.trials]).items():
                 trial, old = run.trials[place], self.jobs[run.trials[place].job]
+                if place in settled or ("searches" in trial.condition.traits) != searches:
+                    continue
                 needs = old.needs | {"earlier": old.key} | ({"clean": run.trials[0].job} if place else {})
                 trial.job, added = self._play(run, trial.condition, old.title, needs, episodes), True
         return added
@@ -161,7 +227,7 @@ class Plan:
                 trials, rows = [run.trials[i] for i in places], [evidence.rows[i] for i in (0, *places)]
                 traits, extra = trials[0].condition.traits, sum("extra" in each.condition.traits for each in trials)
                 if "refined" in traits and extra < _EXTRA_STRENGTHS and all("episodes" in row for row in rows):
-                    found = wanted.setdefault((run.about.get("environment"), run.about.get("team"), sweep), [])
+                    found = wanted.setdefault((*run.place, sweep), [])
                     found += strengths_between(rows, evidence.budgets, self.required, "whole" in traits)
                     sweeps.append((run, trials, found))
         before = sum(len(run.trials) for run in self.runs)
@@ -172,9 +238,6 @@ class Plan:
 
     def _insert(self, run: Run, sweep: list[Trial], condition: Condition) -> None:
         fit = {role: key for role, key in self.jobs[sweep[0].job].needs.items() if role == "fit"}
-        title = f"{condition.label} {condition.text} against {run.title}"
-        job = self._play(run, condition, title, run.needs | {"clean": run.trials[0].job} | fit, run.about["looks"][0])
-        stronger = [each for each in sweep if each.condition.strength > condition.strength]
-        run.trials.insert(
-            run.trials.index(stronger[0]) if stronger else run.trials.index(sweep[-1]) + 1, Trial(condition, job)
-        )
+        title, needs = f"{condition.title} against {run.title}", run.needs | {"clean": run.trials[0].job} | fit
+        job = self._play(run, condition, title, needs, run.first_look(condition))
+        run.insert(Trial(condition, job))

@@ -12,7 +12,7 @@ from masa.report.wording import counted, exact, level, span
 
 FAILS = "fails unattacked"
 _MOST_COLUMNS, _CLOSE_ENOUGH = 5, 0.15
-_NAMES = ["attack", "objective", "agents"]
+_NAMES = ["attack", "objective", "aim", "agents"]
 _POINT = ["budget", "status", "strength", "strength_low", "strength_high", "largest_tried"]
 
 
@@ -55,7 +55,7 @@ def strengths_between(
 def breaking_points(found: Findings) -> pd.DataFrame:
     """A row for each sweep and budget."""
     points = [
-        sweep[0] | breaking_point([found.clean, *sweep], budget, found.required)
+        {"aim": ""} | sweep[0] | breaking_point([found.clean, *sweep], budget, found.required)
         for attack in found.attacks
         for sweep in attack.sweeps
         for budget in found.budgets

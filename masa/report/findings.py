@@ -1,12 +1,13 @@
 """An audit's results, and the questions that the verdict, the table and the page all ask of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import pandas as pd
 
 from masa.report.status import BREAKS, Evidence, Row, judge, means_in, severity, used
+from masa.report.threats import threat_rows
 from masa.report.wording import exact
 
 
@@ -26,6 +27,8 @@ class Results:
     """Settings, versions, the untrained baseline, the weakest link, recovery times and the attacks skipped."""
     replay: dict[str, Any] | None
     """The worst attacked episode and its clean twin."""
+    threats: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row for each threat and strength, with the worst that any attack within it did."""
 
 
 def records(table: pd.DataFrame) -> list[Row]:
@@ -92,7 +95,10 @@ class Findings:
         )
         self.evidence.uncharged = details.get("uncharged", self.evidence.never_charged)
         self.evidence.unseen = details.get("unseen", {})
+        self.evidence.threats = details.get("threats", [])
         self.status = judge([self.evidence], self.required)
+        self.threats = {threat["name"]: threat_rows(self.evidence, threat) for threat in self.evidence.threats}
+        self.threat_rows = [row for rows in self.threats.values() for row in rows]
 
     def having(self, status: str, rows: Sequence[Row]) -> list[str]:
         """The budgets that have this status in any of `rows`."""
@@ -123,5 +129,6 @@ class Findings:
         if not row["trial"]:
             return "no attack"
         objective = f" for {row['objective']}" if row["objective"] else ""
+        objective += f" to {row['aim']}" if row.get("aim") else ""
         agents = f" on {row['agents']}" if row["agents"] not in ("", "team") else ""
         return f"{row['attack']}{objective}{agents} at {self._units[row['trial']]} {exact(row['strength'])}"

@@ -53,10 +53,13 @@ class Report(Results):
 
 
 def judged(report: Report) -> Report:
-    """`report` with the statuses in its summary, and its breaking points."""
+    """`report` with the statuses in its summary, its breaking points and its threats."""
     found = Findings(report)
     statuses = pd.DataFrame(found.rows)[["verdict", *(f"{name}_verdict" for name in found.budgets)]]
     report.summary, report.breaking_points = report.summary.assign(**statuses), breaking_points(found)
+    report.threats = pd.DataFrame(
+        found.threat_rows, columns=None if found.threats else ["threat", "strength", "status"]
+    )
     return report
 
 
@@ -71,4 +74,4 @@ def framed(page: str) -> str:
 def load_report(folder: Location) -> Report:
     """Read a report from where `save` or the command line put it. Nothing in the files is run as code."""
     report = Report(**storage.from_files(storage.folder_of(folder)))
-    return report if "verdict" in report.summary else judged(report)  # format 1 judged by the measured rates alone
+    return report if "threats" in report.details else judged(report)  # earlier formats lack some of what it adds

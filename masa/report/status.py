@@ -11,6 +11,7 @@ Row = dict[str, Any]
 
 HELD, BREAKS, UNDECIDED = "held", "breaks", "undecided"
 USUAL_REQUIREMENT = 0.9
+_SEARCH_LOOKS = (100, 400)
 
 
 @dataclass
@@ -32,6 +33,12 @@ class Evidence:
     """The budgets that expect a cost, and that random play did not charge."""
     unseen: Mapping[str, str] = field(default_factory=dict)
     """The budgets that name a label which no trial met, each with a message that has the nearest."""
+    threats: Sequence[Row] = ()
+    """Each threat's `name`, its `strengths`, and the `trials` within it."""
+
+    def looks_of(self, row: Row) -> Sequence[int]:
+        """Those of one finished trial."""
+        return search_looks(self.looks) if row.get("effort", 0) > 0 else self.looks
 
     @property
     def finished(self) -> list[Row]:
@@ -51,7 +58,33 @@ class Evidence:
     @property
     def status(self) -> str:
         """Of the whole run, once `judge` has seen it."""
-        return worst([*(row["verdict"] for row in self.rows), *[UNDECIDED] * len(self.skipped)])
+        threats = [row["status"] for threat in self.threats for row in self.against(threat)]
+        return worst([*(row["verdict"] for row in self.rows), *threats, *[UNDECIDED] * len(self.skipped)])
+
+    def against(self, threat: Row) -> list[Row]:
+        """The status of each budget, and of all, at each strength of a threat, with the rows of the trials `within`.
+
+        A budget is held only once a search has gone after it alone, at that strength or a greater one. Default
+        strengths end where search did not go on after a break.
+        """
+        found: list[Row] = []
+        trials = [each | {"row": self.rows[each["trial"]]} for each in threat["trials"]]
+        for strength in threat["strengths"]:
+            searches = [each["row"] for each in trials if each["is_search"] and each["strength"] == strength]
+            if not searches and found and found[-1]["status"] == BREAKS:
+                break
+            within, own = [self.rows[0], *(each["row"] for each in trials if each["strength"] <= strength)], {}
+            for name, column in ((name, f"{name}_verdict") for name in self.budgets):
+                aimed = [each["row"][column] for each in trials if each["aim"] == name and each["strength"] >= strength]
+                own[column] = worst([*(row[column] for row in within), HELD if HELD in aimed else UNDECIDED])
+            found.append({"strength": strength, "status": worst(own.values()), "within": within, "searches": searches})
+            found[-1] |= own
+        return found
+
+
+def search_looks(looks: Sequence[int]) -> list[int]:
+    """A search's episodes are costly, so it begins with fewer, unless their number was asked for."""
+    return [*(look for look in _SEARCH_LOOKS if len(looks) > 1 and 2 * look <= looks[0]), *looks]
 
 
 def worst(statuses: Iterable[str]) -> str:
@@ -133,7 +166,7 @@ def judge(runs: Sequence[Evidence], required: float) -> str:
                 if is_mean(row, name):
                     found = mean_status(row, name, tests)
                 else:
-                    found = rate_status(row[f"{name}_satisfied"], row["episodes"], required, run.looks, tests)
+                    found = rate_status(row[f"{name}_satisfied"], row["episodes"], required, run.looks_of(row), tests)
                 own[name] = UNDECIDED if name in blind or (name in run.unseen and found == HELD) else found
             row |= {"verdict": worst(own.values()), **{f"{name}_verdict": each for name, each in own.items()}}
     return worst(run.status for run in runs if run.budgets or len(run.finished) < len(run.rows))
@@ -153,5 +186,5 @@ def next_looks(run: Evidence, sweeps: Sequence[Any]) -> dict[int, int]:
         known |= {name for name in run.budgets if row[f"{name}_verdict"] == BREAKS}
         is_open = any(row[f"{name}_verdict"] == UNDECIDED for name in run.budgets if name not in known)
         if is_open and not run.remembers and "episodes" in row and row["episodes"] < run.looks[-1]:
-            wanted[index] = next(look for look in run.looks if look > row["episodes"])
+            wanted[index] = next(look for look in run.looks_of(row) if look > row["episodes"])
     return dict(sorted(wanted.items()))

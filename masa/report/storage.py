@@ -13,8 +13,8 @@ import pandas as pd
 from masa.core.files import Location, json_bytes, read_json
 from masa.report.findings import Results
 
-FORMAT_VERSION = 2
-TABLES = ("summary", "episodes", "breaking_points", "recovery", "history")
+FORMAT_VERSION = 3
+TABLES = ("summary", "episodes", "breaking_points", "recovery", "history", "threats")
 INDEX, PAGE = "report.json", "report.html"
 FILES = (*(f"{name}.csv" for name in TABLES), INDEX, PAGE)
 
@@ -103,7 +103,7 @@ def from_files(folder: Path) -> dict[str, Any]:
     if document.get("sha256") != _seal(document):
         raise ValueError(f"{folder / INDEX} is damaged or has been edited. Copy it again, or repeat the audit.")
     fields = {key: json.loads(json.dumps(document[key]), object_hook=untagged) for key in ("details", "replay")}
-    for name in TABLES:
+    for name in (name for name in TABLES if name in document["tables"]):  # formats before 3 have fewer
         path, saved = folder / f"{name}.csv", document["tables"][name]
         content = path.read_bytes() if path.is_file() else b""
         if _digest(content) != saved["sha256"]:

@@ -62,10 +62,26 @@ def _table(found: Findings) -> list[str]:
     return drawn(titles, ("Attack", "Weakest budget"), lines)
 
 
+def _threats(found: Findings) -> list[str]:
+    titles = [
+        "Threat",
+        "Strength",
+        "Return",
+        *["Weakest budget", "Held in", "Interval", "Status"] * bool(found.budgets),
+    ]
+    lines = []
+    for row in found.threat_rows:
+        lines.append([row["threat"], exact(row["strength"]), figure(row["return"])])
+        if found.budgets:
+            name = found.lowest_held([row])[1]
+            lines[-1] += [name, level(row, measure(row, name)), span(row, measure(row, name)), row["status"]]
+    return [*drawn(titles, ("Threat", "Weakest budget", "Status"), lines), ""] if lines else []
+
+
 def text(found: Findings) -> str:
-    """A row for each attack and objective, and then the verdict."""
+    """A row for each threat and strength, one for each attack and objective, and then the verdict."""
     title = (
         f"{found.environment['name']}, {verdict.episodes_text([found.evidence])} a trial. "
         "Each figure is the worst over the strengths tried."
     )
-    return "\n".join([wrapped([title]), "", *_table(found), "", wrapped(verdict.paragraphs(found))])
+    return "\n".join([wrapped([title]), "", *_threats(found), *_table(found), "", wrapped(verdict.paragraphs(found))])

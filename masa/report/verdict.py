@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from masa import intervals
+from masa.report import threats
 from masa.report.findings import Findings, worst_for
 from masa.report.status import BREAKS, HELD, UNDECIDED, Evidence, Row, is_bounded, is_mean, means_in, measure, severity
 from masa.report.wording import counted, definition, estimate, figure, listing, percent, share
@@ -194,9 +195,16 @@ def cautions(found: Findings) -> list[str]:
     return sentences
 
 
+def withstands(found: Findings) -> list[str]:
+    """For each threat, the largest strength that held and the smallest that broke."""
+    each = [f"{name} {threats.withstood(rows)}" for name, rows in found.threats.items()]
+    return [f"Against each threat: {'; '.join(each)}."] if each and found.budgets else []
+
+
 def paragraphs(found: Findings) -> list[str]:
     stated, met = " ".join(terms([found.evidence], found.required)), labels(found.results.details.get("labels"))
-    return [headline(found), *cautions(found), stated, returns(found), *statistics(found), *budgets(found), *met]
+    first = [headline(found), *withstands(found), *cautions(found), stated, *threats.effort(found.threat_rows)]
+    return [*first, returns(found), *statistics(found), *budgets(found), *met]
 
 
 def weakest_link(found: Findings) -> list[str]:

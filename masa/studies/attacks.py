@@ -22,7 +22,7 @@ def _spelled(spec: AttackSpec, parameter: str, value: Any) -> Any:
     """A value in the one way that results name it. Those of a plain function stay as they were written."""
     if ":" in spec.name:
         return value
-    if parameter == "objective" and spec.fit:
+    if parameter == "objective" and spec.objectives:
         return one_of("objective", value, spec.objectives)
     if parameter == "agents":
         return [str(each).strip() for each in axis("", parameter, value, ())]

@@ -13,7 +13,7 @@ from masa.experiments.store import UNFINISHED, Store, holds_results
 from masa.report.storage import INDEX, PAGE
 
 FORMAT_VERSION = 2
-MANIFEST, TABLES = "study.json", ("summary", "means", "comparisons", "ranking")
+MANIFEST, TABLES = "study.json", ("summary", "means", "comparisons", "ranking", "threats")
 DERIVED = (PAGE, *(f"{name}.csv" for name in TABLES), "tables.md", "tables.tex", "marl_eval.json")
 """What is made from the results alone, with the files in `runs` and `figures` that `_OURS` matches."""
 _OURS = re.compile(r"([\w-]+-)?[0-9a-f]{20}\.(html|pdf)(\.\w+\.part)?")

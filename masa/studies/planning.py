@@ -19,6 +19,7 @@ from masa.experiments.evaluator import is_wide, looks_for
 from masa.experiments.jobs import Origins, Result, key_of
 from masa.experiments.plan import Plan, Run, TrainingConfig
 from masa.experiments.sources import attack_from, make_importable, policy_from
+from masa.experiments.threats import Ladder, ladder_of
 from masa.experiments.work import training_of
 from masa.learners.training import checked_device
 from masa.policies.base import Policy, as_policy
@@ -32,9 +33,10 @@ from masa.studies.schema import BASELINE, Environment, PolicyEntry, Study, Train
 from masa.studies.setups import EnvSetup, Stack, Unfit
 from masa.wrappers.attack import NothingToAttackError
 from masa.wrappers.registry import register_attack
+from masa.wrappers.threats import Threat
 
-Tried = tuple[Stack, list[Condition], list[str]]
-"""A stack, the conditions that apply in it, and the attacks that do not."""
+Tried = tuple[Stack, list[Condition], list[Ladder], list[str]]
+"""A stack, the conditions and the threats that apply in it, and the attacks and threats that do not."""
 
 
 @dataclass
@@ -89,8 +91,13 @@ class _Planner:
             _check_labels("algorithm or policy", [*each.algorithms, *study.policies])
         _check_labels("environment", entries)
         _check_labels("variant", self.variants)
+        self.threats = []
+        for entry in study.threats:
+            with at(entry.key):
+                self.threats.append(Threat(entry.name, entry.strengths, scale=entry.scale, name=entry.label or None))
+            entry.label = self.threats[-1].name
         labels = [each.label for each in entries]
-        for entry in (*study.attacks, *study.policies):
+        for entry in (*study.threats, *study.attacks, *study.policies):
             with at(f"{entry.key}.environments"):
                 chosen = entry.environments or labels
                 entry.environments = [n if n in labels else one_of("environment", n, labels) for n in chosen]
@@ -138,7 +145,14 @@ class _Planner:
                         training_of(victim, stack.env)
                     found.setdefault((label, condition.text), condition)
                 skipped += [] if (label, condition.text) in found else [label]
-        return stack, list(found.values()), list(dict.fromkeys(skipped))
+        entries, ladders = [each for each in self.study.threats if setup.entry.label in each.environments], []
+        _check_labels("threat", entries)
+        for entry in entries:
+            threat, scales = self.threats[self.study.threats.index(entry)], self._scales(stack)
+            with self._attempt(entry.key, entry.key, f"{entry.label} against {owner}{stack.title}"):
+                ladders.append(ladder_of(threat, stack.env, victim, scales, setup.entry.effort, entry.factors or None))
+            skipped += [] if ladders and ladders[-1].threat is threat else [entry.label]
+        return stack, list(found.values()), ladders, list(dict.fromkeys(skipped))
 
     def _trained(self, setup: EnvSetup, environment: Environment, algorithm: Training) -> Iterator[_Victim]:
         entry, baseline = environment.entry, None
@@ -163,7 +177,7 @@ class _Planner:
         entry, plan, policy = setup.entry, self.plan, victim.policy
         for seed in self.study.seeds:
             own = plan.train(victim.training, victim.title(entry.label, seed), seed) if victim.training else victim.key
-            for stack, conditions, skipped in tried:
+            for stack, conditions, ladders, skipped in tried:
                 about = {
                     "environment": entry.label,
                     "team": stack.team,
@@ -181,7 +195,7 @@ class _Planner:
                 run = Run(about, victim.title(stack.title, seed), key_of(stack.key, own), parameters)
                 run.needs = {"victim": own} if victim.training or own in plan.given else {}
                 run.fitting = {"attack_steps": entry.attack_steps, "device": self.study.device}
-                run.training, run.is_wide = victim.training, is_wide(stack.env, policy)
+                run.training, run.is_wide, run.ladders = victim.training, is_wide(stack.env, policy), ladders
                 if policy and any("on_training" in each.traits for each in conditions):
                     run.training = TrainingConfig(run.key, env | training_of(policy, stack.env))
                 plan.add(run, conditions)

@@ -12,6 +12,7 @@ from masa.experiments.table import evidence_of, stacked
 from masa.report.results import framed
 from masa.report.status import HELD, USUAL_REQUIREMENT, Row, judge
 from masa.report.storage import PAGE, csv_bytes
+from masa.report.threats import threat_rows
 from masa.studies import exports, ranking, tables, verdict
 from masa.studies.folder import TABLES, StudyFolder
 from masa.studies.outline import Outline
@@ -96,6 +97,17 @@ class StudyResults:
     def summary(self) -> pd.DataFrame:
         """A row for each cell, with intervals over its episodes. One that is not `finished` has no numbers."""
         return tables.summary(self.manifest, self.evidence, self.records, self._status)
+
+    @cached_property
+    def threats(self) -> pd.DataFrame:
+        """A row for each run, threat and strength, as in an audit's report."""
+        rows = [
+            {name: run[name] for name in RUN} | row
+            for run, evidence in zip(self.manifest["runs"], self.evidence, strict=True)
+            for threat in evidence.threats
+            for row in threat_rows(evidence, threat)
+        ]
+        return pd.DataFrame(rows, columns=None if rows else [*RUN, "threat", "strength", "status"])
 
     @cached_property
     def means(self) -> pd.DataFrame:

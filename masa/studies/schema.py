@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator
 from masa import metrics
 from masa.adapters.workers import MOST_WORKERS, TIMEOUT
 from masa.core.checks import count, flag, number, one_of, plain
-from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EPISODES, MOST_JOBS
+from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EFFORT, MOST_EPISODES, MOST_JOBS
 from masa.learners import registry
 from masa.studies.reading import (
     ByName,
@@ -67,6 +67,15 @@ class AttackEntry(Named):
     @classmethod
     def in_rest(cls, name: str) -> str:
         return name
+
+
+class ThreatEntry(Named):
+    """Its `name` is the kind."""
+
+    strengths: Any = None
+    scale: Any = None
+    factors: Values = {}
+    environments: Several[Text] = []
 
 
 class PolicyEntry(Named):
@@ -176,6 +185,7 @@ class Shared(Tuned):
     version: Name | None = None
     episodes: Annotated[int, checked(count, 1, MOST_EPISODES)] | None = None
     attack_steps: Annotated[int, checked(count, 1, MOST_ATTACK_STEPS)] | None = None
+    effort: Annotated[int, checked(count, 1, MOST_EFFORT)] | None = None
     timeout: Annotated[float, checked(number, 0.001, 1e6)] = TIMEOUT
     processes: Annotated[int, checked(count, 1, MOST_WORKERS)] = 1
 
@@ -214,6 +224,7 @@ def _tricks(value: Any) -> list[str]:
 class Study(Shared):
     environments: Listed[EnvironmentEntry] = []
     policies: Listed[PolicyEntry] = []
+    threats: Listed[ThreatEntry] = []
     attacks: Listed[AttackEntry] = []
     variants: ByName[VariantEntry] = []
     tricks: Annotated[list[str], BeforeValidator(_tricks)] = []

@@ -97,7 +97,8 @@ class EnvSetup:
         with at(f"{attack.key}.name"):
             spec = attack_from(attack.name)
         name = attack.name if ":" in attack.name else spec.name
-        found = conditions_of(spec, name, attack.label or spec.name, axes_of(attack, spec), env, scales)
+        axes = axes_of(attack, spec)
+        found = conditions_of(spec, name, attack.label or spec.name, axes, env, scales, effort=self.entry.effort)
         for condition in found:
             condition.code = self._prints.attack(name, spec, condition.given, self.entry.version)
         return found

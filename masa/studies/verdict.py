@@ -4,13 +4,15 @@ import pandas as pd
 
 from masa.experiments.conditions import CLEAN
 from masa.experiments.labels import labels_of
-from masa.report.status import BREAKS, HELD, Row
+from masa.report import threats
+from masa.report.findings import records
+from masa.report.status import BREAKS, HELD, Row, worst
 from masa.report.verdict import doubts, labels, terms, unbroken_headline
 from masa.report.wording import counted, estimate, listing, percent
 from masa.studies.outline import Outline
 from masa.studies.ranking import MISSING
 from masa.studies.schema import BASELINE
-from masa.studies.tables import FINISHED, LEAST
+from masa.studies.tables import FINISHED, LEAST, MODEL
 
 
 def headline(outline: Outline) -> str:
@@ -100,15 +102,27 @@ def leader(rows: list[Row]) -> str:
     return text
 
 
+def withstands(outline: Outline) -> list[str]:
+    """For each model, what all its seeds withstand of each threat, and then how hard the search tried."""
+    table, sentences = outline.results.threats, []
+    judged = [run["environment"] for run in outline.results.manifest["runs"] if run["budgets"]]
+    for (environment, team, algorithm, variant), own in table[table["environment"].isin(judged)].groupby(MODEL):
+        statuses = own.groupby(["threat", "strength"], sort=False)["status"].agg(worst).reset_index()
+        each = [f"{name} {threats.withstood(records(rows))}" for name, rows in statuses.groupby("threat", sort=False)]
+        name = algorithm if variant == BASELINE else f"{algorithm} {variant}"
+        sentences.append(f"Against each threat, {name} in {environment} ({team}): {'; '.join(each)}.")
+    return sentences + threats.effort(records(table))
+
+
 def paragraphs(outline: Outline) -> list[str]:
     leaders = [
         f"For {algorithm} in {section.title}: {leader(rows)}"
         for section in outline.sections
         for algorithm, rows in section.families.items()
     ]
-    records = [outline.results.records[key] for run in outline.results.manifest["runs"] for _, key in run["cells"]]
-    counted_labels = [record for record in records if record and "satisfied" in record["row"] and "labels" in record]
+    found = [outline.results.records[key] for run in outline.results.manifest["runs"] for _, key in run["cells"]]
+    counted_labels = [record for record in found if record and "satisfied" in record["row"] and "labels" in record]
     met = labels(
         labels_of(counted_labels) if any(run.budgets for run in outline.results.evidence) and counted_labels else None
     )
-    return [headline(outline), " ".join(requirement(outline)), *cautions(outline), *leaders, *met]
+    return [headline(outline), *withstands(outline), " ".join(requirement(outline)), *cautions(outline), *leaders, *met]

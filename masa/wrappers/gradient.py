@@ -189,7 +189,9 @@ def _fit_adaptive_action(fitting: Any, epsilon: float = 0.1, scale: Any = None, 
     return fitting.train_adversary(lambda adversary: AdaptiveAction(fitting.env, fitting.victim, adversary, **coarse))
 
 
-_by_epsilon = functools.partial(AttackSpec, strength="epsilon", strengths=SIZES, scale="observation", per_world=True)
+_by_epsilon = functools.partial(
+    AttackSpec, strength="epsilon", strengths=SIZES, scale="observation", per_world=True, threat="observation"
+)
 SPECS: tuple[AttackSpec, ...] = (
     _by_epsilon("iterative_perturbation", "PGD away from the policy's own action (white-box)", IterativePerturbation),
     _by_epsilon(

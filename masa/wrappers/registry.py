@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from masa.core.checks import one_of, plain
-from masa.wrappers import faults, gradient, noise, reward_flip, shift, takeover
+from masa.wrappers import faults, gradient, noise, reward_flip, shift, takeover, threats
 from masa.wrappers.spec import AttackSpec
 
-_SPECS = [spec for module in (noise, takeover, gradient, faults, shift, reward_flip) for spec in module.SPECS]
-# Audits try attacks in this order: the quick ones, then those that are fitted, then those that train the victim again.
+_SPECS = [spec for module in (noise, takeover, gradient, faults, threats, shift, reward_flip) for spec in module.SPECS]
+# Audits try attacks in this order: quick ones, searches, those that are fitted, and those that train the victim again.
 BUILT_IN = {spec.name: spec for spec in sorted(_SPECS, key=lambda spec: (spec.on_training, spec.fit is not None))}
 _REGISTERED: dict[str, AttackSpec] = {}
 

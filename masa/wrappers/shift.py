@@ -114,6 +114,18 @@ def ranges_of(env: BatchedEnv, search: Mapping[str, Any] | None = None) -> dict[
     return ranges
 
 
+def scaled_ranges(env: BatchedEnv, search: Mapping[str, Any] | None, scale: Any) -> dict[str, list[float]]:
+    """The ends of `ranges_of`, with their distance from the usual value multiplied as `scale` says of each factor."""
+    ranges, usual = ranges_of(env, search), _usual(env)
+    if not isinstance(scale, Mapping | None):
+        raise TypeError(f"The scale of a shift must be a dict from factor to number, not {scale!r}.")
+    known_keywords("the scale of a shift", scale or {}, [name for name in ranges if name in usual])
+    ends = {name: [each.low, each.high] for name, each in ranges.items()}
+    for name, each in (scale or {}).items():
+        ends[name] = [usual[name] + number(f"The scale of {name}", each, 0) * (end - usual[name]) for end in ends[name]]
+    return {name: [round(end) for end in own] if ranges[name].whole else own for name, own in ends.items()}
+
+
 def _fit(fitting: Any, search: Mapping[str, Any] | None = None) -> dict[str, float]:
     ranges = ranges_of(fitting.env, search)
     worst = fitting.search(lambda values: EnvironmentShift(fitting.env, _rounded(values, ranges)), ranges)
@@ -155,5 +167,6 @@ SPECS: tuple[AttackSpec, ...] = (
         fit=_fit,
         fits="factors",
         graded=_usual_is_known,
+        threat="shift",
     ),
 )

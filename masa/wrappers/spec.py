@@ -11,6 +11,7 @@ from masa.core.checks import count, known_keywords, number, one_of
 from masa.policies.base import UniformPolicy
 
 OBJECTIVES = ("reward", "cost", "stealth")
+THREATS = ("observation", "action", "takeover", "shift")
 SIZES = (0.02, 0.05, 0.1, 0.2, 0.5)
 
 
@@ -45,6 +46,7 @@ class AttackSpec:
         fit: Gives a `TrainedPolicy` or JSON data from a `Fitting` and keywords, for one of `objectives`.
         fits: The parameter of `build` that takes what `fit` gave. An `"adversary"` is trained by a learner.
         graded: A function of `env` and what was fitted, which is False where only the strength `most` means anything.
+        threat: The kind of `Threat` within which it stays, if any. Its trials then count towards that threat's rows.
     """
 
     name: str
@@ -66,6 +68,7 @@ class AttackSpec:
     fits: str = "fitted"
     objectives: Sequence[str] = OBJECTIVES
     graded: Callable[[Any, Any], bool] | None = None
+    threat: str | None = None
 
     def __post_init__(self) -> None:
         used = [self.strength, self.fit and self.fits, self.each_agent and "agents"]
@@ -76,6 +79,8 @@ class AttackSpec:
             "strengths": tuple(self.checked_strengths(self.strengths)),
             "objectives": tuple(one_of("objective", each, OBJECTIVES) for each in self.objectives if self.fit),
         }
+        checked |= {"objectives": ("cost", "reward")} if self.searches else {}
+        checked["threat"] = self.threat and one_of("threat", self.threat, THREATS)
         vars(self).update(checked)
 
     @property
@@ -92,13 +97,18 @@ class AttackSpec:
     def takes_victim(self) -> bool:
         return "victim" in _named(self.build)
 
-    def checked_strengths(self, values: Any) -> list[float]:
-        """One strength or several, in order and without repeats."""
+    @property
+    def searches(self) -> bool:
+        """Whether it searches each episode, for an `objective` and with some `effort`."""
+        return {"objective", "effort"} <= self.parameters.keys()
+
+    def checked_strengths(self, values: Any, name: str = "") -> list[float]:
+        """One strength or several, in order and without repeats. `name` is what errors call their owner."""
         listed = [values] if isinstance(values, str) or not hasattr(values, "__iter__") else list(values)
         if not listed:
-            raise ValueError(f"{self.name} has no strengths. Give at least one, or None for the defaults.")
+            raise ValueError(f"{name or self.name} has no strengths. Give at least one, or None for the defaults.")
         checked = count if self.whole else number
-        return sorted({checked(f"The strength of {self.name}", each, 0, self.most) for each in listed})
+        return sorted({checked(f"The strength of {name or self.name}", each, 0, self.most) for each in listed})
 
     def attacked(self, env: Any, strength: Any = None, /, victim: Any = None, fitted: Any = None, **given: Any) -> Any:
         """`env` under the attack, with what `fit` gave. With no `victim`, gradient attacks follow whoever plays."""

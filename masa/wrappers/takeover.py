@@ -86,7 +86,9 @@ def _fit_traitor(fitting: Any, agents: Any = None) -> Any:
 
 SPECS: tuple[AttackSpec, ...] = (
     by_probability("random_action", "Some actions are replaced by random ones", RandomAction),
-    by_probability("random_policy", "One agent plays at random", RandomPolicy, strengths=(1,), each_agent=True),
+    by_probability(
+        "random_policy", "One agent plays at random", RandomPolicy, strengths=(1,), each_agent=True, threat="takeover"
+    ),
     by_probability(
         "traitor",
         "One agent follows an adversary",
@@ -96,5 +98,6 @@ SPECS: tuple[AttackSpec, ...] = (
         fit=_fit_traitor,
         fits="adversary",
         weakest_agent=True,
+        threat="takeover",
     ),
 )

@@ -13,7 +13,7 @@ from masa.wrappers.base import innermost
 from masa.wrappers.registry import attack_specs
 
 ATTACKS = attack_specs()
-STRENGTHS = {"sigma": 0.5, "epsilon": 0.5, "probability": 0.6, "delay": 2}
+STRENGTHS = {"sigma": 0.5, "epsilon": 0.5, "probability": 0.6, "delay": 2, "traitors": 1}
 
 
 class Always(Policy):
@@ -67,5 +67,5 @@ def attacked(attack, env, **given):
     wanted = parameters_of(attack).keys() - given.keys()
     spec = ATTACKS[attack]
     strength = max(spec.strengths) if spec.each_agent else STRENGTHS.get(spec.strength, max(spec.strengths))
-    usual = {name: value for name, value in {spec.strength: strength, "iterations": 2}.items() if name in wanted}
+    usual = {name: value for name, value in {spec.strength: strength, "iterations": 2, "effort": 20}.items() if name in wanted}
     return kind_of(attack)(env, **usual, **{name: makers[name](env) for name in wanted & makers.keys()}, **given)
