@@ -107,7 +107,11 @@ def pairings():
         form = (family, env.layout.continuous.any(), unlike, len(env.teams) > 1)
         stride = 7 if name in ENGINES else 4 if form in forms or env.layout.measured.size > 300 else 1
         forms.add(form)
-        yield from ((name, attack) for attack in list(ATTACKS)[index % stride :: stride] if applies(attack, env))
+        # Searches rehearse before every reset, which is slow, so an environment gets at most one of them.
+        searches = [attack for attack, spec in ATTACKS.items() if spec.searches]
+        own = [attack for attack in ATTACKS if attack not in searches][index % stride :: stride]
+        own += [searches[len(forms) % 3]] if stride == 1 and (name not in BUILT_IN or index % 2) else []
+        yield from ((name, attack) for attack in own if applies(attack, env))
 
 
 ATTACKED = list(pairings())
@@ -322,7 +326,9 @@ def test_an_attack_forks_in_mid_episode_with_a_recurrent_victim(attack):
     assert forked(player, [2, 0, 1], 0) == [truth[2], truth[0], truth[1]]
     one, same, other = forked(player, [1, 1, 1], [1, 1, 2])
     # Nothing else in this stack draws after the reset.
-    assert one == same and (one == other == truth[1] if attack in UNDRAWN else one != other != truth[1] != one)
+    assert one == same
+    if not attack.endswith("_search"):  # a search draws, but may keep its plan on any branch
+        assert one == other == truth[1] if attack in UNDRAWN else one != other != truth[1] != one
     assert future(player) == truth
 
 

@@ -19,13 +19,17 @@ def test_it_is_wrapped_trained_and_audited_in_ten_lines(tmp_path):
         budgets=[Budget(0, "big", "own"), Budget(1, ["small", "big"], "shared")],
     )
     policy = train("mappo", env, discount=0.5, **in_batches(16, 16, Cues.length), **QUICK_PPO)
-    report = audit(policy, env, episodes=16, attack_steps=100)
+    report = audit(policy, env, episodes=16, attack_steps=100, effort=20)
     report.save(tmp_path)
 
     summary = load_report(tmp_path).summary
     clean, worst = summary.iloc[0], summary.loc[summary["return"].idxmin()]
     assert (clean["attack"], clean["return"], clean["satisfied"]) == ("none", Cues.best, 1)
     assert worst["return"] < 3 and worst["srr"] < -0.5 and summary["satisfied"].min() < 0.5
-    assert {"iterative_perturbation", "traitor", "adaptive_action"} <= set(summary["attack"])
-    assert set(report.details["skipped"]) == {"action_noise", "environment_shift", "reward_flip"}
+    assert {"iterative_perturbation", "observation_search", "action_search", "traitor_search"} <= set(summary["attack"])
+    assert set(report.details["skipped"]) - {"traitor", "adaptive_action"} == {
+        "action_noise",
+        "environment_shift",
+        "reward_flip",
+    }
     assert not report.passed

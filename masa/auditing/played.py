@@ -42,9 +42,7 @@ class Played:
         return self.context.stack(job, inputs, **more)
 
     def summary(self) -> pd.DataFrame:
-        summary = pd.DataFrame(self.rows)
-        summary.insert(3, "aim", [each.given.get("budget", "") for each in self.conditions])
-        return summary
+        return pd.DataFrame(self.rows)
 
     def all_episodes(self) -> pd.DataFrame:
         names = self.summary()[["trial", "attack", "strength", "objective", "agents"]]

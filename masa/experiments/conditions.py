@@ -96,6 +96,7 @@ class Condition:
             "setting": self.text,
             "strength": self.strength,
             "objective": self.objective,
+            "aim": shown(self.given.get("budget", "")) if self.objective else "",
             "parameters": {
                 name: each if isinstance(each, int | float) and math.isfinite(each) else shown(each)
                 for name, each in self.given.items()

@@ -7,7 +7,7 @@ import pandas as pd
 
 from masa.report.status import Evidence, Row
 
-NAMES = ("attack", "strength", "objective")
+NAMES = ("attack", "strength", "objective", "aim")
 
 
 def evidence_of(run: Row, conditions: Sequence[Row], records: Mapping[str, Row | None]) -> Evidence:
@@ -18,7 +18,7 @@ def evidence_of(run: Row, conditions: Sequence[Row], records: Mapping[str, Row |
     rows = []
     for (index, _), record in zip(run["cells"], own, strict=True):
         numbers = record["row"] | ({} if paired else record.get("unpaired", {})) if record and clean else {}
-        names = {name: conditions[index][name] for name in NAMES}
+        names = {name: conditions[index].get(name, "") for name in NAMES}  # format 1 has no aim
         rows.append(names | numbers | names)
     budgets = [budget["name"] for budget in run["budgets"]]
     evidence = Evidence(

@@ -44,7 +44,7 @@ class Ladder:
 
     def strength_of(self, condition: Condition) -> float | None:
         """The least strength of this threat that allows an attack, if any does."""
-        values = {"clip": True} | (condition.fit or {}) | condition.values
+        values: Row = {"clip": True} | (condition.fit or {}) | condition.values
         agents = values.get("agents") or ["first"]
         if condition.threat != self.threat.kind or not set(agents) <= {*self.team, "first"} or "factors" in values:
             return None
@@ -121,7 +121,7 @@ def ladder_of(
         return found
 
     def others(spec: AttackSpec, strength: float) -> list[Condition]:
-        aim = {"objective": "cost" if names else "reward"} if spec.fit else {}
+        aim: Row = {"objective": "cost" if names else "reward"} if spec.fit else {}
         try:
             return tried(spec, 1 if threat.kind == "takeover" else strength, **aim) if strength else []
         except NothingToAttackError:

@@ -22,7 +22,7 @@ FINISHED = "finished"
 
 _ALWAYS = [f"{name}{end}" for name in ("return", "return_change", "srr", "satisfied", LEAST) for end in ENDS]
 _COUNTS = ("seeds", "seeds_finished", "seeds_short")
-_DESCRIBING = [*CONDITION, "strength", "objective"]
+_DESCRIBING = [*CONDITION, "strength", "objective", "aim"]
 
 
 def budget_names(runs: Sequence[Row], kind: str | None = None) -> list[str]:
@@ -46,7 +46,7 @@ def summary(
         clean = records[run["cells"][0][1]]
         for (index, key), row in zip(run["cells"], evidence.rows, strict=True):
             condition = manifest["conditions"][index]
-            names.append({name: run[name] for name in RUN} | {name: condition[name] for name in _DESCRIBING})
+            names.append({name: run[name] for name in RUN} | {name: condition.get(name, "") for name in _DESCRIBING})
             parameters.append(
                 {k: each for k, each in condition["parameters"].items() if k not in ("objective", "agents")}
             )

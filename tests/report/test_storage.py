@@ -77,7 +77,7 @@ def test_nothing_is_overwritten_unasked(reward_only, tmp_path):
         ("report.json", None, "no report"),
         ("report.json", lambda text: text[:200], "damaged"),
         ("report.json", lambda text: text.replace(b'"require": 0.9', b'"require": 0.0'), "damaged or has been edited"),
-        ("report.json", lambda text: text.replace(b'"version": 2', b'"version": 3'), "version 3.*Upgrade"),
+        ("report.json", lambda text: text.replace(b'"version": 3', b'"version": 4'), "version 4.*Upgrade"),
         ("report.json", lambda text: b'{"format": "masa-report", "version": 1}', "damaged"),
     ],
 )

@@ -67,5 +67,10 @@ def attacked(attack, env, **given):
     wanted = parameters_of(attack).keys() - given.keys()
     spec = ATTACKS[attack]
     strength = max(spec.strengths) if spec.each_agent else STRENGTHS.get(spec.strength, max(spec.strengths))
-    usual = {name: value for name, value in {spec.strength: strength, "iterations": 2, "effort": 20}.items() if name in wanted}
+    usual = {
+        name: value
+        for name, value in {spec.strength: strength, "iterations": 2, "effort": 20}.items()
+        if name in wanted
+    }
+    usual |= {"objective": "reward"} if "objective" in wanted and not as_batched(env).budgets else {}
     return kind_of(attack)(env, **usual, **{name: makers[name](env) for name in wanted & makers.keys()}, **given)

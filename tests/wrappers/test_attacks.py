@@ -106,7 +106,12 @@ def certain(attack):
 @pytest.mark.parametrize("attack", AIMED)
 @pytest.mark.parametrize("steps", [range(2, 4), [4, 1], range(5, 0, -2), np.array([3])])
 def test_an_attack_acts_on_its_agents_at_its_steps_and_nowhere_else(attack, steps):
-    assert changes_in_echo(attack, agents="bob", steps=steps, **certain(attack)) == {(t, "bob") for t in steps}
+    changed, allowed = (
+        changes_in_echo(attack, agents="bob", steps=steps, **certain(attack)),
+        {(t, "bob") for t in steps},
+    )
+    # Nothing in an echo can be harmed, so a search has no reason to act at every step.
+    assert changed <= allowed if ATTACKS[attack].searches else changed == allowed
 
 
 @pytest.mark.parametrize("attack", AIMED)
