@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import pickle
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import cloudpickle
 import numpy as np
@@ -83,12 +83,12 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
             twin.last = twin._followed
         return twin
 
-    def moved_to(self, inner: BatchedEnv, beneath: BatchedEnv | None = None) -> Self:
-        """A copy of the layers down to `beneath`, by default this one's own `inner`, with `inner` in that place."""
-        if beneath is not None and self.inner is not beneath:
-            inner = cast(Wrapper, self.inner).moved_to(inner, beneath)
+    def moved_to(self, inner: BatchedEnv) -> Self:
+        """A copy of this layer on top of `inner`, which has the same agents, actions and budgets as its own."""
         twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self), env=inner, inner=inner, _followed=inner.last)
+        twin.__dict__.update(vars(self), env=inner, inner=inner, _followed=inner.last, statistics=inner.statistics)
+        if self.layout is self.inner.layout:
+            twin.layout = inner.layout
         return twin
 
     def _check_followed(self) -> None:

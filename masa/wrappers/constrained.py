@@ -63,6 +63,9 @@ class ConstrainedMarkovGameEnv(Wrapper):
         beneath = next((each for each in layers if isinstance(each, ConstrainedMarkovGameEnv)), None)
         labellers = [each for each in layers if isinstance(each, LabelledParallelEnv)]
         relabelled = beneath and any(each.labels_given for each in labellers if each not in chain(beneath))
+        shield = next((each for each in layers if isinstance(each, BatchedEnv) and each.is_shield), None)
+        if shield and (given or cost_fn or relabelled or team is not None):
+            raise ValueError("A Shield knows only the budgets, costs and team beneath it. Put it on top of these.")
         self._inherits = beneath is not None and cost_fn is None and not relabelled
         self.costs_replaced = cost_fn is not None or any(each.labels_given for each in labellers)
         self.costs_replaced |= bool(beneath and beneath.costs_replaced)

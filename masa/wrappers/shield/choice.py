@@ -11,7 +11,7 @@ from masa.core.choosing import is_legal
 from masa.core.step import some
 from masa.core.turn import Turn, map_memory
 from masa.wrappers.base import innermost
-from masa.wrappers.shield.rehearsal import Copies, Rehearser
+from masa.wrappers.shield.rehearsal import Copies, Rehearser, is_deterministic
 
 _FUTURES, _RESERVE = 4, 0.25
 """In a random world: the futures on which an action is tried, and the share of each budget that is kept for others."""
@@ -35,7 +35,7 @@ class Chooser:
         doubts = {
             "it plans in a model": has_model,
             "the environment is not declared deterministic": not base.deterministic,
-            "the backup is not known to be deterministic": not rehearser.is_deterministic,
+            "the backup is not known to be deterministic": not is_deterministic(rehearser.backup),
             "it cannot know what the agents outside the team will do": len(self.team) < len(env.layout.agents),
             "every budget limits a mean": self.ledger.is_mean.all(),
         }

@@ -16,7 +16,7 @@ from masa.core.seeds import branch_keys, episode_seeds
 from masa.core.simulator import Simulator
 from masa.core.step import LONGEST_EPISODE, Start, some
 from masa.core.turn import Memory, Turn
-from masa.policies.base import Player, Policy, as_policy
+from masa.policies.base import Lineup, Player, Policy, as_policy
 from masa.wrappers.base import Wrapper, innermost
 from masa.wrappers.constrained import ConstrainedMarkovGameEnv
 
@@ -34,6 +34,14 @@ class OwnBackup(Policy):
         return simulator.backup_actions()[turn.rows], None
 
 
+def is_deterministic(backup: Policy) -> bool:
+    """Whether a backup is known to act in a real episode as it did in the look-ahead."""
+    if isinstance(backup, Lineup):
+        return all(map(is_deterministic, backup.policies.values()))
+    is_pure = all(each.pure for each in backup.functions) if backup.functions else Purity(backup.act).doubt is None
+    return not backup.sampled and (backup.keyed or is_pure or is_vouched_for(backup))
+
+
 def _nominal(layer: BatchedEnv) -> BatchedEnv:
     """A view of a stack, to fork from, without its attacks and with the simulator's own values of its factors."""
     if not isinstance(layer, Wrapper):
@@ -47,10 +55,7 @@ def _budgeted(model: Any, env: Any) -> BatchedEnv:
     layer, cost_fn = as_batched(model), None
     if any(isinstance(each, BatchedEnv) and each.is_attack for each in chain(layer)):
         raise ValueError("The model must not be under attack. Give what make_marl_env returns.")
-    if innermost(layer) is innermost(env) or (layer.layout.agents, layer.action_spaces) != (
-        env.layout.agents,
-        env.action_spaces,
-    ):
+    if innermost(layer) is innermost(env) or list(layer.action_spaces.items()) != list(env.action_spaces.items()):
         raise ValueError(f"The model must be a separate simulator with the agents and action spaces of {env}.")
     if isinstance(layer, ConstrainedMarkovGameEnv):
         layer, cost_fn = layer.inner, layer.cost_fn if layer.costs_replaced else None
@@ -86,14 +91,6 @@ class Rehearser:
         self._is_own = isinstance(self.backup, OwnBackup) and own_costs
         self.usual_horizon = getattr(base, "backup_horizon", None) if self._is_own else None
         self._declared = getattr(self._player.policy if backup is self.backup else backup, "safe_for_ever", None)
-
-    @property
-    def is_deterministic(self) -> bool:
-        """Whether the backup is known to act in a real episode as it did in the look-ahead."""
-        backup = self.backup
-        if backup.functions or backup.keyed:
-            return not backup.sampled and (backup.keyed or all(each.pure for each in backup.functions))
-        return not backup.sampled and (is_vouched_for(backup) or Purity(backup.act).doubt is None)
 
     @property
     def width(self) -> int:

@@ -1,7 +1,7 @@
 """The shield as a wrapper, and as part of a policy for attackers beneath it to rehearse against."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +15,16 @@ from masa.core.functions import obstacle
 from masa.core.simulator import Simulator
 from masa.core.step import Start, Step
 from masa.core.turn import Memory, Turn
-from masa.policies.base import Policy, as_policy
+from masa.policies.base import Policy
 from masa.wrappers.attack import NothingToAttackError
 from masa.wrappers.base import Wrapper, innermost
+from masa.wrappers.search.base import Search
 from masa.wrappers.shield.choice import Chooser
 from masa.wrappers.shield.rehearsal import Rehearser
 from masa.wrappers.shift import EnvironmentShift
 
+STATISTICS = ("vouched", "overridden")
+"""Of each episode: whether the shield vouched for it, and the share of its steps at which the shield stepped in."""
 _ENOUGH = 0.9
 
 
@@ -43,7 +46,7 @@ class Shield(Wrapper):
     """
 
     rehearses = is_shield = True
-    _record: Any = None
+    record: Any = None
     """For each world: the `chosen` and `executed` actions of the latest step, and the `overridden` steps so far."""
 
     def __init__(self, env: Any, backup: Any = None, horizon: int | None = None, model: Any = None) -> None:
@@ -55,9 +58,7 @@ class Shield(Wrapper):
             raise ValueError(f"A shield's look-aheads would disturb the episode's labels and costs. {found[1]}")
         self.chooser = Chooser(self.inner, rehearser, None if horizon is None else count("horizon", horizon, 1, 10**9))
         self.backup, self.functions = rehearser.backup, rehearser.backup.functions
-        self.statistics = (*self.statistics, "vouched", "overridden")
-        self._memory = Memory(self.chooser.initial_memory)
-        self._check_beneath(Start(np.zeros(1, np.int64)))
+        self._settle()
         self.backup_keeps = rehearser.share_kept()
         """The share of some trial episodes in which the backup alone kept every budget."""
         if self.backup_keeps < _ENOUGH:
@@ -68,12 +69,14 @@ class Shield(Wrapper):
                 stacklevel=4,
             )
 
-    def _check_beneath(self, start: Start) -> None:
-        """Note whether anything disturbs these episodes, and refuse what the look-aheads could not be kept from."""
+    def _settle(self, factors: Any = None) -> None:
+        """Take note of what lies beneath, and refuse a disturbance that the look-aheads could not be kept from."""
         base, layers = innermost(self), [each for each in chain(self.inner) if isinstance(each, BatchedEnv)]
         attacks = [each for each in layers if each.is_attack and not getattr(each, "idle", False)]
-        self._undisturbed = not (attacks or start.factors)
-        shifted = start.factors or any(isinstance(each, EnvironmentShift) for each in attacks)
+        self.disturbed = bool(attacks or factors)
+        """Whether an attack, a fault or a shift acts beneath the shield, so that it can vouch for nothing."""
+        self.statistics, self._memory = (*self.inner.statistics, *STATISTICS), Memory(self.chooser.initial_memory)
+        shifted = factors or any(isinstance(each, EnvironmentShift) for each in attacks)
         is_own = isinstance(base, Simulator) and not isinstance(base, EngineSimulator)
         if self.chooser.rehearser.model is None and not is_own and (shifted or set(attacks) & set(chain(base))):
             raise NothingToAttackError(
@@ -81,56 +84,68 @@ class Shield(Wrapper):
                 "know of. Give the shield a model=."
             )
 
-    def moved_to(self, inner: BatchedEnv, beneath: BatchedEnv | None = None) -> Self:
-        twin = super().moved_to(inner, beneath)
-        twin._memory = Memory(self.chooser.initial_memory)
-        twin._check_beneath(Start(np.zeros(1, np.int64)))
-        return twin
+    def _rehearsed_against(self, play: Callable[[Any], Step], given: Any) -> Step:
+        """`play(given)`, during which each search beneath rehearses against its victim and this shield together."""
+        layers = chain(self.inner) if self.inner.rehearses else ()
+        searches = {each: (each.victim, each.is_alone) for each in layers if isinstance(each, Search)}
+        for search in searches:
+            search.victim = _Shielded(search.victim, self.chooser)
+            search.is_alone |= bool(search.victim.most_worlds)
+        try:
+            return play(given)
+        finally:
+            for search, own in searches.items():
+                search.victim, search.is_alone = own
 
-    def around(self, policy: Any) -> Policy:
-        """`policy` with this shield's overrides, as an attacker beneath the shield meets it."""
-        return _Shielded(as_policy(policy), self.chooser)
+    def moved_to(self, inner: BatchedEnv) -> Self:
+        twin = super().moved_to(inner)
+        twin._settle()
+        return twin
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
         rehearser = self.chooser.rehearser
         most = rehearser.width if rehearser.model else self.backup.most_worlds or wanted
-        return super().width(min(wanted, most), asked=asked)
+        return min(super().width(wanted, asked=asked), most)
 
     def reset_batch(self, start: Start) -> Step:
-        self._check_beneath(start)
-        return super().reset_batch(start)
+        if start.mask is None:
+            self._settle(start.factors)
+        return self._rehearsed_against(super().reset_batch, start)
+
+    def step_batch(self, actions: np.ndarray) -> Step:
+        return self._rehearsed_against(super().step_batch, actions)
 
     def fork_batch(self, fork: Fork) -> Self:
         twin = super().fork_batch(fork)
-        twin._memory, twin._record = self._memory.fork(fork), fork.take(self._record)
+        twin._memory, twin.record = self._memory.fork(fork), fork.take(self.record)
         return twin
 
     def after_reset(self, step: Step, start: Start) -> Step:
         nothing, none = np.zeros((*step.alive.shape, self.layout.slots), self.layout.action_dtype), step.t * 0
         new = {"chosen": nothing, "executed": nothing, "overridden": none, "vouched": none > 0}
-        self._record = {name: start.merge(each, self._record and self._record[name]) for name, each in new.items()}
+        self.record = {name: start.merge(each, self.record and self.record[name]) for name, each in new.items()}
         return self.after_step(step)
 
     def before_step(self, actions: np.ndarray) -> np.ndarray:
         if not (turn := Turn(self.inner, self.inner.current.running)).size:
             return actions
-        executed, memory = self.chooser.choose(turn, turn.pick(actions), self._memory.read(turn), self._undisturbed)
+        executed, memory = self.chooser.choose(turn, turn.pick(actions), self._memory.read(turn), not self.disturbed)
         self._memory.write(turn, memory)
         executed = turn.spread(executed, actions)
-        self._record = {
+        self.record = {
             "chosen": actions,
             "executed": executed,
-            "overridden": self._record["overridden"] + (executed != actions).any(axis=(1, 2)),
-            "vouched": turn.spread(memory["vouched"] & self._undisturbed, self._record["vouched"]),
+            "overridden": self.record["overridden"] + (executed != actions).any(axis=(1, 2)),
+            "vouched": turn.spread(memory["vouched"] & (not self.disturbed), self.record["vouched"]),
         }
         return executed
 
     def after_step(self, step: Step) -> Step:
-        own = [self._record["vouched"], self._record["overridden"] / np.maximum(step.t, 1)]
+        own = [self.record["vouched"], self.record["overridden"] / np.maximum(step.t, 1)]
         return step.replace(statistics=np.column_stack(own if step.statistics is None else [step.statistics, *own]))
 
     def infos(self, world: int) -> ByAgent:
-        infos, step, record = self.inner.infos(world), self.current, self._record
+        infos, step, record = self.inner.infos(world), self.current, self.record
         for a, agent in self.layout.among(step.present, world) if step.t[world] else ():
             chosen, executed = record["chosen"][world, a], record["executed"][world, a]
             infos[agent].update(
@@ -147,7 +162,18 @@ def shield_in(env: Any) -> Shield | None:
     return next((each for each in chain(env) if isinstance(each, Shield)), None)
 
 
+def restacked(env: BatchedEnv, old: BatchedEnv, new: BatchedEnv) -> BatchedEnv:
+    """A copy of the layers of `env` that lie above `old`, on top of `new`."""
+    if env is old:
+        return new
+    if not isinstance(env, Wrapper):
+        raise NothingToAttackError("Somebody else's wrapper lies above the shield, so nothing can be put beneath it.")
+    return env.moved_to(restacked(env.inner, old, new))
+
+
 class _Shielded(Policy):
+    """A policy with a shield's overrides, as an attacker beneath that shield meets it."""
+
     def __init__(self, policy: Policy, chooser: Chooser) -> None:
         self.policy, self.chooser, backup = policy, chooser, chooser.rehearser.backup
         self.sampled, self.keyed = policy.sampled, policy.keyed and backup.keyed
