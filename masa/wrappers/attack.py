@@ -18,7 +18,7 @@ from masa.core.jit import kernel
 from masa.core.observations import widened
 from masa.core.seeds import stream_id
 from masa.core.step import Start, Step, some
-from masa.core.turn import Memory, Turn
+from masa.core.turn import Memory, Turn, map_memory
 from masa.policies.base import Player
 from masa.wrappers.base import Wrapper
 
@@ -40,6 +40,14 @@ class AttackTurn(Turn):
     def draws(self) -> Draws:
         """Random numbers that repeat with the episode."""
         return self.draws_of(self.stream)
+
+    def part(self, rows: np.ndarray) -> "AttackTurn":
+        """The turn of those of its worlds where `rows` [N] is True, with their targets and memory."""
+        worlds = np.zeros(len(self.step.t), bool)
+        worlds[self.rows] = rows
+        part = AttackTurn(self.env, worlds)
+        part.targets, part.memory = self.targets[rows], map_memory(lambda own: own[rows], self.memory)
+        return part
 
     def struck(self) -> np.ndarray:
         """[N, A, 1] a draw for each agent that is True with the probability `strength`."""

@@ -14,11 +14,12 @@ from masa.wrappers.attack import ActionAttack, AttackTurn, NothingToAttackError,
 from masa.wrappers.search.base import Search
 from masa.wrappers.search.moves import ACTION, FORCE, JOLT, KIND, SHAKE, TAG, Moves, tag_draws
 from masa.wrappers.search.rehearsal import Rehearsals, play_out
+from masa.wrappers.search.table import fingerprint
 
 if TYPE_CHECKING:
     from masa.policies.differentiable import DifferentiablePolicy
 
-_FLAT_SHARE, _JOLTS_IN_A_TABLE = 0.02, 8
+_FLAT_SHARE, _ITERATIONS, _JOLTS_IN_A_TABLE = 0.02, 10, 8
 
 
 def _forcing(moves: Moves, agents: np.ndarray) -> Iterator[np.ndarray]:
@@ -30,16 +31,19 @@ def _forcing(moves: Moves, agents: np.ndarray) -> Iterator[np.ndarray]:
         yield move
 
 
-def _sampled(rehearsals: Rehearsals, episodes: int) -> tuple[np.ndarray, ...]:
-    """What the victim is shown under random plans, what it then does, and who acts."""
-    rows = []
+def _sampled(rehearsals: Rehearsals, episodes: int) -> tuple[Any, ...]:
+    """What the victim is shown under random plans, what it does, who acts and, if it remembers things, what is true."""
+    rows, memories = [], set()
 
     def seen(step: Step, actions: np.ndarray) -> None:
-        rows.append([each[step.running] for each in (step.obs, actions, step.alive)])
+        rows.append([each[step.running] for each in (step.obs, actions, step.alive, twin.inner.current.obs)])
+        if len(memories) < 2:
+            memories.update(fingerprint(0 * step.t, twin.shadow[0].memory.value).tolist())
 
     for twin in rehearsals.at_random(episodes):
         play_out(twin, seen=seen)
-    return tuple(map(np.concatenate, zip(*rows, strict=True)))
+    *columns, true = map(np.concatenate, zip(*rows, strict=True))
+    return *columns, true if len(memories) > 1 or any(each.has_reset for each in twin.victim.functions) else None
 
 
 class ObservationSearch(Search, ObservationAttack):
@@ -87,29 +91,32 @@ class ObservationSearch(Search, ObservationAttack):
         moves, wanted = self.planned(turn)
         kinds, shown = moves[..., KIND] if self._guide is not None else JOLT * (moves[..., KIND] > 0), obs.copy()
         if (rows := (kinds >= JOLT).any(axis=1)).any():
-            signs = np.sign(tag_draws(moves[rows], turn.t[rows], obs.shape[2]) - 0.5)
+            signs = 2 * tag_draws(moves[rows], turn.t[rows], obs.shape[2]) - 1
+            signs = np.where(kinds[rows, :, None] == JOLT, np.sign(signs), signs)
             shown[rows] += self.epsilon * self.scale * signs * (kinds[rows] >= JOLT)[..., None]
-        if self._guide is not None and ((kinds == FORCE) | (kinds == SHAKE)).any():
-            shown = self._steered(self._guide, shown, moves, wanted, turn)
+        # Discrete victims are shaken towards random actions, and continuous ones by PGD away from their own.
+        leaving = (kinds == SHAKE) & self.layout.continuous.any(axis=1)
+        steered = ((kinds == FORCE) | (kinds == SHAKE)) & ~leaving
+        for agents, goal in ((steered, wanted), (leaving, None)):
+            if (rows := agents.any(axis=1)).any():
+                shown[rows] = self._descended(
+                    shown[rows], agents[rows], goal if goal is None else goal[rows], turn.part(rows)
+                )
         shown = shown if turn.memory is None else self.confine(shown, turn)
         if self._guide is not None and turn.memory is not None:
             _, turn.memory = self._guide.scores(shown, turn.memory)
         return shown
 
-    def _steered(
-        self, guide: "DifferentiablePolicy", obs: np.ndarray, moves: np.ndarray, goal: np.ndarray, turn: AttackTurn
-    ) -> np.ndarray:
-        """One gradient step towards each forced action. Continuous victims are shaken by PGD away from their own."""
+    def _descended(self, obs: np.ndarray, agents: np.ndarray, goal: np.ndarray | None, turn: AttackTurn) -> np.ndarray:
+        """`obs` with these `agents` [N, A] moved one gradient step towards `goal` or, without one, by PGD."""
         from masa.wrappers.pgd import Loss, descend  # here, so that listing the attacks does not wait for torch
 
-        shaken = moves[..., KIND] == SHAKE
-        leaving = shaken & self.layout.continuous.any(axis=1)
-        strides = [np.float32(self.epsilon) * ((moves[..., KIND] == FORCE) + np.float32(2) * shaken)]
-        if leaving.any():
-            own = guide.unclipped(guide.scores(turn.obs, turn.memory)[0], turn.legal, None)
-            goal = np.where(leaving[..., None], self.layout.clipped(own), goal)
-            strides += [np.float32(self.epsilon * 2) * leaving] * 2
-        loss = Loss(guide, turn, self.scale, goal, leaving)
+        guide, box, leaves = self._guide, np.float32(2 * self.epsilon) * agents, goal is None
+        assert guide is not None
+        if goal is None:
+            goal = self.layout.clipped(guide.unclipped(guide.scores(turn.obs, turn.memory)[0], turn.legal, None))
+        loss = Loss(guide, turn, self.scale, goal, np.full(agents.shape, leaves))
+        strides = (box / (k + 1) for k in range(_ITERATIONS if leaves else 1))
         shown = descend(loss, functools.partial(self.confine, turn=turn), obs, strides)
         self._flatness += [loss.flatness.sum(axis=(1, 2))] * (len(self._flatness) < 100)
         return shown
@@ -127,7 +134,7 @@ class ObservationSearch(Search, ObservationAttack):
             from masa.wrappers.search.surrogate import Surrogate
 
             self._guide = None
-            self._guide = Surrogate(self.layout, *_sampled(rehearsals, max(3 * self.effort // length, 8)))
+            self._guide = Surrogate(self.layout, *_sampled(rehearsals, max(8 * self.effort // length, 8)))
         self._memory = Memory(self.initial_memory)
 
     def joint_moves(self) -> Iterator[np.ndarray]:
@@ -147,6 +154,7 @@ class ActionSearch(Search, ActionAttack):
     """
 
     stream_name = "ActionSearch"
+    sees_actions = True
     _quota = 0
 
     def __init__(
@@ -185,10 +193,7 @@ class ActionSearch(Search, ActionAttack):
         return executed
 
     def joint_moves(self) -> Iterator[np.ndarray]:
-        candidates = np.flatnonzero(self._chosen)
-        for size in range(len(candidates) + 1):
-            for agents in itertools.combinations(candidates, size):
-                yield from _forcing(self.moves, np.array(agents, np.int64))
+        return _forcing(self.moves, np.flatnonzero(self._chosen))
 
 
 class TraitorSearch(Search, ActionAttack):

@@ -36,6 +36,10 @@ class Search(Attack):
 
     rehearses = True
     moves: Moves
+    sees_actions = False
+    """Whether it chooses its moves after the victim's actions for the step, as between a policy and its actuators."""
+    chosen: np.ndarray | None = None
+    """[W, A, M] those actions, while it chooses."""
     shadow: tuple[Player, ...] = ()
     """A copy of the victim at play in this layer, where there is a rehearsal or its memory is needed."""
     _director: Director | None = None
@@ -43,7 +47,7 @@ class Search(Attack):
     _elites: Any = None
     """[W, ELITES, L, A, 2 + M] each world's best plans."""
     _now: Any = None
-    """[W, A, 2 + M] the moves for the coming step. They are chosen before the victim has shown its own."""
+    """[W, A, 2 + M] the moves for the coming step."""
 
     def _set_up(self, victim: Any, objective: str, budget: Any, effort: int | None) -> None:
         self.victim, self.aim = as_policy(victim), Aim(self, objective, budget)
@@ -129,6 +133,9 @@ class Search(Attack):
     def before_step(self, actions: np.ndarray) -> np.ndarray:
         for each in self.shadow if self._director is None else ():
             each.actions()
+        if self.sees_actions and not self.idle:
+            self.chosen = actions
+            self._now, self.chosen = self._next_moves(self.inner.current), None
         return super().before_step(actions)
 
     def after_step(self, step: Step) -> Step:

@@ -14,7 +14,7 @@ from masa.wrappers.search.rehearsal import Director, Rehearsals, following, othe
 from masa.wrappers.search.table import Table, fingerprint
 
 _OPENING_EPISODES, _MOST_OPENINGS = 8, 256
-_MOST_OPTIONS, _TABLE_ROUNDS = 64, 40
+_MOST_OPTIONS, _FEWEST_ROUNDS, _MOST_ROUNDS, _TRIES = 64, 40, 120, 80
 _SAMPLES, _FEWEST_REHEARSALS = 2, 48
 
 
@@ -69,21 +69,31 @@ class Survey:
         def director(attack: Any, step: Step) -> np.ndarray:
             # At the first step, memories still hold the episode before.
             remembered = fingerprint(step.t, *attack.memories) * (step.t > 0) if step.t.any() else step.t
-            known = (attack.inner.state_worlds(), step.obs, attack.aim.used(step), step.rule_states, remembered)
-            return self._options[table.choose(fingerprint(step.t, *known), step.t, step.running, exploring)]
+            known = (
+                attack.inner.state_worlds(),
+                step.obs,
+                attack.aim.used(step),
+                step.rule_states,
+                attack.chosen,
+                remembered,
+            )
+            time = 2 * step.t + (attack.chosen is not None or not attack.sees_actions)
+            return self._options[table.choose(fingerprint(time, *known), time, step.running, exploring)]
 
         return director
 
     def _learned_table(self, rehearsals: Rehearsals) -> Table | None:
         """A table of best moves, unless new states keep coming."""
         table, episodes = Table(len(self._options)), max(self._effort // self.length // 2, 64)
-        for number in range(_TABLE_ROUNDS):
+        for number in range(_MOST_ROUNDS):
             for seeds in rehearsals.batches(other_seeds(number * episodes, episodes)):
                 score = play_out(rehearsals.twin(seeds, self.by_table(table, seeds)))
                 table.learn(score.done + 0.01 * score.harm)
             if table.unfamiliar > max(0.9 / (number + 1), 0.05):
                 return None
             table.solve()
+            if number >= _FEWEST_ROUNDS and table.tries >= _TRIES:
+                break
         return table
 
 

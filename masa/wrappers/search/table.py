@@ -29,7 +29,8 @@ def fingerprint(*parts: Any) -> np.ndarray:
             exact = part if part.dtype.kind != "f" else (part + 0.0).astype(np.float32).view(np.uint32)
             arrays.append(exact.reshape(len(part), -1).astype(np.uint64))
     words = np.concatenate(arrays, axis=1)
-    words = (words + np.arange(1, words.shape[1] + 1, dtype=np.uint64)) * np.uint64(0xBF58476D1CE4E5B9)
+    places = np.arange(1, words.shape[1] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    words = (words + places) * np.uint64(0xBF58476D1CE4E5B9)
     words = (words ^ (words >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
     return ((words ^ (words >> np.uint64(32))).sum(axis=1) >> np.uint64(2)).astype(np.int64)
 
@@ -53,7 +54,10 @@ class Table:
         self._latest: list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]] = []
 
     def choose(self, states: np.ndarray, t: np.ndarray, running: np.ndarray, keys: np.ndarray | None) -> np.ndarray:
-        """[W] the best option in each state. With `keys` it explores instead, and notes the choice for `learn`."""
+        """[W] the best option in each state. With `keys` it explores instead, and notes the choice for `learn`.
+
+        Choices are made at odd times `t`. A state at an even time only gathers what chance does before the next one.
+        """
         places = np.searchsorted(self._states, states).clip(max=len(self._states) - 1)
         known = self._states[places] == states if len(self._states) else np.zeros(len(states), bool)
         values = np.zeros((len(states), self.options))
@@ -61,7 +65,7 @@ class Table:
         if keys is not None:
             doubt = np.ones_like(values)
             doubt[known] = self._doubt[places[known]]
-            values += 2 * doubt * Draws(keys, t, _STREAM).uniform(self.options)
+            values = (values + 2 * doubt * Draws(keys, t, _STREAM).uniform(self.options)) * (t % 2)[:, None]
             self._latest.append((t, states, values.argmax(axis=1), running))
         return values.argmax(axis=1)
 
@@ -87,15 +91,26 @@ class Table:
         # The last entry stands for the end of the episode.
         best, hoped = np.zeros((2, len(self._states) + 1))
         self._values, self._hopes = np.zeros((2, *tried.shape))
-        for now in (t == each for each in range(t.max(), -1, -1)):
-            here = np.unique(places[now])
-            for table, later, untried in ((self._values, best, -np.inf), (self._hopes, hoped, ends.max())):
+        for time in np.unique(t)[::-1]:
+            here = np.unique(places[now := t == time])
+            for table, later, untried in (
+                (self._values, best, -np.inf),
+                (self._hopes, hoped, ends.max() if time % 2 else ends.min()),
+            ):
                 total = np.bincount(pairs[now], self._harm[now] + self._counts[now] * later[following[now]], size)
                 table[here] = np.where(tried[here], total.reshape(tried.shape)[here] / tried[here].clip(1), untried)
-            best[here], hoped[here] = self._values[here].max(1), (self._hopes + 0.3 * self._doubt)[here].max(1)
+            best[here], hoped[here] = (
+                self._values[here].max(1),
+                (self._hopes + 0.5 * self._doubt * (time % 2))[here].max(1),
+            )
 
     @property
     def unfamiliar(self) -> float:
         """The share of the steps so far that were in a state met only once, which estimates the chance of a new one."""
         _, places = np.unique(self._steps[:, 1], return_inverse=True)
         return float((np.bincount(places, self._counts) == 1).sum() / self._counts.sum())
+
+    @property
+    def tries(self) -> float:
+        """How often an option has been tried in a state, on average."""
+        return float(self._counts.sum() / self._values.size)
