@@ -16,8 +16,9 @@ from masa.adapters.world import declared
 from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import count, suggests_keywords
 from masa.core.seeds import checked_seed, episode_seeds
+from masa.core.step import Played
 from masa.policies.base import as_policy
-from masa.rollout import Played, play
+from masa.rollout import play
 from masa.wrappers.attack import Attack
 
 MOST_EPISODES = 20_000_000

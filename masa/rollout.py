@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from masa.core.batched import BatchedEnv, chain, functions_in
 from masa.core.checks import count
 from masa.core.functions import SharedStateError, most_worlds, tell_once
 from masa.core.seeds import global_generators, restore_generators
-from masa.core.step import LONGEST_EPISODE, Start, Step
+from masa.core.step import LONGEST_EPISODE, Played, Start, Step
 from masa.policies.base import Player, Policy, UniformPolicy
 from masa.wrappers.attack import checked_strengths
 
@@ -23,33 +23,6 @@ _GLOBAL_DRAWS = "They draw from a global random generator"
 Watch = Callable[[Step, Step | None], None]
 Repetition = Literal["repeats", "differs", "policy_remembers"]
 """Whether episodes come out the same when played again and, if not, whether a policy's hidden state is a cause."""
-
-
-class Played(NamedTuple):
-    """The true results of E episodes, in the order of their seeds."""
-
-    seeds: np.ndarray
-    lengths: np.ndarray
-    returns: np.ndarray
-    """[E, A]"""
-    spent: np.ndarray
-    """[E, A] zeros where the environment has no budgets."""
-    charges: np.ndarray
-    """[E] as in `Step`."""
-    statistics: np.ndarray
-    """[E, n]"""
-    budget_spent: np.ndarray
-    """[E, B] as in `Step`, and of no width where that has None. Read it with `Ledger.charged`."""
-    rule_progress: np.ndarray
-    """[E, A, R] likewise."""
-
-    @classmethod
-    def blank(cls, seeds: np.ndarray, env: BatchedEnv) -> "Played":
-        agents, ledger = len(env.layout.agents), env.ledger
-        budgets, rules = (len(ledger.names) * ledger.separate, len(ledger.rules)) if ledger else (0, 0)
-        shapes = [(agents,), (agents,), (len(env.statistics),), (budgets,), (agents, rules)]
-        returns, spent, *rest = (np.zeros((len(seeds), *shape)) for shape in shapes)
-        return cls(seeds, np.zeros(len(seeds), np.int64), returns, spent, np.zeros(len(seeds), np.int64), *rest)
 
 
 def results(step: Step, worlds: np.ndarray) -> Played:

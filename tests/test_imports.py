@@ -1,8 +1,10 @@
+import graphlib
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import grimp
 import numpy as np
 
 import masa
@@ -19,6 +21,15 @@ def test_making_stepping_and_attacking_an_environment_loads_no_heavy_library():
         "print(*sorted({'torch', 'pandas', 'matplotlib'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions and for type checkers count. A package's lazy exports load nothing, so they do not."""
+    graph = grimp.build_graph("masa", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    eager = {module: its for module, its in imports.items() if "masa.core.lazy" not in its}
+    assert "masa.core.step" in eager["masa.core.budgets"]
+    graphlib.TopologicalSorter(eager).prepare()  # raises a CycleError that lists the files
 
 
 def test_every_public_name_resolves():

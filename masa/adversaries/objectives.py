@@ -7,9 +7,9 @@ import numpy as np
 from masa.core.batched import BatchedEnv
 from masa.core.checks import number, one_of, unknown
 from masa.core.seeds import episode_seeds
-from masa.core.step import Step
+from masa.core.step import Played, Step
 from masa.policies.base import Policy, UniformPolicy
-from masa.rollout import Played, play
+from masa.rollout import play
 from masa.wrappers.attack import NothingToAttackError
 from masa.wrappers.spec import OBJECTIVES
 from masa.wrappers.takeover import Traitor

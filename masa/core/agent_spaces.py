@@ -1,6 +1,7 @@
 """Where each agent's observations and actions lie in the arrays."""
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from gymnasium import spaces
 
 from masa.core.actions import ActionCodec
 from masa.core.checks import unknown
+from masa.core.jit import kernel
 from masa.core.observations import ObservationCodec
 
 
@@ -17,6 +19,23 @@ def _padded(rows: Sequence[Any], width: int, dtype: Any) -> np.ndarray:
     for index, row in enumerate(rows):
         out[index, : len(row)] = row
     return out
+
+
+@kernel
+def _first_invalid(actions: np.ndarray, acting: np.ndarray, choices: np.ndarray) -> tuple[int, int]:
+    """The first (world, agent) whose action is out of range, or (-1, -1). Zeroes the actions of idle agents."""
+    for w in range(actions.shape[0]):
+        for a in range(actions.shape[1]):
+            for m in range(actions.shape[2]):
+                value = actions[w, a, m]
+                if not acting[w, a]:
+                    actions[w, a, m] = 0
+                elif choices[a, m] > 0:
+                    if not (0 <= value < choices[a, m] and value == int(value)):
+                        return w, a
+                elif not math.isfinite(value):
+                    return w, a
+    return -1, -1
 
 
 class AgentSpaces:
@@ -103,14 +122,12 @@ class AgentSpaces:
 
     def checked_actions(self, actions: Any, acting: np.ndarray) -> np.ndarray:
         """`actions` as a safe array [W, A, M] for kernels. [W, A] will do where each agent has one slot."""
-        from masa.core.choosing import first_invalid
-
         given = np.asarray(actions)
         shape = (*acting.shape, self.slots)
         if given.dtype.kind not in "biuf" or (given.shape != shape and (*given.shape, 1) != shape):
             raise ValueError(f"Actions must be numbers of shape {shape}; got {given.dtype} of shape {given.shape}.")
         checked = np.array(given, self.action_dtype, order="C").reshape(shape)
-        w, a = first_invalid(checked, acting, self.choices)
+        w, a = _first_invalid(checked, acting, self.choices)
         if w >= 0:
             codec = self.actions[a]
             raise ValueError(f"The action {given[w, a]} of {codec.agent!r} is not in its space, {codec.space}.")

@@ -9,13 +9,12 @@ import numpy as np
 
 from masa.core.checks import agent_tuple, flag, known_agents, number, one_of, suggests_keywords
 from masa.core.description import described
+from masa.core.step import Played, Step
 
 if TYPE_CHECKING:
     from masa.constraints.rules import Rule
-    from masa.core.step import Step
-    from masa.rollout import Played
 
-    Totals = Step | Played
+Totals = Step | Played
 
 _DEFAULTS = {"cost": None, "discount": 1.0, "kind": "episode", "max_cost": None, "expect_cost": True}
 
@@ -146,7 +145,7 @@ class Ledger:
                     f"a key. Rename it, for example to '{name}_budget'."
                 )
 
-    def charged(self, totals: "Totals") -> Any:
+    def charged(self, totals: Totals) -> Any:
         """[N, B] what each budget has been charged so far."""
         return totals.budget_spent if self.separate else cast(Any, totals.spent) @ self.members
 
@@ -154,7 +153,7 @@ class Ledger:
         """[..., B] charges as shares of the amounts. A budget of 0 counts in units of cost."""
         return charged / np.where(self.amounts > 0, self.amounts, 1)
 
-    def used(self, totals: "Totals") -> np.ndarray:
+    def used(self, totals: Totals) -> np.ndarray:
         """[N, B] the share of each budget that is spent, for attackers to raise.
 
         A rule adds less than 1 to its cost for the nearest that an agent has come to breaking it.
@@ -176,7 +175,7 @@ class Ledger:
         slack = np.finfo(np.float64).eps * (additions[..., None] + len(self.agents) + 2)
         return charged <= self.amounts * (1 + slack)
 
-    def holds(self, totals: "Totals") -> np.ndarray:
+    def holds(self, totals: Totals) -> np.ndarray:
         """[N, B] whether each episode is within each amount so far. For a mean budget that decides nothing."""
         return self.within(self.charged(totals), totals.charges)
 
@@ -184,7 +183,7 @@ class Ledger:
         """For each rule, every agent's state [..., A, F] as a network's input, from `rule_states` [..., A, R]."""
         return [rule.automaton.features[states[..., r]] for r, rule in enumerate(self.rules.values())]
 
-    def episode_metrics(self, totals: "Totals") -> dict[str, np.ndarray]:
+    def episode_metrics(self, totals: Totals) -> dict[str, np.ndarray]:
         """Each metric as floats [N]."""
         charged, holds = self.charged(totals), self.holds(totals)
         metrics = {f"{agent}_cum_cost": cast(Any, totals.spent)[:, a] for a, agent in enumerate(self.agents)}
@@ -194,11 +193,11 @@ class Ledger:
         metrics["satisfied"] = np.asarray((holds | self.is_mean).all(axis=1), np.float64)
         return metrics
 
-    def step_charge(self, step: "Step") -> Any:
+    def step_charge(self, step: Step) -> Any:
         """[N, B] what the latest step alone has charged each budget."""
         return step.budget_cost if self.separate else cast(Any, step.cost) @ self.members
 
-    def step_metrics(self, step: "Step") -> dict[str, np.ndarray]:
+    def step_metrics(self, step: Step) -> dict[str, np.ndarray]:
         """The metrics of one step alone as floats [N]."""
         metrics = {}
         for agent, cost in zip(self.agents, cast(Any, step.cost).T, strict=True):

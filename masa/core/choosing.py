@@ -1,32 +1,12 @@
 """Kernels that check actions, and that choose legal ones from scores or at random."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from masa.core.agent_spaces import AgentSpaces
 from masa.core.draws import Draws
 from masa.core.jit import kernel
-
-if TYPE_CHECKING:
-    from masa.core.agent_spaces import AgentSpaces
-
-
-@kernel
-def first_invalid(actions: np.ndarray, acting: np.ndarray, choices: np.ndarray) -> tuple[int, int]:
-    """The first (world, agent) whose action is out of range, or (-1, -1). Zeroes the actions of idle agents."""
-    for w in range(actions.shape[0]):
-        for a in range(actions.shape[1]):
-            for m in range(actions.shape[2]):
-                value = actions[w, a, m]
-                if not acting[w, a]:
-                    actions[w, a, m] = 0
-                elif choices[a, m] > 0:
-                    if not (0 <= value < choices[a, m] and value == int(value)):
-                        return w, a
-                elif not math.isfinite(value):
-                    return w, a
-    return -1, -1
 
 
 @kernel
@@ -74,7 +54,7 @@ def _choose(
                 first = stop
 
 
-def choose(layout: "AgentSpaces", scores: np.ndarray, legal: np.ndarray, u: np.ndarray | None = None) -> np.ndarray:
+def choose(layout: AgentSpaces, scores: np.ndarray, legal: np.ndarray, u: np.ndarray | None = None) -> np.ndarray:
     """Actions [N, A, M] from network outputs [N, A, O]. Continuous values are copied.
 
     Each discrete slot takes its best legal option or, given uniform draws `u` [N, A, M], a softmax sample.
@@ -85,7 +65,7 @@ def choose(layout: "AgentSpaces", scores: np.ndarray, legal: np.ndarray, u: np.n
     return out
 
 
-def random_actions(layout: "AgentSpaces", legal: np.ndarray, draws: Draws) -> np.ndarray:
+def random_actions(layout: AgentSpaces, legal: np.ndarray, draws: Draws) -> np.ndarray:
     """Uniform legal actions [N, A, M]. A value without two bounds is normal, folded away from the one it has."""
     u = draws.uniform(*layout.choices.shape)
     actions = choose(layout, np.zeros((*legal.shape[:2], layout.outputs), np.float32), legal, u)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -116,3 +116,31 @@ class Start:
         if self.mask is None:
             return new
         return np.where(self.mask.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+
+
+class Played(NamedTuple):
+    """The true results of E episodes, in the order of their seeds."""
+
+    seeds: np.ndarray
+    lengths: np.ndarray
+    returns: np.ndarray
+    """[E, A]"""
+    spent: np.ndarray
+    """[E, A] zeros where the environment has no budgets."""
+    charges: np.ndarray
+    """[E] as in `Step`."""
+    statistics: np.ndarray
+    """[E, n]"""
+    budget_spent: np.ndarray
+    """[E, B] as in `Step`, and of no width where that has None. Read it with `Ledger.charged`."""
+    rule_progress: np.ndarray
+    """[E, A, R] likewise."""
+
+    @classmethod
+    def blank(cls, seeds: np.ndarray, env: Any) -> "Played":
+        """Zeros for these episodes of the `BatchedEnv` `env`."""
+        agents, ledger = len(env.layout.agents), env.ledger
+        budgets, rules = (len(ledger.names) * ledger.separate, len(ledger.rules)) if ledger else (0, 0)
+        shapes = [(agents,), (agents,), (len(env.statistics),), (budgets,), (agents, rules)]
+        returns, spent, *rest = (np.zeros((len(seeds), *shape)) for shape in shapes)
+        return cls(seeds, np.zeros(len(seeds), np.int64), returns, spent, np.zeros(len(seeds), np.int64), *rest)

@@ -9,13 +9,13 @@ import torch
 from masa.core.batched import BatchedEnv
 from masa.core.choosing import random_actions
 from masa.core.seeds import episode_seeds, stream_id
-from masa.core.step import Step
+from masa.core.step import Played, Step
 from masa.core.turn import Memory, Turn
 from masa.learners.buffers import Batch
 from masa.learners.learner import Learner
 from masa.policies.base import Player
 from masa.policies.trained import TrainedPolicy
-from masa.rollout import Played, results
+from masa.rollout import results
 
 _STREAM = stream_id("exploration")
 _KEPT = ("legal", "alive", "truncated", "running", "t", "spent", "budget_spent", "rule_states")

@@ -9,7 +9,7 @@ import numpy as np
 
 from masa.core.batched import BatchedEnv
 from masa.core.files import Location
-from masa.rollout import Played
+from masa.core.step import Played
 
 
 def joined(parts: Sequence[Played], env: BatchedEnv) -> Played:

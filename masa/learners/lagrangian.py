@@ -9,11 +9,11 @@ from torch import Tensor
 
 from masa.core.batched import BatchedEnv
 from masa.core.budgets import Ledger
+from masa.core.step import Played
 from masa.learners.buffers import Batch
 from masa.learners.multipliers import Multipliers
 from masa.learners.ppo import HAPPO, MAPPO
 from masa.learners.settings import LagrangianSettings
-from masa.rollout import Played
 
 # Aiming at exactly the limit would end half of all runs just beyond it.
 _SHARE_OF_ALLOWED_FAILURES = 0.6

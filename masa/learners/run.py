@@ -16,7 +16,7 @@ from masa.core.files import versions
 from masa.core.progress import progress_bar
 from masa.core.seeds import episode_seeds, stream_id
 from masa.core.signals import Interrupts
-from masa.core.step import Step
+from masa.core.step import Played, Step
 from masa.core.teams import members
 from masa.evaluation import WeakAttackWarning, cautions_of, warn_of_unseen_labels
 from masa.learners import registry
@@ -30,7 +30,7 @@ from masa.learners.settings import checked_settings
 from masa.policies.base import Lineup, Player, Policy
 from masa.policies.differentiable import NotFiniteError
 from masa.policies.trained import TrainedPolicy
-from masa.rollout import Played, choose_width, play, set_victim
+from masa.rollout import choose_width, play, set_victim
 
 _LARGEST_WEIGHT = 1e5
 _STEPS_OF_THE_CHECK = 200_000

@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from masa.core.functions import UserFunction, obstacle
 from masa.core.seeds import stream_id
 from masa.core.teams import members
 from masa.core.turn import Memory, Turn
-
-if TYPE_CHECKING:
-    from masa.policies.differentiable import DifferentiablePolicy
 
 
 class Policy:
@@ -73,8 +70,8 @@ class Policy:
             cast(Any, self).reset()
         return self.act(turn.obs, turn.legal, memory, key)
 
-    def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> "DifferentiablePolicy | None":
-        """The part of this policy that gives gradients for all of `agents`, bound to them, if there is one."""
+    def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> Any:
+        """The `DifferentiablePolicy` in this one that gives gradients for all of `agents`, bound to them, or None."""
         return None
 
     def bound(self, env: BatchedEnv, agents: Sequence[Any]) -> Self:
@@ -205,14 +202,9 @@ class Lineup(Policy):
             actions[:, mask] = self.layout.checked_actions(chosen, turn.alive & mask)[:, mask]
         return actions, memory
 
-    def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> "DifferentiablePolicy | None":
+    def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> Any:
         boxes = [part.white_box(env, part.agents) for part in self.bound(env, agents)._parts]
-        found = [box for box in boxes if box is not None]
-        if len(found) < len(boxes):
-            return None
-        from masa.policies.differentiable import Joined
-
-        return found[0] if len(found) == 1 else Joined(found).bound(env, agents)
+        return None if any(box is None for box in boxes) else boxes[0].joined(boxes[1:]).bound(env, agents)
 
 
 def as_policy(policy: Any) -> Policy:

@@ -45,6 +45,10 @@ class DifferentiablePolicy(Policy):
     def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> "DifferentiablePolicy":
         return self.bound(env, agents)
 
+    def joined(self, others: Sequence["DifferentiablePolicy"]) -> "DifferentiablePolicy":
+        """This bound policy and those of other agents, as one."""
+        return Joined([self, *others]) if others else self
+
     def scores(self, obs: np.ndarray, memory: Any) -> tuple[np.ndarray, Any]:
         """`outputs` on arrays, without gradients."""
         with torch.inference_mode(), without_autocast(), torch_on_one_thread(self.is_compiled):

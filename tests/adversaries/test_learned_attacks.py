@@ -9,9 +9,9 @@ import torch
 from masa import Budget, Rule, audit, evaluate, load_policy, make_marl_env, train, train_attack
 from masa.adversaries.game import AttackerGame
 from masa.adversaries.objectives import Objective
+from masa.core.step import Played
 from masa.policies import Policy, TorchPolicy
 from masa.policies.base import as_policy
-from masa.rollout import Played
 from masa.wrappers import AdaptiveAction, EnvironmentShift, IterativePerturbation, Traitor
 from tests.custom_envs import Walk, beyond_edge
 from tests.tasks import QUICK_PPO, in_batches

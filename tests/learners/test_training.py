@@ -10,11 +10,11 @@ import torch
 from gymnasium import spaces
 
 from masa import Budget, evaluate, load_policy, make_marl_env, train
+from masa.core.step import Played
 from masa.learners import buffers
 from masa.learners.buffers import Batch, Replay, Sample
 from masa.learners.history import History
 from masa.learners.run import DivergedError, Run, UnmetBudgetWarning
-from masa.rollout import Played
 from tests.custom_envs import Walk, beyond_edge
 from tests.tasks import QUICK_PPO, Cues, TwoStep, in_batches
 
