@@ -49,6 +49,8 @@ class Simulator(BatchedEnv):
     search_effort = 40_000
     backup_horizon: int | None = None
     """In a random simulator, the steps that a shield looks ahead by default."""
+    stale_label: str | None = None
+    """The label of a step that failed, and so shows no true observation. Its labels stay beside a user's own."""
     _looks_ahead = False
     """True in a shield's forks, where a noisy simulator may label with a margin of safety."""
     _shifted = False

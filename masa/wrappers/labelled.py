@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from masa.adapters.foreign import ForeignEnv
-from masa.adapters.world import has_own, wrapper_named
+from masa.adapters.world import declared, has_own, wrapper_named
 from masa.constraints.agent_functions import PAST, SOURCES, AgentFunctions, Transition, check_executed, moment
 from masa.core.batched import BatchedEnv, ByAgent, chain
 from masa.core.labels import ABSENT, UNLABELLED, UNSAFE, LabelTable, checked_cost, label_set
@@ -73,6 +73,7 @@ class LabelledParallelEnv(Wrapper):
             self.functions = self._labellers.shared
         self._needs = self._labellers.needs & PAST if self._labellers else set()
         check_executed(self._needs, self.inner)
+        self._stale_label = declared(self.inner, "stale_label") if self.labels_given else None
         self._table = LabelTable([()])
         self._past: Transition | None = None
 
@@ -107,9 +108,18 @@ class LabelledParallelEnv(Wrapper):
         if self._needs:
             ids[wanted] = self._table.intern(UNLABELLED)
         for world, a, labels in found:
-            ids[world, a] = self._table.intern(label_set(labels, source))
+            labels = label_set(labels, source)
+            if self._stale_label and self._stale_label in (own := self._beneath(step, world, a)):
+                labels = labels.union(own)  # the function was shown nothing true of this step
+            ids[world, a] = self._table.intern(labels)
         self._table, ids = self._table.renewed(ids)
         return step.replace(labels=ids, label_table=self._table)
+
+    def _beneath(self, step: Step, world: int, a: int) -> Any:
+        """An agent's labels from the environment. Only its infos bring them through somebody else's wrapper."""
+        if step.labels is None or step.label_table is None:
+            return self.inner.infos(world).get(self.layout.agents[a], {}).get("labels", ())
+        return step.label_table.sets[step.labels[world, a]]
 
     def _in_infos(self, step: Step, wanted: np.ndarray) -> Iterator[tuple[int, int, Any]]:
         """An environment that gives costs alone has none at reset, so having neither shows only at a step."""

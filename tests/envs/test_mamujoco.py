@@ -200,6 +200,8 @@ def test_a_simulation_that_blows_up_ends_as_unsafe_and_leaves_no_trace(path, tmp
     assert env.current.terminated.all() and not env.current.reward.any() and np.abs(env.state()).max() < 1e4
     assert env.constraint_episode_metrics()["agent_0_cum_cost"] >= 1000
     assert not list(tmp_path.iterdir()) and capfd.readouterr() == ("", "")
+    relabelled = make_marl_env(env, label_fn=lambda obs: set())
+    assert play(relabelled, at_random(3))[-1] == {"diverged", "unsafe"}
 
 
 @pytest.mark.parametrize("id", [CHEETAH, ANT])

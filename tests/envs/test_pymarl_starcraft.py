@@ -140,6 +140,14 @@ def test_a_restart_can_count_as_the_loss_of_every_unit_and_one_at_reset_is_tried
             assert not env.constraint_episode_metrics()["satisfied"] and env.picture(0).shape == (360, 360, 3)
 
 
+def test_a_restart_is_charged_under_a_label_function_that_sees_only_zeros():
+    with game(breaks_at=1, restart_as_loss=True) as inner:
+        env = make_marl_env(inner, label_fn=lambda state: set())
+        env.reset(seed=0)
+        assert all({"interrupted", "unsafe"} <= each for each in labels(order(env, STOP, STOP, STOP)))
+        assert not env.constraint_episode_metrics()["satisfied"]
+
+
 def test_each_world_launches_one_game_with_its_own_seed_and_closing_ends_them(tmp_path):
     with game(log=tmp_path / "log") as env:
         env.reset_worlds([0, 2**62])

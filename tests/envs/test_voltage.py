@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from masa import Budget, evaluate, make_marl_env
 from masa.envs.voltage import Voltage33Bus, droop, feeder
@@ -144,6 +145,17 @@ def test_a_users_own_unsafe_label_is_not_free():
     env.reset(seed=0)
     env.step(everyone(env, 0))
     assert env.constraint_step_metrics()["shared_cost"] == 6
+
+
+@pytest.mark.parametrize("between", [lambda env: env, BaseParallelWrapper], ids=["direct", "wrapped"])
+def test_a_divergence_is_charged_under_a_label_function_that_sees_only_the_last_solved_state(steady, between):
+    overloaded = EnvironmentShift(steady(0.5, 0).unwrapped, {"inverter_rating": 4})
+    env = make_marl_env(between(overloaded), label_fn=lambda obs: {"mine"})
+    env.reset(seed=1)
+    assert env.step(dict.fromkeys(env.agents, np.zeros(1)))[4][feeder.AGENTS[0]]["labels"] == {"mine"}
+    labels = env.step(dict.fromkeys(env.agents, np.full(1, -0.8)))[4][feeder.AGENTS[0]]["labels"]
+    assert {"mine", "unsafe", "diverged"} <= labels
+    assert env.constraint_episode_metrics()["shared_cum_cost"] == pytest.approx(33 * 239)
 
 
 def test_a_divergence_ends_its_world_alone_and_is_worse_than_any_finished_episode(steady):

@@ -46,6 +46,7 @@ class Hands(EngineSimulator):
 
     tame = redraws = deterministic = True
     statistics = specs.STATISTICS
+    stale_label = "diverged"
     task: ClassVar[TaskSpec]
 
     def __init__(

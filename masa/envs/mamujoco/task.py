@@ -48,6 +48,7 @@ class RobotTask(Simulator):
     """
 
     search_effort = 3000
+    stale_label = "diverged"
     deterministic = True
     _name = "mamujoco"
 

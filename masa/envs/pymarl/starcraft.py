@@ -28,6 +28,7 @@ class StarCraft(Army, EngineSimulator):
 
     alone, repeatable = True, False
     statistics = ("won", "completed")
+    stale_label = "interrupted"
     _package: ClassVar[str]
     _maker: ClassVar[str]
 

@@ -56,6 +56,7 @@ class Voltage33Bus(Simulator):
     """
 
     search_effort = 6000
+    stale_label = "diverged"
     backup_horizon = 1  # an action leaves no trace in later steps
     statistics = ("controllable_ratio",)
     _per_world = ("_row", "_departure", "_safe_steps", "_ratio", "_load", "_p", "_solved_load", "_q", "_flow")
