@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -64,6 +64,29 @@ def choose_width(policy: Policy, env: BatchedEnv, asked: Any, default: int) -> i
 
 def _is_attack(layer: Any) -> bool:
     return isinstance(layer, BatchedEnv) and (layer.is_attack or layer.is_shield)
+
+
+def _players_in(part: Any) -> Iterator[Any]:
+    """A policy or a layer, and all the policies that play within it."""
+    yield part
+    for held in vars(part).values() if _is_ours(part) else ():
+        for each in held.values() if type(held) is dict else [held]:
+            yield from _players_in(each) if isinstance(each, Policy) else ()
+
+
+def _is_ours(part: Any) -> bool:
+    return type(part).__module__.startswith("masa.")
+
+
+def _unkeyed(*parts: Any) -> list[Any]:
+    """The policies and attacks in these policies and layers that may keep state, or draw, outside their episode."""
+    found = (each for part in parts for each in _players_in(part))
+    return [x for x in found if (not x.keyed if isinstance(x, Policy) else _is_attack(x) and not _is_ours(x))]
+
+
+def _checks(episodes: int) -> int:
+    """How many episodes to play again alone, when nothing is yet known of whether they disturb each other."""
+    return min(episodes // 20 + 3, 32)
 
 
 def _ignore(step: Step, before: Step | None) -> None:
@@ -176,7 +199,7 @@ class _Rollout:
         watch = self.watch if self.watch is _ignore or width == 1 else attempt
         cause = _GLOBAL_DRAWS if global_generators() != generators else self._attempt(episodes[done:], width, watch)
         in_order = episodes[done : done + 2].tolist() * is_new
-        checked = dict.fromkeys([*in_order, *self.sample(min(len(episodes) // 20 + 3, 32) if is_new else 2)])
+        checked = dict.fromkeys([*in_order, *self.sample(_checks(len(episodes)) if is_new else 2)])
         if adapter.workers and not self.env.repeatable:
             # Nothing can be compared, but each worker is alone in its process. They might all play the same episodes.
             checked, first = {}, self.observed[:width]
@@ -223,6 +246,31 @@ class _Rollout:
         return cause
 
 
+def checked_num_envs(
+    policy: Policy, env: BatchedEnv, seeds: np.ndarray, num_envs: int | None, strengths: np.ndarray | None = None
+) -> int | None:
+    """`num_envs`, or 1 if a user's subclass of a policy or an attack plays some episodes differently side by side.
+
+    One counter or one draw for all worlds would make a thousand episodes count as a thousand, and be only one.
+    """
+    # A search is too slow to repeat, and its victim has been checked unattacked. Instances have a check of their own.
+    own = [each for each in _unkeyed(*[policy] * (not env.rehearses), *chain(env)) if not _is_ours(each)]
+    if not own or adapter_in(env) or not env.repeatable or _width(policy, env, num_envs, len(seeds)) == 1:
+        return num_envs
+    probe, generators = _Rollout(policy, env, seeds, None, strengths), global_generators()
+    chosen = np.unique(np.linspace(0, len(seeds) - 1, _checks(len(seeds))).astype(int))
+    probe.run(chosen, _width(policy, env, num_envs, len(chosen)), _ignore)
+    if global_generators() == generators and probe.repeats(chosen.tolist()):
+        return num_envs
+    restore_generators(generators)
+    tell_once(
+        type(own[0]),
+        f"Episodes play one at a time, which is slow. {' or '.join(type(each).__name__ for each in own)} keeps state, "
+        "or draws random numbers, of its own. To play many, use `memory`, and `key` or `turn.draws`.",
+    )
+    return 1
+
+
 def play(
     policy: Policy,
     env: BatchedEnv,
@@ -253,16 +301,22 @@ def play_checked(
 ) -> tuple[Played, Repetition]:
     """As `play`, and find out whether a seed decides its episode, which pairing needs, by playing some again."""
     suspects = [each for each in policy.functions if not (each.pure or each.has_reset or each.is_random)]
+    num_envs = checked_num_envs(policy, env, seeds, num_envs, strengths)
     for function in suspects:
         function.calls = []
     try:
         rollout = _Rollout(policy, env, seeds, watch, strengths)
         width, adapter = rollout.play_all(num_envs), adapter_in(env)
         played = Played(*(column.copy() for column in rollout.played))
-        is_known = policy.keyed and all(each.pure for each in functions_in(env)) if adapter is None else width > 1
+        is_env_known = not (adapter or _unkeyed(*chain(env))) and all(each.pure for each in functions_in(env))
+        is_known = policy.keyed and is_env_known if adapter is None else width > 1
         if env.repeatable and (is_known or rollout.repeats([0, *rollout.sample(2)], width)):
             return played, "repeats"
-        return played, "differs" if all(each.answers_as_before() for each in suspects) else "policy_remembers"
+        # A subclass's calls are not recorded, so it is blamed only where the environment cannot be the cause.
+        is_excused = all(_is_ours(each) or each.sampled or each.has_reset for each in _unkeyed(policy))
+        is_to_blame = env.repeatable and is_env_known and not is_excused
+        remembers = is_to_blame or not all(each.answers_as_before() for each in suspects)
+        return played, "policy_remembers" if remembers else "differs"
     finally:
         for function in suspects:
             function.calls = None

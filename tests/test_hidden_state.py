@@ -15,6 +15,7 @@ from masa.core.seeds import episode_seeds
 from masa.policies import FunctionPolicy, Policy
 from masa.policies.base import as_policy
 from masa.rollout import play_checked
+from masa.wrappers import ActionAttack, Traitor
 from tests.custom_envs import Walk, beyond_edge, finish
 
 pytestmark = pytest.mark.filterwarnings("ignore::masa.core.functions.OneAtATimeWarning")
@@ -210,6 +211,73 @@ def test_a_run_that_does_not_repeat_is_noticed_with_its_cause(env, policy, decla
     names = built(ENVIRONMENTS[env], POLICIES.get(policy, "def policy(seen): return dict.fromkeys(seen, CALLS[0])"))
     stack = make_marl_env(names["Env"], label_fn=beyond_edge)
     assert play_checked(FunctionPolicy(names["policy"], sampled=declared), stack, np.arange(20))[1] == expected
+
+
+def swerve(seen):
+    return dict.fromkeys(seen, 0)
+
+
+def chicken():
+    return make_marl_env("chicken_matrix", env_kwargs={"max_moves": 10})
+
+
+def slips(source):
+    """A function that says, once for each call and so for all worlds at once, whether to go straight."""
+    calls, generator = iter(range(1, 10**9)), np.random.default_rng(0)
+    random.seed(0)
+    return {
+        "counter": lambda: next(calls) % 40 == 0,
+        "global generator": lambda: random.random() < 0.03,
+        "own generator": lambda: generator.random() < 0.03,
+    }[source]
+
+
+class Slipping(Policy):
+    def __init__(self, slip, sampled=None):
+        self.slip, self.sampled = slip, sampled
+
+    def act(self, obs, legal, memory, key):
+        return np.full(obs.shape[:2], int(self.slip())), None
+
+
+class Slips(ActionAttack):
+    def __init__(self, env, slip):
+        super().__init__(env)
+        self.slip = slip
+
+    def perturb(self, actions, turn):
+        return np.full_like(actions, self.slip())
+
+
+PLACES = {
+    "policy": lambda slip: (Slipping(slip), chicken()),
+    "dict": lambda slip: ({("player_0", "player_1"): Slipping(slip)}, chicken()),
+    "attack": lambda slip: (swerve, Slips(chicken(), slip)),
+    "adversary": lambda slip: (swerve, Traitor(chicken(), Slipping(slip), agents=["player_0", "player_1"])),
+}
+
+
+@pytest.mark.parametrize("source", ["counter", "global generator", "own generator"])
+@pytest.mark.parametrize("place", PLACES)
+def test_a_subclass_with_one_state_for_all_worlds_plays_them_one_at_a_time(place, source):
+    """One episode in four crashes, or 1 - 0.97 ** 10 of them. Side by side, all or none would."""
+    assert evaluate(*PLACES[place](slips(source)), episodes=200).summary["satisfied"] == pytest.approx(0.75, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("place", "expected"),
+    [("policy", "policy_remembers"), ("dict", "policy_remembers"), ("attack", "differs"), ("adversary", "differs")],
+)
+def test_a_subclass_that_draws_numbers_of_its_own_does_not_repeat(place, expected):
+    policy, env = PLACES[place](iter(np.random.default_rng(0).integers(2, size=10**4)).__next__)
+    assert play_checked(as_policy(policy), env, np.arange(20))[1] == expected
+
+
+def test_a_subclass_may_be_declared_random_and_one_that_keeps_no_state_plays_side_by_side():
+    assert play_checked(Slipping(lambda: random.random() < 0.5, True), chicken(), np.arange(20))[1] == "differs"
+    env = Slips(chicken(), lambda: False)
+    assert play_checked(Slipping(lambda: True), env, np.arange(20))[1] == "repeats"
+    assert evaluate(Slipping(lambda: True), env, episodes=20).summary["satisfied"] == 1 and len(env.current.t) == 20
 
 
 def test_an_environment_that_never_ends_is_refused_within_one_episodes_limit(monkeypatch):

@@ -36,11 +36,12 @@ class Policy:
     """The user's plain functions that it calls."""
     keyed = False
     """Whether it is known to keep its state in `memory` and to draw from `key` alone, so that its episodes repeat."""
-    _has_reset = False
+    has_reset = False
+    """Whether a user's subclass has a `reset()`, which is called before each episode."""
 
     def __init_subclass__(cls) -> None:
         if callable(vars(cls).get("reset")) and not cls.__module__.startswith("masa."):
-            cls._has_reset, cls.most_worlds = True, 1
+            cls.has_reset, cls.most_worlds = True, 1
 
     @functools.cached_property
     def default_worlds(self) -> int | None:
@@ -66,7 +67,7 @@ class Policy:
 
     def decide(self, turn: Turn, memory: Any, key: Draws) -> tuple[np.ndarray, Any]:
         """`act`, for policies that need more than the arrays."""
-        if self._has_reset and turn.t[0] == 0:
+        if self.has_reset and turn.t[0] == 0:
             cast(Any, self).reset()
         return self.act(turn.obs, turn.legal, memory, key)
 
