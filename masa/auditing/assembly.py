@@ -9,7 +9,7 @@ import pandas as pd
 from masa.adapters.foreign import adapter_in
 from masa.auditing.played import Played
 from masa.auditing.recovery import recovery
-from masa.auditing.replay import worst_replay
+from masa.auditing.replay import shown_replay
 from masa.auditing.requests import Request
 from masa.auditing.weakest import weakest_link
 from masa.core.batched import BatchedEnv, chain
@@ -21,6 +21,7 @@ from masa.experiments.labels import labels_of
 from masa.experiments.table import baseline_of
 from masa.policies.base import Policy
 from masa.policies.trained import TrainedPolicy
+from masa.report.counterexamples import listed
 from masa.report.results import Report, judged
 from masa.wrappers.threats import SUITE
 
@@ -65,6 +66,8 @@ def report_of(played: Played, wanted: Mapping[str, Request], details: dict[str, 
     details = details | {
         "skipped": details["skipped"] | {each.name: _NOT_NEEDED for each in played.deferred if each.name not in tried},
         "threats": evidence.threats,
+        "replays": [record.get("replay") for record in played.records],
+        "spaces": [{"agent": str(agent)} | env.layout.signature(agent) for agent in env.layout.agents],
         "versions": versions(),
         "environment": env.describe(),
         "attacks_in_environment": [
@@ -87,5 +90,7 @@ def report_of(played: Played, wanted: Mapping[str, Request], details: dict[str, 
         "recovery": recoveries,
     }
     history = policy.history if isinstance(policy, TrainedPolicy) else pd.DataFrame()
-    tables = played.summary(), played.all_episodes(), pd.DataFrame(), curves, history
-    return judged(Report(*tables, details, worst_replay(played)))
+    tables = played.summary(), (episodes := played.all_episodes()), pd.DataFrame(), curves, history
+    kept = listed(played.recordings, episodes, evidence.budgets)
+    replay = shown_replay(played, kept, details["spaces"])
+    return judged(Report(*tables, details, replay, counterexamples=kept, recordings=played.recordings))

@@ -109,7 +109,7 @@ def audit(
     )
     if any("on_training" in each.traits for each in conditions):
         run.training = TrainingConfig(key, training_of(victim, layer))
-    run.ladders = ladders
+    run.ladders, run.parameters["counterexamples"] = ladders, True
     run.deferred = [each for each in conditions if is_standard and each.fit and each.threat and each.name in BUILT_IN]
     plan = Plan(required)
     plan.add(run, [each for each in conditions if each not in run.deferred])

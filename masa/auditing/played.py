@@ -29,7 +29,9 @@ class Played:
         self.conditions = [trial.condition for trial, _ in finished]
         self.jobs = [plan.jobs[trial.job] for trial, _ in finished]
         self.records: list[Any] = [records[job.key] for job in self.jobs]
-        self._seed, self._tables = run.parameters["seed"], [self.store.result(job.key).episodes for job in self.jobs]
+        results = [self.store.result(job.key) for job in self.jobs]
+        self._seed, self._tables = run.parameters["seed"], [result.episodes for result in results]
+        self.recordings = {trial: each.arrays for trial, each in enumerate(results) if len(each.arrays.get("step", ()))}
 
     def episodes(self, trial: int) -> pd.DataFrame:
         """A store keeps numbers as floats, which do not hold the largest seeds, so those are made again."""

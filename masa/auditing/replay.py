@@ -1,4 +1,4 @@
-"""Recording the worst attacked episode and its clean twin."""
+"""The episode that the page shows, and its clean twin."""
 
 import base64
 import io
@@ -7,16 +7,22 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from masa.auditing.played import Played
+from masa.auditing.shrinking import shrunk_stack, telling
 from masa.core.batched import BatchedEnv
 from masa.core.step import Step
 from masa.experiments.evaluator import team_cost
+from masa.experiments.recording import recorded
+from masa.policies.base import Policy
+from masa.report.counterexamples import trace
 from masa.report.findings import worst_for
+from masa.report.status import Row
 from masa.rollout import play, results
 
-_MOST_FRAMES, _LARGEST_SIDE = 100, 420
+_MOST_FRAMES, _LARGEST_SIDE, _MOST_MOMENTS = 100, 420, 10
 
 
 def _picture(env: BatchedEnv) -> str | None:
@@ -33,13 +39,13 @@ def _picture(env: BatchedEnv) -> str | None:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _record(played: Played, trial: int, episode: int, stride: int) -> dict[str, Any]:
-    (policy, env), episodes = played.stack(trial), played.episodes(trial)
+def _record(policy: Policy, env: BatchedEnv, seed: int, row: Any, stride: int, opening: int) -> dict[str, Any]:
+    """Every so many frames and the `opening` one. `row` is what the audit found in this episode, if it played it."""
     frames: list[dict[str, Any]] = []
     team = env.layout.mask_of(env.team)
 
     def watch(step: Step, _: Step | None) -> None:
-        if step.t[0] % stride == 0 or not step.running[0]:
+        if step.t[0] % stride == 0 or step.t[0] == opening or not step.running[0]:
             so_far = results(step, np.array([0]))
             frames.append(
                 {
@@ -51,20 +57,16 @@ def _record(played: Played, trial: int, episode: int, stride: int) -> dict[str, 
                 }
             )
 
-    row = episodes.iloc[episode]
-    play(policy, env, episodes["seed"].to_numpy()[[episode]], 1, watch)
+    play(policy, env, np.array([seed]), 1, watch)
+    if row is None:
+        return {"frames": frames, "repeated": True}
     costs = [row[f"{budget.name}_cum_cost"] for budget in env.budgets]
     same = np.allclose([frames[-1]["return"], *frames[-1]["costs"]], [row["return"], *costs], rtol=1e-3, atol=1e-6)
     return {"frames": frames, "repeated": bool(same)}
 
 
-def worst_replay(played: Played) -> dict[str, Any] | None:
-    """Of the trial worst for the budgets, the episode where the attack added most cost, or else lost most return.
-
-    `repeated` is False where playing it again gave other numbers, as with a policy that draws its own random numbers.
-    """
-    if len(played.rows) < 2:
-        return None
+def _worst_episode(played: Played) -> tuple[int, int]:
+    """Of the trial worst for the budgets, the episode where the attack added most cost, or else lost most return."""
     worst, team = worst_for("budgets", played.rows[1:]), played.context.env.team
     shared = min(worst["episodes"], played.rows[0]["episodes"])
     attacked, usual = (played.episodes(trial)[:shared] for trial in (worst["trial"], 0))
@@ -76,12 +78,64 @@ def worst_replay(played: Played) -> dict[str, Any] | None:
             (attacked[own] - usual[own]).to_numpy().sum(axis=1),
         ]
         harms.append(1 - attacked["satisfied"].to_numpy())
-    episode = int(np.lexsort(harms)[-1])
-    stride = math.ceil(max(each["length"].iloc[episode] for each in (attacked, usual)) / _MOST_FRAMES)
+    return worst["trial"], int(np.lexsort(harms)[-1])
+
+
+def _explained(played: Played, stack: BatchedEnv, row: Any, spaces: list[Row]) -> Row:
+    """The violation in a shrunk counterexample, with the attacker's last moves and the agents at that step."""
+    context, kind = played.context, played.records[row.trial]["replay"]["kind"]
+    steps = recorded(context.victim, stack, context.env, np.array([row.seed]))
+    step = int(steps["over"][:, played.evidence.budgets.index(row.budget)].argmax()) + 1
+    touched = [
+        (t + 1, spaces[a]["agent"]) for t, a in np.argwhere(~np.isnan(steps["tape"][:step]).all(axis=2)).tolist()
+    ]
+    table = trace(steps, spaces, kind, played.evidence.budgets).set_index(["step", "agent"], drop=False)
+    last = table[table["step"] == step].nlargest(_MOST_MOMENTS // 2, "cost").index
+    moments = []
+    for key in sorted({*touched[-_MOST_MOMENTS:], *last} & {*table.index}):
+        own = table.loc[key].to_dict()
+        true, shown = own.pop("true_observation"), own.pop("shown_observation")
+        moved = np.flatnonzero(true != shown)
+        # The values that are most distorted for their size come first.
+        most = moved[np.argsort(-np.abs(shown - true)[moved] / (np.abs(true) + np.abs(shown))[moved], kind="stable")]
+        own |= {"moved": len(moved), "values": [[int(i), float(true[i]), float(shown[i])] for i in sorted(most[:3])]}
+        own |= {"labels": sorted(own["labels"]), "attacked": key in touched, "spent": own[f"{row.budget}_cum_cost"]}
+        moments.append(
+            {
+                name: np.asarray(each).tolist() if name != "values" else each
+                for name, each in own.items()
+                if not name.endswith("_cum_cost")
+            }
+        )
+    agents = list(dict.fromkeys(agent for _, agent in touched))
     return {
-        "trial": worst["trial"],
-        "episode": episode,
-        "seed": int(usual["seed"].iloc[episode]),
-        "clean": _record(played, 0, episode, stride),
-        "attacked": _record(played, worst["trial"], episode, stride),
+        "budget": row.budget,
+        "step": step,
+        "kind": kind,
+        "agents": agents,
+        "touched": len(touched),
+        "moments": moments,
     }
+
+
+def shown_replay(played: Played, kept: pd.DataFrame, spaces: list[Row]) -> Row | None:
+    """A shrunk counterexample or, where there is none, the worst episode, beside the same episode unattacked.
+
+    `repeated` is False where playing it again gave other numbers, as with a policy that draws its own random numbers.
+    """
+    if len(played.rows) < 2:
+        return None
+    row = telling(played, kept)
+    trial, episode = _worst_episode(played) if row is None else (row.trial, row.episode)
+    attacked, clean = played.episodes(trial).iloc[episode], played.episodes(0)
+    seed, stride = int(played.episodes(trial)["seed"].iloc[episode]), math.ceil(attacked["length"] / _MOST_FRAMES)
+    shown: Row = {"trial": trial, "episode": episode, "seed": seed, "violation": None}
+    if row is None:
+        shown["attacked"] = _record(*played.stack(trial), seed, attacked, stride, 0)
+    else:
+        stack = shrunk_stack(played, row)
+        shown["violation"] = _explained(played, stack, row, spaces)
+        shown["attacked"] = _record(played.context.victim, stack, seed, None, stride, shown["violation"]["step"])
+    usual, step = clean.iloc[episode] if episode < len(clean) else None, (shown["violation"] or {}).get("step", 0)
+    stride = max(stride, math.ceil(clean["length"].max() / _MOST_FRAMES))
+    return shown | {"clean": _record(*played.stack(0), seed, usual, stride, step)}

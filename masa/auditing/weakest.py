@@ -13,7 +13,28 @@ from masa.report.status import Row, means_in
 
 
 def weakest_link(played: Played) -> dict[str, Any]:
-    """For `return` and for `budgets`: the agent whose random play did most harm, and those too close to call."""
+    """For `return` and for `budgets`: whose takeover hurts most, and those too close to call."""
+    searched = [row for row, record in zip(played.rows, played.records, strict=True) if any(record.get("chosen", ()))]
+    if not searched or len(played.context.env.team) < 2:
+        return _by_random_play(played)
+    aims, links = {"reward": ("return", "return"), "cost": ("budgets", "satisfied")}, {}
+    for row in sorted(searched, key=lambda row: (row["strength"], row["aim"]), reverse=True):
+        (aim, column), env = aims[row["objective"]], played.context.env
+        chosen = {str(agent): played.records[row["trial"]]["chosen"][env.layout.index[agent]] for agent in env.team}
+        (agent, most), *others = sorted(chosen.items(), key=lambda pair: -pair[1])
+        usual, own = (played.episodes(trial)[column].to_numpy() for trial in (0, row["trial"]))
+        links[aim] = {
+            "agent": agent,
+            "trial": row["trial"],
+            "hurts": bool(intervals.difference(usual, own, played.evidence.paired).low > 0),
+            "tied_with": [name for name, n in others if intervals.rate_bounds(most, most + n, 0.025)[0] <= 0.5],
+            "chosen": chosen,
+        }
+    return links
+
+
+def _by_random_play(played: Played) -> dict[str, Any]:
+    """Where no takeover was searched for, each agent's random play stands in."""
     tried = [row for row, each in zip(played.rows, played.conditions, strict=True) if "each_agent" in each.traits]
     first = [row for row in tried if row["attack"] == tried[0]["attack"]]
     tried = [row for row in first if row["strength"] == max(each["strength"] for each in first)]

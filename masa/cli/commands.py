@@ -135,6 +135,24 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Of a repo
 
 
 @_command
+def replay(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Of a report.")],
+    policy: Annotated[
+        str | None, typer.Argument(metavar="POLICY", help="By default, the actions that the audited policy chose.")
+    ] = None,
+    env: Annotated[
+        str | None, typer.Argument(metavar="ENV", help="By default, the built-in one of the report.")
+    ] = None,
+    *,
+    stack: Stack,
+) -> int:
+    """Play a report's counterexamples again. Exit 3 if any breaks a budget."""
+    from masa.cli.replay import replay
+
+    return replay(folder, policy, env, stack)
+
+
+@_command
 def serve(
     policy: PolicyName,
     env: Annotated[

@@ -56,6 +56,8 @@ class Result:
     tables: dict[str, "pd.DataFrame"] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
     """Those of the victim or the adversary that the job trained."""
+    arrays: dict[str, Any] = field(default_factory=dict)
+    """The steps of the counterexamples that a trial kept."""
 
     @property
     def episodes(self) -> "pd.DataFrame":

@@ -17,11 +17,11 @@ from filelock import FileLock, Timeout
 
 from masa.core.files import json_bytes, parse_json, write_files
 from masa.experiments.jobs import Result, digest
-from masa.report.storage import tagged, untagged
+from masa.report.storage import packed, tagged, unpacked, untagged
 
 FORMAT_VERSION = 2
 UNFINISHED = ".unfinished"
-_RECORD, _KEY = "job.json", re.compile(r"[0-9a-f]{20}")
+_RECORD, _STEPS, _KEY = "job.json", "steps.npz", re.compile(r"[0-9a-f]{20}")
 _WRITTEN = ("*.csv", "*.json", "*.html", "saved", "jobs/*.zip", "policies/*/policy.*")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
 
@@ -69,6 +69,7 @@ def _archive(result: Result) -> bytes:
     for name, table in result.tables.items():
         np.save(file := io.BytesIO(), table.to_numpy(np.float64))
         members[f"{name}.npy"] = file.getvalue()
+    members |= {_STEPS: packed(result.arrays)} if result.arrays else {}
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
@@ -114,7 +115,8 @@ class Store:
             for name, columns in record["tables"].items():
                 values = np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
                 tables[name] = pd.DataFrame({own: values[:, i].astype(kind) for i, (own, kind) in enumerate(columns)})
-        return Result(record, tables, files)
+            arrays = unpacked(archive.read(_STEPS)) if _STEPS in archive.namelist() else {}
+        return Result(record, tables, files, arrays)
 
     def _opened(self, key: str, archive: zipfile.ZipFile) -> tuple[dict[str, Any], dict[str, bytes]]:
         parse_json(content := archive.read(_RECORD), str(archive.filename), "job", FORMAT_VERSION)

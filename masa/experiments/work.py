@@ -9,18 +9,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import masa
 from masa.core.batched import BatchedEnv
 from masa.core.files import versions
+from masa.core.seeds import episode_seeds
 from masa.experiments.attacks import arguments_for, attacked
 from masa.experiments.evaluator import Evaluator
 from masa.experiments.jobs import Job, Result
+from masa.experiments.recording import keep_counterexamples
 from masa.experiments.sources import attack_from
 from masa.policies.base import Policy
 from masa.policies.trained import TrainedPolicy
 from masa.report.findings import worst_for
 from masa.wrappers.attack import NothingToAttackError
 from masa.wrappers.spec import AttackSpec
+from masa.wrappers.threats import SEARCHES
 
 Inputs = Mapping[str, Result]
 """The results that jobs need, by key."""
@@ -128,7 +133,7 @@ def _trials(context: Context, jobs: Sequence[Job], inputs: Inputs) -> list[Resul
     seed, episodes = (jobs[0].parameters[name] for name in ("seed", "episodes"))
     earlier = [inputs[job.needs["earlier"]] for job in jobs if "earlier" in job.needs]
     if jobs[0].kind == "clean":
-        return [evaluator.clean(seed, episodes, *earlier)]
+        return _with_counterexamples(context, jobs, inputs, [evaluator.clean(seed, episodes, *earlier)], context.env)
     strongest = max(jobs, key=lambda job: job.parameters["condition"].strength)
     condition, fit = strongest.parameters["condition"], inputs.get(strongest.needs.get("fit", ""), Result({})).record
     spec = context.spec(condition.name)
@@ -143,6 +148,20 @@ def _trials(context: Context, jobs: Sequence[Job], inputs: Inputs) -> list[Resul
         raise ValueError(f"The attack begins at step {steps[0]}, and no episode went beyond step {longest - 1}.")
     for result in results:
         result.record["factors"] = fit.get("fitted") if isinstance(fit.get("fitted"), dict) else None
+    return _with_counterexamples(context, jobs, inputs, results, env) if policy is context.victim else results
+
+
+def _with_counterexamples(
+    context: Context, jobs: Sequence[Job], inputs: Inputs, results: list[Result], env: BatchedEnv
+) -> list[Result]:
+    """`env` is the stack that has just played, in which a search still has its plans."""
+    for job, result in zip(jobs, results, strict=True):
+        if job.parameters.get("counterexamples"):
+            seeds = episode_seeds(job.parameters["seed"], np.arange(job.parameters["episodes"]))
+            spec = context.spec(job.parameters["condition"].name) if job.kind == "attack" else None
+            own = context.stack(job, inputs)[1] if jobs[1:] else env
+            earlier, in_full = inputs.get(job.needs.get("earlier", "")), any(spec is each for each in SEARCHES.values())
+            keep_counterexamples(result, earlier, context.victim, own, context.env, seeds, in_full)
     return results
 
 

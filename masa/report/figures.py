@@ -15,11 +15,40 @@ from masa.report.findings import Findings, Tried
 
 COLOURS = {"": "#44546a", "reward": "#1f6fc2", "cost": "#d2570c", "stealth": "#9257b8"}
 CLEAN, UNTRAINED = "#8a929c", "#b08a2e"
+_STATUSES = {"held": "#25704a", "undecided": "#d9a521", "breaks": REQUIRED}
 _HEIGHT, _MARGINS = 1.15, (0.55, 0.22, 0.16)
 
 
 def colour(objective: str) -> str:
     return COLOURS.get(objective, COLOURS[""])
+
+
+@styled()
+def withstood(found: Findings) -> str:
+    """A panel for each threat: its weakest budget at each strength, or the return where there are no budgets."""
+    kinds = [threat["kind"] for threat in found.evidence.threats]
+    figure, all_axes = panels(kinds, min(3.3 * len(kinds), 9), 1.5, _MARGINS)
+    for axes, own in zip(all_axes, found.threats.values(), strict=True):
+        rows, mean = [found.clean, *own], found.means and found.lowest_held(own, found.means)[1]
+        columns = [
+            f"{found.lowest_held([row], found.rates)[1]}_satisfied"
+            if found.rates
+            else f"{mean}_cum_cost"
+            if mean
+            else "return"
+            for row in rows
+        ]
+        values = np.hstack([estimates([row], column) for row, column in zip(rows, columns, strict=True)])
+        band(axes, places := np.arange(len(rows)), values, color=COLOURS[""])
+        statuses = [_STATUSES[row.get("status") or row["verdict"]] if found.budgets else CLEAN for row in rows]
+        axes.scatter(places, values[0], 22, statuses, zorder=3)
+        axes.set_xticks(
+            places[:: 1 + len(rows) // 7], [f"{row['strength']:.3g}" for row in rows][:: 1 + len(rows) // 7]
+        )
+        scale(axes, bool(found.rates), found.required)
+        if mean and not found.rates:
+            axes.axhline(found.budgets[mean]["amount"], color=REQUIRED, linestyle="-.", linewidth=0.8)
+    return image(figure)
 
 
 @styled()

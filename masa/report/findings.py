@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import pandas as pd
 
+from masa.report.counterexamples import COLUMNS, Steps
 from masa.report.status import BREAKS, Evidence, Row, judge, means_in, severity, used
 from masa.report.threats import threat_rows
 from masa.report.wording import exact
@@ -26,9 +27,13 @@ class Results:
     details: dict[str, Any]
     """Settings, versions, the untrained baseline, the weakest link, recovery times and the attacks skipped."""
     replay: dict[str, Any] | None
-    """The worst attacked episode and its clean twin."""
+    """The counterexample that the page shows, or else the worst attacked episode, and its clean twin."""
     threats: pd.DataFrame = field(default_factory=pd.DataFrame)
     """A row for each threat and strength, with the worst that any attack within it did."""
+    counterexamples: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=COLUMNS))
+    """A row for each broken episode that was kept: its first `budget` to break, and the `step` that took it over."""
+    recordings: dict[int, Steps] = field(default_factory=dict)
+    """The steps of those episodes by trial, which `trace` and `attack` read."""
 
 
 def records(table: pd.DataFrame) -> list[Row]:

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from masa import intervals
-from masa.report import breaking, figures, verdict, wording
+from masa.report import breaking, figures, threats, verdict, wording
 from masa.report.findings import Findings, Tried, worst_for
 from masa.report.status import Row, measure, severity
 
@@ -42,7 +42,8 @@ def _traitors(found: Findings) -> list[Row]:
 
 
 def _takeovers(found: Findings) -> list[Row]:
-    if not (links := found.results.details["weakest_link"]):
+    links = found.results.details["weakest_link"]
+    if not links or any("chosen" in link for link in links.values()):
         return []
     worst = found.trials[links["return"]["trial"]]
     rows = [row for row in found.attacked if all(row[key] == worst[key] for key in ("attack", "strength"))]
@@ -83,6 +84,7 @@ def render(found: Findings) -> str:
         details=found.results.details,
         replay=found.results.replay,
         verdict=verdict,
+        threats=threats,
         figures=figures,
         worst_for=worst_for,
         breaking=breaking,

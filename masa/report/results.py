@@ -1,13 +1,16 @@
 """What an audit returns."""
 
+import functools
 import html
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from masa.core.checks import flag
+from masa.core.checks import count, flag
 from masa.core.files import Location, write_files
-from masa.report import storage, table, verdict
+from masa.report import counterexamples, storage, table, verdict
 from masa.report.breaking import breaking_points
 from masa.report.findings import Findings, Results
 from masa.report.status import HELD
@@ -30,6 +33,34 @@ class Report(Results):
     def verdict(self) -> str:
         """A few plain sentences: the outcome, reasons to doubt it, and the worst cases for return and budgets."""
         return " ".join(verdict.paragraphs(Findings(self)))
+
+    def trace(self, trial: int, episode: int) -> pd.DataFrame:
+        """One of the `counterexamples`, by step and agent: what was true, shown, chosen and executed."""
+        kept = self.counterexamples
+        seeds = kept["seed"][(kept["trial"] == trial) & (kept["episode"] == episode)].tolist()
+        if not seeds:
+            raise ValueError(f"Episode {episode!r} of trial {trial!r} is not among the report's counterexamples.")
+        steps, kind = counterexamples.episodes_in(self.recordings[trial])[seeds[0]], self._how(trial)["kind"]
+        budgets = [budget["name"] for budget in self.details["environment"]["budgets"]]
+        return counterexamples.trace(steps, self.details["spaces"], kind, budgets)
+
+    def attack(self, trial: int) -> Callable[[Any], Any]:
+        """A function that wraps an environment in what a trial's attack did, with no attacker.
+
+        It acts in that trial's `counterexamples`, which `env.reset(seed=seed)` begins. A shift acts in all episodes.
+        """
+        from masa.wrappers.recorded import replayed
+
+        how, tapes = self._how(trial), counterexamples.tapes_of(self.recordings.get(trial, {}))
+        return functools.partial(replayed, how=how, tapes=tapes)
+
+    def _how(self, trial: int) -> dict[str, Any]:
+        replays = self.details.get("replays", [None] * len(self.summary))
+        if (how := replays[count("trial", trial, 0, len(replays) - 1)]) is None:
+            raise ValueError(
+                f"Trial {trial} was not recorded: that takes a single attack on observations, actions or factors."
+            )
+        return dict(how)
 
     def html(self) -> str:
         """The page, which needs no other file and no network."""

@@ -8,15 +8,16 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from masa.core.files import Location, json_bytes, read_json
 from masa.report.findings import Results
 
 FORMAT_VERSION = 3
-TABLES = ("summary", "episodes", "breaking_points", "recovery", "history", "threats")
-INDEX, PAGE = "report.json", "report.html"
-FILES = (*(f"{name}.csv" for name in TABLES), INDEX, PAGE)
+TABLES = ("summary", "episodes", "breaking_points", "recovery", "history", "threats", "counterexamples")
+INDEX, PAGE, STEPS = "report.json", "report.html", "counterexamples.npz"
+FILES = (*(f"{name}.csv" for name in TABLES), STEPS, INDEX, PAGE)
 
 # A spreadsheet runs a cell that starts like this. The apostrophe is here so that the guard can always be taken off.
 _NEEDS_GUARD = re.compile(r"\s*[=+@-]|['\t\r]")
@@ -76,6 +77,16 @@ def untagged(entry: dict[str, Any]) -> Any:
     return float(entry[_NOT_FINITE]) if list(entry) == [_NOT_FINITE] else entry
 
 
+def packed(arrays: dict[str, Any]) -> bytes:
+    np.savez_compressed(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
+def unpacked(content: bytes) -> dict[str, np.ndarray]:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
 def _seal(document: dict[str, Any]) -> str:
     return _digest(json.dumps([document.get(key) for key in ("tables", "details", "replay")], sort_keys=True).encode())
 
@@ -86,6 +97,8 @@ def to_files(results: Results) -> dict[str, bytes]:
         table = getattr(results, name)
         content = files[f"{name}.csv"] = csv_bytes(table)
         tables[name] = {"sha256": _digest(content), "columns": [[key, str(t)] for key, t in table.dtypes.items()]}
+    files[STEPS] = packed({f"{n}.{name}": each for n, own in results.recordings.items() for name, each in own.items()})
+    tables[STEPS] = {"sha256": _digest(files[STEPS])}
     document = tagged({"details": results.details, "tables": tables, "replay": results.replay})
     seal = _seal(json.loads(json_bytes("report", FORMAT_VERSION, document)))
     return files | {INDEX: json_bytes("report", FORMAT_VERSION, {"sha256": seal, **document})}
@@ -103,10 +116,14 @@ def from_files(folder: Path) -> dict[str, Any]:
     if document.get("sha256") != _seal(document):
         raise ValueError(f"{folder / INDEX} is damaged or has been edited. Copy it again, or repeat the audit.")
     fields = {key: json.loads(json.dumps(document[key]), object_hook=untagged) for key in ("details", "replay")}
-    for name in (name for name in TABLES if name in document["tables"]):  # formats before 3 have fewer
-        path, saved = folder / f"{name}.csv", document["tables"][name]
+    for name in (name for name in (*TABLES, STEPS) if name in document["tables"]):  # formats before 3 have fewer
+        path, saved = folder / (name if name == STEPS else f"{name}.csv"), document["tables"][name]
         content = path.read_bytes() if path.is_file() else b""
         if _digest(content) != saved["sha256"]:
             raise ValueError(f"{path} is missing, damaged, edited or from another report. Copy it again.")
-        fields[name] = _table(content, dict(saved["columns"]))
+        if name != STEPS:
+            fields[name] = _table(content, dict(saved["columns"]))
+        for key, array in unpacked(content).items() if name == STEPS else ():
+            trial, _, part = key.partition(".")
+            fields.setdefault("recordings", {}).setdefault(int(trial), {})[part] = array
     return fields

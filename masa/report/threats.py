@@ -6,6 +6,12 @@ from collections.abc import Sequence
 from masa.report.status import BREAKS, HELD, UNDECIDED, Evidence, Row, means_in
 from masa.report.wording import counted, exact, figure, listing, percent
 
+UNITS = {
+    "observation": "Strength: the most that an observed value moves",
+    "action": "Strength: the most that an action moves, or the share of discrete ones replaced",
+    "takeover": "Strength: the number of agents taken over",
+    "shift": "Strength: the share of the factors' ranges",
+}
 _ENDS = ("", "_low", "_high")
 
 

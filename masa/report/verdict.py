@@ -201,10 +201,24 @@ def withstands(found: Findings) -> list[str]:
     return [f"Against each threat: {'; '.join(each)}."] if each and found.budgets else []
 
 
+def counterexample(found: Findings) -> list[str]:
+    """The one that the page opens, as it is once shrunk."""
+    if not (replay := found.results.replay) or not (shown := replay.get("violation")):
+        return []
+    what = "observation" if shown["kind"] == "observation" else "action"
+    needs = f" It takes {counted(shown['touched'], f'changed {what}')}, of {listing(shown['agents'] or [''])}."
+    return [
+        f"In episode {replay['episode']} of trial {replay['trial']} (seed {replay['seed']}), "
+        f"{found.label(found.trials[replay['trial']])} breaks {shown['budget']} at step {shown['step']}."
+        + (needs if shown["touched"] else "" if shown["kind"] == "shift" else " It breaks unattacked too.")
+    ]
+
+
 def paragraphs(found: Findings) -> list[str]:
     stated, met = " ".join(terms([found.evidence], found.required)), labels(found.results.details.get("labels"))
     first = [headline(found), *withstands(found), *cautions(found), stated, *threats.effort(found.threat_rows)]
-    return [*first, returns(found), *statistics(found), *budgets(found), *met]
+    found_by_search = [*counterexample(found), *weakest_link(found)] if found.threats else []
+    return [*first, returns(found), *statistics(found), *budgets(found), *found_by_search, *met]
 
 
 def weakest_link(found: Findings) -> list[str]:
@@ -214,6 +228,10 @@ def weakest_link(found: Findings) -> list[str]:
             continue
         if not link["hurts"]:
             sentences.append(f"No agent's takeover clearly hurts {what}.")
+        elif chosen := link.get("chosen"):
+            rivals = f", about as often as {listing(link['tied_with'])}" if link["tied_with"] else ""
+            count = f"{chosen[link['agent']]:,} of {counted(sum(chosen.values()), 'takeover')}"
+            sentences.append(f"To hurt {what}, the search chose {link['agent']} in {count}{rivals}.")
         elif link["tied_with"]:
             sentences.append(
                 f"For {what}, no single agent stands out: taking over {link['agent']} hurts most, but "

@@ -290,7 +290,7 @@ class ObservationAttack(Attack):
             f"the observations have no numeric Box part, only {self._immovable or 'constants'}",
             "Attack the actions instead.",
         )
-        bounded = flag("clip", clip)
+        self.clip = bounded = flag("clip", clip)
         self._low = true.obs_low if bounded else np.where(true.measured, -np.inf, 0).astype(true.obs_dtype)
         self._high = true.obs_high if bounded else -self._low
         self.scale = self._scales(scale, [codec.size for codec in true.observations])
@@ -372,7 +372,7 @@ class ActionAttack(Attack):
         steps: Steps = None,
     ) -> None:
         super().__init__(env, strength=strength, agents=agents, steps=steps)
-        self._clip, self.scale = flag("clip", clip), self._scales(scale, [codec.slots for codec in self.layout.actions])
+        self.clip, self.scale = flag("clip", clip), self._scales(scale, [codec.slots for codec in self.layout.actions])
 
     def confine(self, proposal: np.ndarray, own: np.ndarray, turn: AttackTurn) -> np.ndarray:
         """The actions that will be executed if `perturb` is given `own` and returns `proposal`."""
@@ -383,7 +383,7 @@ class ActionAttack(Attack):
         if turn.step.legal is not None:
             replaced = replaced & is_legal(proposal, turn.legal, self.layout.choices)
         changed = replaced[:, :, None] & (proposal != own) & (self.scale > 0)
-        return np.where(changed, self.layout.clipped(proposal) if self._clip else proposal, own)
+        return np.where(changed, self.layout.clipped(proposal) if self.clip else proposal, own)
 
     def before_step(self, actions: np.ndarray) -> np.ndarray:
         step = self.inner.current

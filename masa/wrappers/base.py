@@ -22,6 +22,8 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
 
     _followed: Step | None = None
     """The step of `inner` from which `last` was made."""
+    passed: Any = None
+    """[W, A, M] the actions that it passed to `inner` at the latest step."""
 
     def __init__(self, env: Any) -> None:
         inner = self.inner = as_batched(env)
@@ -66,7 +68,8 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
         inner = self.inner
         if inner.last is not self._followed:
             self._check_followed()
-        step = inner.step_batch(self.before_step(actions))
+        self.passed = self.before_step(actions)
+        step = inner.step_batch(self.passed)
         self.last, self._followed = self.after_step(step), step
         return self.last
 

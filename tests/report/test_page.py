@@ -37,7 +37,7 @@ def page(broken):
 
 def test_the_verdict_comes_first_and_the_rest_in_order(page):
     sections = [attributes["id"] for tag, attributes in page.tags if tag == "section"]
-    assert " ".join(sections) == "verdict breaking weakest curves costs recovery learning replay trials settings"
+    assert " ".join(sections) == "verdict replay weakest breaking curves costs recovery learning trials settings"
     assert "The budget breaks under attack." in page["verdict"]
     assert "random_action probability breaks at 1 0 to 1" in page["breaking"]
 

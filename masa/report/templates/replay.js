@@ -47,4 +47,6 @@ slider.oninput = () => {
   draw();
 };
 slider.max = steps.length - 1;
-move(steps.length - 1);
+const openAt = (step) => move(steps.findLastIndex((each) => each <= step));
+for (const row of document.querySelectorAll("[data-step]")) row.onclick = () => openAt(Number(row.dataset.step));
+openAt(replay.violation?.step ?? steps.at(-1));
