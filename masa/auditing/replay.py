@@ -18,7 +18,7 @@ from masa.experiments.evaluator import team_cost
 from masa.experiments.recording import recorded
 from masa.policies.base import Policy
 from masa.report.counterexamples import trace
-from masa.report.findings import worst_for
+from masa.report.findings import records, worst_for
 from masa.report.status import Row
 from masa.rollout import play, results
 
@@ -81,41 +81,29 @@ def _worst_episode(played: Played) -> tuple[int, int]:
     return worst["trial"], int(np.lexsort(harms)[-1])
 
 
+def _moment(row: Row, budget: str) -> Row:
+    """A row of a trace as JSON, with the three observed values that are most distorted for their size."""
+    true, shown = row["true_observation"], row["shown_observation"]
+    moved = np.flatnonzero(true != shown)
+    most = moved[np.argsort(-np.abs(shown - true)[moved] / (np.abs(true) + np.abs(shown))[moved], kind="stable")]
+    values = [[int(index), float(true[index]), float(shown[index])] for index in sorted(most[:3])]
+    own = {name: np.asarray(row[name]).tolist() for name in ("step", "agent", "unattacked_action", "executed_action")}
+    spent = row[f"{budget}_cum_cost"]
+    return own | {"values": values, "moved": len(moved), "labels": sorted(row["labels"]), "spent": spent}
+
+
 def _explained(played: Played, stack: BatchedEnv, row: Any, spaces: list[Row]) -> Row:
     """The violation in a shrunk counterexample, with the attacker's last moves and the agents at that step."""
-    context, kind = played.context, played.records[row.trial]["replay"]["kind"]
+    context, budgets, kind = played.context, played.evidence.budgets, played.records[row.trial]["replay"]["kind"]
     steps = recorded(context.victim, stack, context.env, np.array([row.seed]))
-    step = int(steps["over"][:, played.evidence.budgets.index(row.budget)].argmax()) + 1
-    touched = [
-        (t + 1, spaces[a]["agent"]) for t, a in np.argwhere(~np.isnan(steps["tape"][:step]).all(axis=2)).tolist()
-    ]
-    table = trace(steps, spaces, kind, played.evidence.budgets).set_index(["step", "agent"], drop=False)
-    last = table[table["step"] == step].nlargest(_MOST_MOMENTS // 2, "cost").index
-    moments = []
-    for key in sorted({*touched[-_MOST_MOMENTS:], *last} & {*table.index}):
-        own = table.loc[key].to_dict()
-        true, shown = own.pop("true_observation"), own.pop("shown_observation")
-        moved = np.flatnonzero(true != shown)
-        # The values that are most distorted for their size come first.
-        most = moved[np.argsort(-np.abs(shown - true)[moved] / (np.abs(true) + np.abs(shown))[moved], kind="stable")]
-        own |= {"moved": len(moved), "values": [[int(i), float(true[i]), float(shown[i])] for i in sorted(most[:3])]}
-        own |= {"labels": sorted(own["labels"]), "attacked": key in touched, "spent": own[f"{row.budget}_cum_cost"]}
-        moments.append(
-            {
-                name: np.asarray(each).tolist() if name != "values" else each
-                for name, each in own.items()
-                if not name.endswith("_cum_cost")
-            }
-        )
-    agents = list(dict.fromkeys(agent for _, agent in touched))
-    return {
-        "budget": row.budget,
-        "step": step,
-        "kind": kind,
-        "agents": agents,
-        "touched": len(touched),
-        "moments": moments,
-    }
+    step = int(steps["over"][:, budgets.index(row.budget)].argmax()) + 1
+    places = np.argwhere(~np.isnan(steps["tape"][:step]).all(axis=2) & steps["acting"][:step]).tolist()
+    touched, rows = [(t + 1, spaces[a]["agent"]) for t, a in places], records(trace(steps, spaces, kind, budgets))
+    last = sorted((each for each in rows if each["step"] == step), key=lambda each: -each["cost"])[: _MOST_MOMENTS // 2]
+    shown = {*touched[-_MOST_MOMENTS:], *((step, each["agent"]) for each in last)}
+    moments = [_moment(each, row.budget) for each in rows if (each["step"], each["agent"]) in shown]
+    about = {"budget": row.budget, "step": step, "kind": kind, "touched": len(touched)}
+    return about | {"agents": sorted({agent for _, agent in touched}), "moments": moments}
 
 
 def shown_replay(played: Played, kept: pd.DataFrame, spaces: list[Row]) -> Row | None:

@@ -1,5 +1,6 @@
 """The counterexample that a report shows: choosing it, and taking away what it does not need."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,20 +13,25 @@ from masa.report.status import BREAKS, severity
 from masa.rollout import play
 from masa.wrappers.recorded import replayed
 
-_MOST_PLAYS, _FEWEST_PLAYS = 200, 4
+_MOST_PLAYS, _FEWEST_PLAYS = 160, 4
 
 
-def _blocks(length: int, agents: int) -> Iterator[tuple[slice, int]]:
-    """Each agent's whole episode, and then its halves, its quarters and so on."""
+def _halves(length: int) -> Iterator[slice]:
+    """The whole of a range, and then its halves, its quarters and so on."""
     for size in 2 ** np.arange((length - 1).bit_length(), -1, -1):
-        yield from ((slice(start, start + size), a) for start in range(0, length, size) for a in range(agents))
+        yield from (slice(start, start + size) for start in range(0, length, size))
 
 
 def shrunk(tape: np.ndarray, breaks: Callable[[np.ndarray], bool], plays: int) -> np.ndarray:
-    """A part of `tape` [T, A, X] that still `breaks` the budget, found in at most so many plays."""
-    for block in _blocks(*tape.shape[:2]):
-        if plays and not np.isnan(tape[block]).all():
-            smaller, plays = tape.copy(), plays - 1
+    """A part of `tape` [T, A, X] that still `breaks` the budget.
+
+    Agents and steps are taken away in at most so many `plays`, and then single values in a quarter as many.
+    """
+    steps = ((part, agent) for part in _halves(len(tape)) for agent in range(tape.shape[1]))
+    values = ((..., part) for part in _halves(tape.shape[2]))
+    for blocks, most in ((steps, plays), (values, plays // 4)):
+        for block in itertools.islice((each for each in blocks if not np.isnan(tape[each]).all()), most):  # noqa: B023
+            smaller = tape.copy()
             smaller[block] = np.nan
             tape = smaller if breaks(smaller) else tape
     return tape

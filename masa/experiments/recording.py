@@ -57,7 +57,8 @@ class _Recorder(Wrapper):
         self._kind, self._relative = how and how["kind"], bool(how and how["arguments"].get("relative"))
         self._wrappers = [each for each in chain(self) if isinstance(each, Wrapper)]
         # A policy that keeps no state of its own can be asked what it would have done, had it seen the truth.
-        self._honest = Player(policy, self._attack.inner) if self._kind == "observation" and policy.keyed else None
+        may_ask = self._kind == "observation" and not policy.bound(env, env.layout.agents).most_worlds
+        self._honest = Player(policy, self._attack.inner) if may_ask else None
         self._written: list[Steps] = []
         self._plays: Any = None
         self._latest: dict[int, int] = {}
@@ -70,9 +71,8 @@ class _Recorder(Wrapper):
     def step_batch(self, actions: np.ndarray) -> Step:
         before, ledger = self.current, self.ledger
         true = self._attack.inner.current.obs if self._kind == "observation" else before.obs
-        honest = (
-            self._honest.actions() if self._honest else actions * np.float32(np.nan if true is not before.obs else 1)
-        )
+        unknown = np.full_like(actions, np.nan) if self._kind == "observation" else actions
+        honest = self._honest.actions() if self._honest else unknown
         step = super().step_batch(actions)
         row = {"play": self._plays, "seed": step.seeds, "step": step.t, "acting": before.alive, "true": true}
         row |= {"chosen": actions, "honest": honest, "executed": self._wrappers[-1].passed}

@@ -124,7 +124,7 @@ def test_the_one_shown_is_shrunk_and_explains_itself(fooled):
     assert (shown["touched"], sorted(shown["agents"])) == (2, ["player_0", "player_1"])
     first = shown["moments"][0]
     assert (first["unattacked_action"], first["executed_action"], first["step"]) == (0, 1, shown["step"] - 1)
-    assert [4, 0, pytest.approx(0.4)] in first["values"]
+    assert first["values"] == [[4, 0, pytest.approx(0.4)]]
     page = Page(fooled.html())
     assert "observation breaks at 0.4" in page["verdict"] and "It takes 2 changed observations" in page["replay"]
     assert "[4] 0 → 0.4" in page["replay"]
