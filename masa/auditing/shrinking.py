@@ -30,7 +30,7 @@ def shrunk(tape: np.ndarray, breaks: Callable[[np.ndarray], bool], plays: int) -
     steps = ((part, agent) for part in _halves(len(tape)) for agent in range(tape.shape[1]))
     values = ((..., part) for part in _halves(tape.shape[2]))
     for blocks, most in ((steps, plays), (values, plays // 4)):
-        for block in itertools.islice((each for each in blocks if not np.isnan(tape[each]).all()), most):  # noqa: B023
+        for block in itertools.islice((each for each in blocks if not np.isnan(tape[each]).all()), most):
             smaller = tape.copy()
             smaller[block] = np.nan
             tape = smaller if breaks(smaller) else tape
@@ -48,7 +48,7 @@ def telling(played: Played, kept: pd.DataFrame) -> Any:
         ranks |= {
             each["trial"]: index for each in threat["trials"] if each["is_search"] and each["strength"] in broken[:1]
         }
-    holds = played.episodes(0).set_index("episode").get("satisfied", {})
+    holds: Any = played.episodes(0).set_index("episode").get("satisfied", {})
 
     def rank(row: Any) -> tuple[Any, ...]:
         trial = played.rows[row.trial]

@@ -17,9 +17,10 @@ def weakest_link(played: Played) -> dict[str, Any]:
     searched = [row for row, record in zip(played.rows, played.records, strict=True) if any(record.get("chosen", ()))]
     if not searched or len(played.context.env.team) < 2:
         return _by_random_play(played)
-    aims, links = {"reward": ("return", "return"), "cost": ("budgets", "satisfied")}, {}
+    aims = {"reward": ("return", "return"), "cost": ("budgets", "satisfied")}
+    links = {}
     for row in sorted(searched, key=lambda row: (row["strength"], row["aim"]), reverse=True):
-        (aim, column), env = aims[row["objective"]], played.context.env
+        (aim, column), env = aims.get(str(row["objective"]), aims["cost"]), played.context.env
         chosen = {str(agent): played.records[row["trial"]]["chosen"][env.layout.index[agent]] for agent in env.team}
         (agent, most), *others = sorted(chosen.items(), key=lambda pair: -pair[1])
         usual, own = (played.episodes(trial)[column].to_numpy() for trial in (0, row["trial"]))

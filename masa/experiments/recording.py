@@ -2,7 +2,7 @@
 
 import json
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class _Recorder(Wrapper):
             ids, places = np.unique(step.labels * step.present, return_inverse=True)
             names = [json.dumps(sorted(map(str, step.label_table.sets[i] - ABSENT - UNLABELLED))) for i in ids]
             row |= {"labels": np.array(names)[places].reshape(step.labels.shape), "charged": ledger.charged(step)}
-            row["cost"] = step.spent - before.spent * (before.t > 0)[:, None]
+            row["cost"] = step.spent - np.where((before.t > 0)[:, None], cast(np.ndarray, before.spent), 0)
             row["over"] = ~(ledger.holds(step) | ledger.is_mean)
         self._written.append({name: each[before.running] for name, each in row.items()})
         return step
