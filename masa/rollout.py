@@ -46,7 +46,7 @@ def set_victim(policy: Policy, env: BatchedEnv) -> None:
 def _width(policy: Policy, env: BatchedEnv, asked: Any, default: int) -> int:
     wanted = default if asked is None else count("num_envs", asked, 1, MOST_WORLDS)
     wanted = most_worlds(policy.functions, env.has_instances, env.width(wanted, asked=asked is not None))
-    return min(wanted, policy.most_worlds or wanted, (asked is None and policy.default_worlds) or wanted)
+    return min(wanted, policy.most_worlds or wanted)
 
 
 def choose_width(policy: Policy, env: BatchedEnv, asked: Any, default: int) -> int:

@@ -60,7 +60,7 @@ class AttackerGame(BatchedEnv):
         return settings | {"discount": max(settings.get("discount", 0.97), 0.95)}
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
-        return self.env.width(min(wanted, self._victim.default_worlds or wanted), asked=asked)
+        return self.env.width(min(wanted, self._victim.most_worlds or wanted), asked=asked)
 
     def reset_batch(self, start: Start) -> Step:
         step = self._true.reset_batch(start)

@@ -36,7 +36,7 @@ def is_wide(env: BatchedEnv, victim: Policy | None) -> bool:
     return (
         env.batched
         and choose_width(victim or UniformPolicy(), env, None, 2) > 1
-        and not (victim and victim.default_worlds)
+        and not (victim and victim.most_worlds)
     )
 
 

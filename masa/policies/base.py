@@ -1,7 +1,6 @@
 """What every policy is, and the kinds that need no network."""
 
 import copy
-import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -42,11 +41,6 @@ class Policy:
     def __init_subclass__(cls) -> None:
         if callable(vars(cls).get("reset")) and not cls.__module__.startswith("masa."):
             cls.has_reset, cls.most_worlds = True, 1
-
-    @functools.cached_property
-    def default_worlds(self) -> int | None:
-        """How many worlds to play unless the caller asks for a number."""
-        return self.most_worlds
 
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         """Get ready to act for `agents` in `env`, or raise an error if the policy does not fit it."""
@@ -176,7 +170,6 @@ class Lineup(Policy):
         self.keyed = all(part.keyed for part in self._parts)
         self.functions = [function for part in self._parts for function in part.functions]
         self.most_worlds = min((p.most_worlds for p in self._parts if p.most_worlds), default=None)
-        self.default_worlds = min((p.default_worlds for p in self._parts if p.default_worlds), default=None)
 
     @property
     def described_as(self) -> Any:

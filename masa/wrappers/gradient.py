@@ -170,7 +170,7 @@ class AdaptiveAction(_GradientAttack):
         self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
-        return super().width(min(wanted, self.adversary.default_worlds or wanted), asked=asked)
+        return super().width(min(wanted, self.adversary.most_worlds or wanted), asked=asked)
 
     def _goal(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
         return self.layout.clipped(self.player.choose(turn))

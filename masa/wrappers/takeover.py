@@ -54,7 +54,7 @@ class Traitor(ActionAttack):
         self.player = Player(self.adversary, self.inner, self.attacked, self._stream_name)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
-        return super().width(min(wanted, self.adversary.default_worlds or wanted), asked=asked)
+        return super().width(min(wanted, self.adversary.most_worlds or wanted), asked=asked)
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
         return np.where(turn.struck(), self.player.choose(turn), actions)
