@@ -162,11 +162,11 @@ def serve(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
 ) -> None:
     """Serve a policy over HTTP."""
-    from masa.cli.environment import spaces_of
+    from masa.experiments.environments import EnvSpec
     from masa.experiments.sources import policy_from
     from masa.policies import server
 
-    server.serve(policy_from(policy), host=host, port=port, env=spaces_of(env) if env else None)
+    server.serve(policy_from(policy), host=host, port=port, env=EnvSpec(env).base()[0] if env else None)
 
 
 @_command

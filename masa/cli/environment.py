@@ -19,20 +19,6 @@ _PLAIN_STACK = ["LabelledParallelEnv", "ConstrainedMarkovGameEnv"]
 _BUDGET = "NAME=AMOUNT or NAME=AMOUNT:AGENT,AGENT"
 
 
-@dataclasses.dataclass(frozen=True)
-class _Asked(EnvSpec):
-    """With workers as `make_marl_env` takes them, from before the first reset."""
-
-    running: Running = dataclasses.field(default_factory=Running)
-
-    def base(self) -> tuple[BatchedEnv, dict[str, Any]]:
-        workers, timeout = checked_workers(self.running.workers, self.running.timeout, "--")
-        base, registered = super().base()
-        if workers is not None or timeout is not None:
-            base.use_workers(workers, timeout)
-        return base, registered
-
-
 def _budgets(options: Stack) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     for name, text in parsing.pairs("--budget", options.budgets, _BUDGET).items():
@@ -76,11 +62,6 @@ def _as_recorded(asked: EnvSpec, recorded: dict[str, Any]) -> EnvSpec:
     return dataclasses.replace(chosen, budgets=budgets)
 
 
-def spaces_of(source: str) -> BatchedEnv:
-    """The bare environment, which needs no labels."""
-    return EnvSpec(source).base()[0]
-
-
 def build(source: str, options: Stack, running: Running, recorded: dict[str, Any] | None = None) -> BatchedEnv:
     if ":" not in source and source.lower().endswith((".py", ".toml")):
         raise ValueError(
@@ -92,8 +73,9 @@ def build(source: str, options: Stack, running: Running, recorded: dict[str, Any
         raise ValueError("--reward-only does without labels and budgets. Leave out --label-fn, --cost-fn and --budget.")
     team = None if options.team is None else parsing.items(options.team)
     arguments = parsing.values("--env-arg", options.env_args)
-    asked = _Asked(
-        source, arguments, team, budgets, options.label_fn, options.cost_fn, options.reward_only, running=running
+    workers, timeout = checked_workers(running.workers, running.timeout, "--")
+    asked = EnvSpec(
+        source, arguments, team, budgets, options.label_fn, options.cost_fn, options.reward_only, workers, timeout
     )
     try:
         return (_as_recorded(asked, recorded) if recorded else asked).build()

@@ -9,7 +9,6 @@ from typing import Any
 
 import masa
 from masa.adapters.foreign import as_batched
-from masa.adapters.workers import TIMEOUT
 from masa.core.batched import BatchedEnv, chain
 from masa.core.budgets import Budget
 from masa.core.checks import one_of
@@ -68,7 +67,8 @@ class EnvSpec:
     label_fn: str | None = None
     cost_fn: str | None = None
     reward_only: bool = False
-    timeout: float = TIMEOUT
+    workers: int | None = None
+    timeout: float | None = None
     processes: int | None = None
     """For an engine that needs one for each world. Left to the cores, their number would change what is learned."""
 
@@ -78,9 +78,8 @@ class EnvSpec:
         base, registered = self.base()
         with contextlib.ExitStack() as on_error:
             on_error.callback(base.close)
-            timeout = None if self.timeout == TIMEOUT else self.timeout
-            if self.processes_of(base) or timeout:
-                base.use_workers(self.processes_of(base), timeout)
+            if (workers := self.processes_of(base) or self.workers) is not None or self.timeout:
+                base.use_workers(workers, self.timeout)
             env = self._stacked(base, registered, functions)
             true = beneath_attacks(env)
             true.reset(seed=0)

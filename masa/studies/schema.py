@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator
 
 from masa import metrics
-from masa.adapters.workers import MOST_WORKERS, TIMEOUT
+from masa.adapters.workers import MOST_WORKERS
 from masa.core.checks import count, flag, number, one_of, plain
 from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EFFORT, MOST_EPISODES, MOST_JOBS
 from masa.learners import registry
@@ -186,7 +186,7 @@ class Shared(Tuned):
     episodes: Annotated[int, checked(count, 1, MOST_EPISODES)] | None = None
     attack_steps: Annotated[int, checked(count, 1, MOST_ATTACK_STEPS)] | None = None
     effort: Annotated[int, checked(count, 1, MOST_EFFORT)] | None = None
-    timeout: Annotated[float, checked(number, 0.001, 1e6)] = TIMEOUT
+    timeout: Annotated[float, checked(number, 0.001, 1e6)] | None = None
     processes: Annotated[int, checked(count, 1, MOST_WORKERS)] = 1
 
     @classmethod
