@@ -78,7 +78,7 @@ class EngineSimulator(Simulator):
         self, name: str, layout: AgentSpaces, state_space: spaces.Box, engine: Callable[[], Engine], **rest: Any
     ) -> None:
         super().__init__(name, layout, state_space, **rest)
-        self.instances = Instances(Hosts(Maker(engine)), name)
+        self.instances = Instances(Hosts(Maker(engine)), name)  # type: ignore[arg-type]
         self._workers: int | None = None
 
     def use_workers(self, workers: int | None, timeout: float | None) -> None:

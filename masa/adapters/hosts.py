@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
+from gymnasium.vector.utils import CloudpickleWrapper
 
 from masa.adapters.workers import MOST_WORKERS, SECONDS_TO_CLOSE, TIMEOUT, Worker, WorkerError
 from masa.core.sources import is_users
@@ -27,24 +28,14 @@ class Slot(NamedTuple):
     number: int
 
 
-class Maker:
+class Maker(CloudpickleWrapper):
     """A function that makes instances, and pickles even if it is a lambda or, like mpe2's, a local function."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-
     def __call__(self, **arguments: Any) -> Any:
-        return self.function(**arguments)
+        return self.fn(**arguments)
 
     def __deepcopy__(self, memo: Any) -> "Maker":
         return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _loaded_maker, (cloudpickle.dumps(self.function),)
-
-
-def _loaded_maker(function: bytes) -> Maker:
-    return Maker(pickle.loads(function))
 
 
 class Hosts:

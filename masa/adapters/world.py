@@ -1,6 +1,7 @@
 """One instance of somebody else's ParallelEnv, read into arrays."""
 
 import copy
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -152,10 +153,7 @@ class ForeignWorld(Instance):
         return self._at(path)(*args, **kwargs)
 
     def _at(self, path: tuple[str, ...]) -> Any:
-        value = self.env
-        for name in path:
-            value = getattr(value, name)
-        return value
+        return functools.reduce(getattr, path, self.env)
 
     def run_own(self, name: str, agent: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Call this instance's own `label_fn` or `cost_fn`, which may be a dict with one for each agent."""

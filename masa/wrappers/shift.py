@@ -52,7 +52,7 @@ def _check_foreign(base: ForeignEnv, factors: Mapping[str, Any]) -> None:
             f"{base.env} is already made, so its arguments cannot change. Give make_marl_env its class, or a "
             "function that makes it from keyword arguments."
         )
-    parameters = inspect.signature(base.make.function).parameters
+    parameters = inspect.signature(base.make.fn).parameters
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         known_keywords("EnvironmentShift's factors", factors, parameters)
     shifted = as_batched(base.make(**factors))
@@ -73,7 +73,7 @@ def _usual(env: BatchedEnv) -> dict[str, Any]:
     """The environment's own value of each factor, where that is known."""
     if not isinstance(base := innermost(env), ForeignEnv):
         return {name: factor.value for name, factor in env.factors.items()}
-    parameters = inspect.signature(base.make.function).parameters if base.make else {}
+    parameters = inspect.signature(base.make.fn).parameters if base.make else {}
     return {name: each.default for name, each in parameters.items() if type(each.default) in (int, float)}
 
 
