@@ -1,7 +1,6 @@
 """The --out folder: what may be written there, and where a run in progress is kept."""
 
 import contextlib
-import hashlib
 import json
 import os
 import shutil
@@ -11,7 +10,7 @@ from typing import Any
 
 from masa.auditing.audit import SAVED, TRIALS
 from masa.cli.endings import tell
-from masa.core.files import check_free
+from masa.core.files import check_free, json_digest
 from masa.experiments.store import UNFINISHED, locked
 from masa.learners.checkpoints import FILE as CHECKPOINT
 from masa.policies.trained import FILES as POLICY_FILES
@@ -93,8 +92,7 @@ def claimed(out: Path, settings: dict[str, Any], overwrite: bool) -> Iterator[Pa
     The folder is named by the settings, so that a run finds its own and disturbs no other until it has succeeded.
     """
     unfinished = out / UNFINISHED
-    name = hashlib.sha256(json.dumps(settings, sort_keys=True, default=repr).encode()).hexdigest()[:12]
-    checkpoint = unfinished / name
+    checkpoint = unfinished / json_digest(settings)[:12]
     with writable(out, RUN_FILES):
         finished = False
         try:

@@ -95,6 +95,15 @@ def read_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
     return parse_json(path.read_bytes(), path, kind, newest)
 
 
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def json_digest(value: Any) -> str:
+    """A digest of plain data that does not depend on the order of its dicts."""
+    return digest(json.dumps(value, sort_keys=True, default=repr).encode())
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

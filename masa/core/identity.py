@@ -3,8 +3,6 @@
 import contextlib
 import dis
 import functools
-import hashlib
-import json
 import os
 import re
 import sys
@@ -16,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from masa.core.description import contents
-from masa.core.files import file_digest, files_named
+from masa.core.files import digest, file_digest, files_named, json_digest
 from masa.core.sources import find_module, library_version, read_source
 
 _CONNECTING = {"socket", "http", "urllib", "urllib3", "requests", "httpx", "grpc", "zmq", "xmlrpc"}
@@ -51,12 +49,12 @@ class Identity:
             self._walk(name, value)
         for module in modules:
             self._module(module)
-        self.digest = hashlib.sha256(json.dumps(self.parts, sort_keys=True).encode()).hexdigest()[:20]
+        self.digest = json_digest(self.parts)[:20]
         self._seen.clear()
 
     def _note(self, name: str, fact: Any) -> None:
         content = fact if isinstance(fact, bytes) else repr(fact).encode()
-        self.parts[name] = hashlib.sha256(self.parts.get(name, "").encode() + content).hexdigest()[:20]
+        self.parts[name] = digest(self.parts.get(name, "").encode() + content)[:20]
 
     def _walk(self, name: str, value: Any) -> None:
         if value is None or type(value) in (bool, int, float, complex, bytes):
@@ -89,7 +87,7 @@ class Identity:
             self.unknown[name] = f"{text} holds too much to read"
         else:
             self.files |= (digests := {file: file_digest(file) for file in files})
-            self.parts |= {f"file {file}": digest[:20] for file, digest in digests.items()}
+            self.parts |= {f"file {file}": each[:20] for file, each in digests.items()}
 
     def _object(self, name: str, value: Any) -> None:
         kind = type(value)

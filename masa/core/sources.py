@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import functools
-import hashlib
 import importlib.util
 import sys
 import sysconfig
@@ -11,6 +10,8 @@ from collections.abc import Iterator
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+
+from masa.core.files import digest
 
 OURS = Path(__file__).parents[1]
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
@@ -65,7 +66,7 @@ def library_version(module: str) -> str | None:
         return None
     # A linked package is edited in place while its version stays, so its bytes stand for the version.
     files = sorted(path.rglob("*.py")) if path.is_dir() else [path]
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+    return digest(b"".join(map(Path.read_bytes, files)))
 
 
 def read_source(path: Path, package: str) -> tuple[bytes, list[str]]:

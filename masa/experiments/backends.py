@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from masa.adapters.workers import SECONDS_TO_CLOSE, Worker, cores
-from masa.experiments.jobs import Job, Origins, Result, digest, key_of
+from masa.core.files import digest
+from masa.experiments.jobs import Job, Origins, Result, key_of
 
 _FIXED = {
     # Training repeats exactly only with a fixed number of threads. Simulators give the same with any number.

@@ -1,10 +1,10 @@
 """The units of work, and what they give. All of it is plain data, which any process can run or store."""
 
-import hashlib
-import json
 import warnings
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
+
+from masa.core.files import json_digest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,12 +15,8 @@ if TYPE_CHECKING:
 MOST_JOBS, MOST_EPISODES, MOST_ATTACK_STEPS, MOST_EFFORT = 100_000, 1_000_000, 1e10, 10**9
 
 
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
 def key_of(*settings: Any) -> str:
-    return digest(json.dumps(settings, sort_keys=True, default=repr).encode())[:20]
+    return json_digest(settings)[:20]
 
 
 def is_reusable(identity: "Identity", version: str | None, advice: str) -> bool:

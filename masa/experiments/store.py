@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from masa.core.files import json_bytes, parse_json, write_files
-from masa.experiments.jobs import Result, digest
+from masa.core.files import digest, json_bytes, parse_json, write_files
+from masa.experiments.jobs import Result
 from masa.report.storage import packed, tagged, unpacked, untagged
 
 FORMAT_VERSION = 2

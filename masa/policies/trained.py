@@ -1,6 +1,5 @@
 """The policy that `train` returns, and its form on disk."""
 
-import hashlib
 import itertools
 import json
 import secrets
@@ -18,7 +17,7 @@ from masa.core.agent_spaces import AgentSpaces
 from masa.core.batched import BatchedEnv
 from masa.core.checks import flag, known_agents
 from masa.core.draws import Draws
-from masa.core.files import Location, json_bytes, read_json, write_files
+from masa.core.files import Location, digest, json_bytes, json_digest, read_json, write_files
 from masa.core.seeds import stream_id
 from masa.core.space_json import check_same_spaces, layout_from_json, layout_to_json
 from masa.policies.actor import Actor, AgentGroup
@@ -81,7 +80,7 @@ class TrainedPolicy(DifferentiablePolicy):
     def described_as(self) -> str:
         """A name that changes with the weights, so that a checkpoint can tell one opponent from another."""
         weights = b"".join(each.cpu().numpy().tobytes() for each in self.actors.state_dict().values())
-        return f"{type(self).__name__} {hashlib.sha256(weights + bytes(self.sampling)).hexdigest()[:12]}"
+        return f"{type(self).__name__} {digest(weights + bytes(self.sampling))[:12]}"
 
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         known = self.layout
@@ -182,12 +181,12 @@ class TrainedPolicy(DifferentiablePolicy):
             "squads": [actor.group.model_dump(mode="json") for actor in self.actors],
             "spaces": layout_to_json(self.layout),
             "sampled": self.sampling,
-            "weights_sha256": hashlib.sha256(weights).hexdigest(),
+            "weights_sha256": digest(weights),
             "training": self.training,
             "history": self.log,
         }
         description = json.loads(json_bytes("policy", FORMAT_VERSION, description))  # as it will be read
-        description |= {seal: _digest(description, fields) for seal, fields in _SEALS.items()}
+        description |= {seal: json_digest([description[name] for name in fields]) for seal, fields in _SEALS.items()}
         return dict(zip(FILES, (weights, json_bytes("policy", FORMAT_VERSION, description)), strict=True))
 
     def save(self, folder: Location, *, overwrite: bool = False) -> None:
@@ -197,10 +196,6 @@ class TrainedPolicy(DifferentiablePolicy):
     def __repr__(self) -> str:
         agents = [name for actor in self.actors for name in actor.group.agents]
         return f"<TrainedPolicy {json.dumps(self.training.get('algorithm'))} for {', '.join(agents)}>"
-
-
-def _digest(description: Mapping[str, Any], fields: Sequence[str]) -> str:
-    return hashlib.sha256(json.dumps([description[name] for name in fields], sort_keys=True).encode()).hexdigest()
 
 
 def _fewest_weights(group: AgentGroup) -> int:
@@ -230,11 +225,11 @@ def load_policy(folder: Location) -> TrainedPolicy:
     path = path.parent if path.name in FILES else path / "policy" if (path / "policy" / FILES[1]).exists() else path
     description = read_json(path / FILES[1], "policy", FORMAT_VERSION)
     weights = (path / FILES[0]).read_bytes() if (path / FILES[0]).is_file() else b""
-    if hashlib.sha256(weights).hexdigest() != description.get("weights_sha256"):
+    if digest(weights) != description.get("weights_sha256"):
         raise ValueError(f"{path / FILES[0]} is missing, truncated or from another policy. Copy it again.")
     try:
         for seal, fields in _SEALS.items():
-            if description.get(seal) not in (None, _digest(description, fields)):
+            if description.get(seal) not in (None, json_digest([description[name] for name in fields])):
                 raise ValueError(f"its {' or '.join(fields)} have been edited. If that was meant, remove {seal}")
         tensors = safetensors.torch.load(weights)
         sampled = [flag("sampled", on) for on, _ in zip(description["sampled"], description["squads"], strict=True)]

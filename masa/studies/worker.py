@@ -12,8 +12,9 @@ from typing import Any
 
 import masa
 from masa.core.batched import BatchedEnv
+from masa.core.files import digest, file_digest
 from masa.experiments.environments import EnvSpec
-from masa.experiments.jobs import Job, Origins, Result, digest, key_of
+from masa.experiments.jobs import Job, Origins, Result, key_of
 from masa.experiments.sources import make_importable, policy_from
 from masa.experiments.work import Context, Inputs, perform_recording, policy_in
 from masa.policies.base import as_policy
@@ -41,7 +42,7 @@ atexit.register(_forget, "env")
 
 @functools.cache
 def _digest_of(path: str, *_: int) -> str:
-    return digest(Path(path).read_bytes())
+    return file_digest(Path(path))
 
 
 def _check_files(digests: dict[str, str]) -> None:
