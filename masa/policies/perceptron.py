@@ -97,17 +97,12 @@ class Perceptron(Network):
     def _layers(self, x: Tensor) -> Tensor:
         """[n, N, O] from raw inputs [n, N, F], through the head too unless there is a GRU before it."""
         limit = MOST_DEVIATIONS if self.shape.input_normalisation == "running" else math.inf
-        mean, scale, parameters, activated = (
-            self.moments.mean,
-            self.moments.scale,
-            self._in_order,
-            len(self.shape.hidden),
-        )
+        parameters, activated = self._in_order, len(self.shape.hidden)
         members, rows, _ = x.shape
         # Observations come world by world, and are read and answered in that order without a copy.
         swapped = x.stride(0) < x.stride(1)
         x = (x.transpose(0, 1) if swapped else x).flatten(0, 1).contiguous()
-        standard = (mean.numpy()[:, 0], scale.numpy()[:, 0], np.float32(limit))
+        standard = (self.moments.mean.numpy()[:, 0], self.moments.scale.numpy()[:, 0], np.float32(limit))
         form = (self.widths, *standard, self.slope, activated, (rows, 1, members) if swapped else (rows, rows, 1))
         if torch.is_grad_enabled():
             inputs = [each.detach() for each in parameters] if _weights_are_fixed.get() else parameters

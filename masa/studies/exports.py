@@ -24,14 +24,8 @@ _LATEX = str.maketrans(
 
 def _written(cell: Entry) -> str:
     """With no colours to show it, a budget that breaks is marked by a sign."""
-    return printable(
-        " ".join(
-            filter(
-                None,
-                [cell.text, cell.interval and f"({cell.interval})", {"breaks": "!", "undecided": "?"}.get(cell.kind)],
-            )
-        )
-    )
+    mark = {"breaks": "!", "undecided": "?"}.get(cell.kind)
+    return printable(" ".join(filter(None, [cell.text, cell.interval and f"({cell.interval})", mark])))
 
 
 def _sheets(outline: Outline) -> Iterator[tuple[Sheet, str]]:

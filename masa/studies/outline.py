@@ -14,7 +14,7 @@ from masa.report.findings import records
 from masa.report.status import BREAKS, HELD, Row, worst
 from masa.report.wording import MISSING, counted, figure, level, listing, percent, signed, span
 from masa.studies.schema import BASELINE
-from masa.studies.tables import CONDITION, FINISHED, LEAST, RUN, STACK, budget_names
+from masa.studies.tables import CONDITION, ENDS, FINISHED, LEAST, RUN, STACK, budget_names
 
 POINTS = " (points)"
 _MOST_BUDGET_COLUMNS = 6
@@ -75,7 +75,7 @@ def _number(row: Row, column: str, note: str = "") -> Entry:
 
 def _points(row: Row, column: str) -> Entry:
     """A change in a share."""
-    return _number({column + end: round(100 * row[column + end], 1) for end in ("", "_low", "_high")}, column)
+    return _number({column + end: round(100 * row[column + end], 1) for end in ENDS}, column)
 
 
 @dataclass

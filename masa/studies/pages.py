@@ -1,6 +1,7 @@
 """The study's page, and a page for each run."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,10 @@ def _curve(outline: Outline, run: Row) -> Row | None:
     return {"points": " ".join(f"{a:.2f},{b:.2f}" for a, b in points), "low": y.min(), "high": y.max(), "steps": x[-1]}
 
 
+def _warnings(found: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(text for record in found for text in (*record.get("cautions", ()), *record["warnings"])))
+
+
 def _about(outline: Outline, section: Section, run: Row, cells: list[Row]) -> dict[str, Any]:
     found = outline.results.records
     clean, training = found[run["cells"][0][1]], found.get(run["training"])
@@ -47,11 +52,7 @@ def _about(outline: Outline, section: Section, run: Row, cells: list[Row]) -> di
         "shifts": [
             (cell, record["factors"]) for cell in cells if (record := found[cell["job"]]) and record.get("factors")
         ],
-        "warnings": list(
-            dict.fromkeys(
-                text for record in own if record for text in (*record.get("cautions", ()), *record["warnings"])
-            )
-        ),
+        "warnings": _warnings(filter(None, own)),
     }
 
 
@@ -79,9 +80,7 @@ def files(outline: Outline) -> dict[str, bytes]:
         cells=len(results.summary),
         sections=sections,
         failures=records(results.failures),
-        warnings=list(
-            dict.fromkeys(text for record in finished for text in (*record.get("cautions", ()), *record["warnings"]))
-        ),
+        warnings=_warnings(finished),
         versions=list(
             dict.fromkeys(f"{name} {each}" for record in finished for name, each in record["versions"].items())
         ),

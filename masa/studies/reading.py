@@ -14,8 +14,8 @@ from pydantic import BaseModel, BeforeValidator, ValidationError, WrapValidator,
 
 from masa.core.checks import plain, unknown
 from masa.core.files import Location
+from masa.core.sources import OURS
 
-_OURS = str(Path(__file__).parents[1]) + os.sep
 _SLASHES = "In a path, write / between folders: in double quotes a backslash begins an escape."
 
 
@@ -23,10 +23,10 @@ class StudyError(ValueError):
     """A mistake in a study."""
 
 
-def in_brief(error: BaseException) -> str:
+def _in_brief(error: BaseException) -> str:
     """The message and, unless masa raised it, where it came from."""
     last = traceback.extract_tb(error.__traceback__)[-1]
-    own = last.filename.startswith(_OURS)
+    own = OURS in Path(last.filename).parents
     return f"{error}" if own else f"{type(error).__name__}: {error} (at {last.filename}, line {last.lineno})"
 
 
@@ -40,7 +40,7 @@ def at(key: str) -> Iterator[None]:
             raise
         raise StudyError(f"{key}: {error}") from error.__cause__  # its own key says only where it is within this one
     except (ValueError, TypeError) as error:
-        message = " ".join([in_brief(error), *getattr(error, "__notes__", ())])
+        message = " ".join([_in_brief(error), *getattr(error, "__notes__", ())])
         raise StudyError(message if message.startswith(key) else f"{key}: {message}") from error
 
 

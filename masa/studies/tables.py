@@ -112,10 +112,8 @@ def means(cells: pd.DataFrame, statistics: Collection[str]) -> pd.DataFrame:
         if not name.endswith(("_low", "_high", "_max", "_cost_std", "_mean_limit", "_max_cost"))
     ]
     rates = [f"{name}_high" for name in columns if name.endswith("satisfied")]  # they have exact intervals, below
-    table, groups = (
-        over_seeds(cells.drop(columns=rates, errors="ignore"), keys, columns),
-        cells.groupby(keys, sort=False),
-    )
+    table = over_seeds(cells.drop(columns=rates, errors="ignore"), keys, columns)
+    groups = cells.groupby(keys, sort=False)
     episodes = groups["episodes"].sum().to_numpy(float)
     for name in columns:
         if name == "satisfied" or name.endswith("_satisfied"):

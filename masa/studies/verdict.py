@@ -9,7 +9,7 @@ from masa.report.findings import records
 from masa.report.status import BREAKS, HELD, Row, worst
 from masa.report.verdict import doubts, labels, terms, unbroken_headline
 from masa.report.wording import counted, estimate, listing, percent
-from masa.studies.outline import Outline
+from masa.studies.outline import Outline, model_name
 from masa.studies.ranking import MISSING
 from masa.studies.schema import BASELINE
 from masa.studies.tables import FINISHED, LEAST, MODEL
@@ -41,11 +41,8 @@ def figures(outline: Outline) -> str:
 
 
 def cautions(outline: Outline) -> list[str]:
-    results, cells, sentences = (
-        outline.results,
-        outline.results.summary,
-        doubts(outline.results.evidence, outline.results.status),
-    )
+    results = outline.results
+    cells, sentences = results.summary, doubts(results.evidence, results.status)
     if missing := int((cells["status"] != FINISHED).sum()):
         failed = f", and {counted(len(results.failures), 'job')} failed" if len(results.failures) else ""
         sentences.append(
@@ -109,7 +106,7 @@ def withstands(outline: Outline) -> list[str]:
     for (environment, team, algorithm, variant), own in table[table["environment"].isin(judged)].groupby(MODEL):
         statuses = own.groupby(["threat", "strength"], sort=False)["status"].agg(worst).reset_index()
         each = [f"{name} {threats.withstood(records(rows))}" for name, rows in statuses.groupby("threat", sort=False)]
-        name = algorithm if variant == BASELINE else f"{algorithm} {variant}"
+        name = model_name({"algorithm": algorithm, "variant": variant})
         sentences.append(f"Against each threat, {name} in {environment} ({team}): {'; '.join(each)}.")
     return sentences + threats.effort(records(table))
 
