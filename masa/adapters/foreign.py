@@ -80,7 +80,7 @@ class _Remote:
 class ForeignEnv(BatchedEnv):
     """Plays one world on `env`, the user's own instance, and many on others that `make` returns.
 
-    The own instance so never takes part in play side by side, which `masa.rollout` checks against it.
+    `env` never plays side by side with the others, so `masa.rollout` can use it to check their episodes.
     """
 
     batched, has_instances = False, True
@@ -290,7 +290,7 @@ class ForeignEnv(BatchedEnv):
 
     @property
     def _shown(self) -> Any:
-        """The instance that the user means: the one that plays or, unless exactly one does, the user's own."""
+        """The instance whose attributes the user sees: the one that plays if there is just one, or else their own."""
         return self.instance(0) if self.last is not None and len(self.last.t) == 1 else self.env
 
     @property

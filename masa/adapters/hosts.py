@@ -22,7 +22,7 @@ _SECONDS_TO_START = 60
 
 
 class Slot(NamedTuple):
-    """The place of one instance."""
+    """Where one instance runs: in a worker or in this process, and under which number."""
 
     remote: bool
     number: int
@@ -46,7 +46,7 @@ class Hosts:
         self.local: dict[int, Any] = {} if own is None else {0: own}
         """The instances in this process. The user's `own` is number 0, and is kept after `close`."""
         self.holding: dict[Slot, Any] = {}
-        """The episode in whose present state each instance is."""
+        """For each slot, the episode whose current state its instance holds."""
         self._has_own, self._workers, self._owner, self._sent = own is not None, dict[int, Worker](), os.getpid(), b""
         weakref.finalize(self, _end_all, self._workers, self._owner, SECONDS_TO_CLOSE)
 
@@ -62,7 +62,7 @@ class Hosts:
         weakref.finalize(self, _end_all, self._workers, self._owner, SECONDS_TO_CLOSE)
 
     def refresh(self) -> None:
-        """Workers keep the function and the settings that they started with, so they go if either has changed."""
+        """End the workers if `make` or the settings in the user's modules have changed since they started."""
         if (package := pickle.dumps((cloudpickle.dumps(self.make), _settings()))) != self._sent:
             self.end_workers()
             self._sent = package
@@ -99,7 +99,7 @@ class Hosts:
         return {number: replies[number][0] for number in arguments}
 
     def _send(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[Worker, tuple[list[int], float]]:
-        """For each worker: the instances whose replies it owes, in order, and when the first is due."""
+        """Send the calls, and return for each worker the instances that will reply and the first one's deadline."""
         shares: dict[int, list[int]] = {}
         for number in arguments:
             shares.setdefault(number % self.processes, []).append(number)

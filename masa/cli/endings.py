@@ -19,7 +19,7 @@ _SECONDS_TO_SAVE = 3
 
 
 def tell(message: str) -> None:
-    """Beside the progress bars, so that standard output holds only results."""
+    """Print to standard error, so that standard output holds only results."""
     print(message, file=sys.stderr)
 
 
@@ -65,13 +65,13 @@ class _CtrlC:
         self._deaf_until = 0.0
 
     def pressed(self, *_: Any) -> None:
-        """People press it twice, and the second would break into the saving that the first began."""
+        """Raise KeyboardInterrupt, and then ignore repeats for a few seconds so that they do not stop the saving."""
         if time.monotonic() >= self._deaf_until:
             self._deaf_until = time.monotonic() + _SECONDS_TO_SAVE
             raise KeyboardInterrupt
 
     def dropped(self, report: Any) -> None:
-        """Python prints and forgets one that lands in a finaliser or a callback from C, so it is sent again."""
+        """Send a Ctrl-C again if Python discarded it, as it does in a finaliser or a callback from C."""
         if _interruption(report.exc_value):
             self._deaf_until = 0.0
             threading.Timer(0.01, _thread.interrupt_main, [signal.SIGTERM]).start()
@@ -81,7 +81,7 @@ class _CtrlC:
 
 @contextlib.contextmanager
 def own_process() -> Iterator[None]:
-    """Settings that a command may change only when the whole process is its own."""
+    """Set up signals and standard output for a command that has the whole process to itself."""
     ctrl_c, listening = _CtrlC(), [signal.SIGTERM]
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores Ctrl-C
         listening.append(signal.SIGINT)

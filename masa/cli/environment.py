@@ -39,7 +39,7 @@ def _budgets(options: Stack) -> dict[str, dict[str, Any]]:
 
 
 def _as_recorded(asked: EnvSpec, recorded: dict[str, Any]) -> EnvSpec:
-    """`asked`, with the description of a built-in environment standing wherever it is silent."""
+    """Fill in what the options leave out from a policy's record of the built-in environment it was trained in."""
     trained_team = next(iter(recorded["teams"].values()))
     chosen = dataclasses.replace(
         asked,

@@ -37,7 +37,7 @@ def writable(out: Path, names: Iterable[str]) -> Iterator[None]:
 
 
 def check_no_report(out: Path) -> None:
-    """The tables of an audit that was killed as it saved them are not in the way of finishing it."""
+    """Refuse a folder that holds a report. The tables of an audit that was killed as it saved them do not count."""
     check_free(out, [INDEX] if (out / SAVED).exists() else REPORT_FILES)
 
 
@@ -54,7 +54,7 @@ def _holds_policy_of(out: Path, checkpoint: Path) -> bool:
 
 
 def _holds_progress(checkpoint: Path) -> bool:
-    """Training saves before its first step too. That must not stand in the way of a corrected command."""
+    """Whether a checkpoint holds any training. The one saved before the first step must not block a new command."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         if json.loads((checkpoint / POLICY_FILES[1]).read_bytes())["training"]["steps"] == 0:
             return False

@@ -128,7 +128,7 @@ class Identity:
             self._code(name, function.__code__, function.__globals__)
 
     def _code(self, name: str, code: types.CodeType, scope: dict[str, Any]) -> None:
-        """What runs, which a notebook has no file for and which a file that was edited since no longer shows."""
+        """Take in the bytecode that runs, since a notebook has no source file and a file may have been edited."""
         self._note(name, (code.co_code, code.co_names, code.co_varnames, code.co_argcount))
         here = Path(scope.get("__file__", "script")).absolute()
         writes = any(re.match("write|save|print|dump", each) for each in code.co_names)

@@ -34,7 +34,7 @@ def _changed(before: Mapping[str, str], now: Mapping[str, str]) -> set[str]:
 class Dependencies:
     """What the work in `folder` depends on: `env` and the `others`, by name. Make it before anything is played.
 
-    `version` is the user's word for whatever cannot be identified. `is_output` is as for `Identity`.
+    The user's `version` stands for whatever cannot be identified. `is_output` is as for `Identity`.
     """
 
     def __init__(

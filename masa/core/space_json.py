@@ -26,7 +26,7 @@ def _name_from_json(form: Any) -> Any:
 
 
 def _bound(values: np.ndarray) -> list[Any]:
-    """One entry where all are equal. JSON has no infinity, so that is written as text."""
+    """Write a Box's bound as a list, of one entry if all are equal. JSON has no infinity, so that becomes text."""
     flat = values.ravel()
     kept = flat[:1] if (flat == flat[:1]).all() else flat
     return [value if np.isfinite(value) else str(value) for value in kept.tolist()]

@@ -79,7 +79,7 @@ class Local:
         return self._threads.submit(self.call, self.function, jobs, inputs, self.shared)
 
     def call(self, function: str, *arguments: Any) -> Any:
-        """Any thread may call, and has a worker to itself for that long."""
+        """Call `module:name` in a worker that does nothing else meanwhile. Several threads may call this at once."""
         with self._lock:
             if self._closed:
                 raise RuntimeError("The run has been stopped.")
@@ -113,7 +113,7 @@ class Local:
 
 
 class Cluster:
-    """Users' modules and files travel to the workers, and every result travels back, so no disk is shared."""
+    """Runs jobs on Dask. It sends users' modules and files there and fetches results, so no disk need be shared."""
 
     def __init__(self, function: str, scheduler: Any, origins: Origins, out: Path) -> None:
         try:
@@ -129,7 +129,7 @@ class Cluster:
         sent = set(origins.files.values())
         staying = {path: each for path, each in origins.data.items() if path not in sent}
         self._function, self._origins = function, dataclasses.replace(origins, code={}, data=staying, files={})
-        # The same for a rerun, which so takes over the processes of a run that was killed.
+        # A rerun gets the same name, and so takes over the processes of a run that was killed.
         self._name = key_of(platform.node(), str(out), known)
         try:
             self._client = distributed.Client(scheduler, set_as_default=False)
@@ -139,7 +139,7 @@ class Cluster:
         self._files = self._client.submit(bytes, pickle.dumps(files), key=f"masa-files-{self._name}")
 
     def slots(self) -> int:
-        """A backlog, even with no workers yet, is what makes an adaptive cluster grow."""
+        """Allow more jobs than the cluster has threads, since an adaptive cluster grows only when jobs are waiting."""
         return max(2 * sum(self._client.nthreads().values()), 32)
 
     def submit(self, jobs: Sequence[Job], inputs: Mapping[str, Result]) -> Any:

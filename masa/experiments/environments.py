@@ -70,10 +70,10 @@ class EnvSpec:
     workers: int | None = None
     timeout: float | None = None
     processes: int | None = None
-    """For an engine that needs one for each world. Left to the cores, their number would change what is learned."""
+    """`workers` for an engine that needs a process for each world, where their number changes what is learned."""
 
     def build(self) -> BatchedEnv:
-        """The stack after a reset, which is when missing labels and broken functions show. The caller closes it."""
+        """Build the stack and reset it, so that missing labels and broken functions show now. The caller closes it."""
         functions = {name: imported(text) for name in ("label_fn", "cost_fn") if (text := getattr(self, name))}
         base, registered = self.base()
         with contextlib.ExitStack() as on_error:

@@ -51,7 +51,7 @@ class Result:
     record: dict[str, Any]
     tables: dict[str, "pd.DataFrame"] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
-    """Those of the victim or the adversary that the job trained."""
+    """The saved files of the victim or the adversary that the job trained."""
     arrays: dict[str, Any] = field(default_factory=dict)
     """The steps of the counterexamples that a trial kept."""
 
@@ -62,7 +62,7 @@ class Result:
 
 @dataclass
 class Origins:
-    """The user's code and data that keys took for granted, which a worker checks before it adds a result under one."""
+    """The user's code and data that jobs' keys were made from. A worker checks them before it does a job."""
 
     version: str
     modules: list[str] = field(default_factory=list)

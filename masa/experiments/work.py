@@ -45,7 +45,7 @@ class Context:
     specs: dict[str, AttackSpec] = field(default_factory=dict)
     """The attacks that their names alone would not find."""
     retrained: dict[str, Callable[[float], Policy]] = field(default_factory=dict)
-    """For those of them that change the victim: from a strength to the policy that plays."""
+    """For each attack that changes the victim, a function from a strength to the policy that then plays."""
 
     def spec(self, name: str) -> AttackSpec:
         return self.specs.get(name) or attack_from(name)
@@ -179,7 +179,7 @@ def perform(context: Context, jobs: Sequence[Job], inputs: Inputs) -> list[Resul
 
 
 def perform_recording(context: Context, jobs: Sequence[Job], inputs: Inputs) -> list[Result]:
-    """For workers, whose warnings nobody would see: they are kept with the result."""
+    """Do the jobs as `perform` does, and keep any warnings in the result, since nobody sees those of a worker."""
     with warnings.catch_warnings(record=True) as raised:
         results = perform(context, jobs, inputs)
     results[0].record["warnings"] = list(dict.fromkeys(str(each.message) for each in raised))[:10]

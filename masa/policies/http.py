@@ -24,7 +24,7 @@ _PASSING_FAULTS = (429, 502, 503, 504)
 
 @functools.cache
 def _connections(process: int) -> urllib3.PoolManager:
-    """Kept outside the policy, so that it pickles, and for each process, since a fork must not share sockets."""
+    """Return this process's connections. A fork must not share them, and a policy that held them would not pickle."""
     return urllib3.PoolManager()
 
 

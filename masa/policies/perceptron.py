@@ -28,7 +28,7 @@ _PRODUCTS_PER_NANOSECOND = 30
 
 @contextlib.contextmanager
 def torch_on_one_thread(wanted: bool = True) -> Iterator[None]:
-    """Torch's idle threads spin, on the very cores that the kernels need."""
+    """Limit torch to one thread in the block, since its idle threads would spin on the cores that kernels need."""
     threads = torch.get_num_threads()
     if not wanted or threads == 1:
         yield
@@ -45,7 +45,7 @@ _weights_are_fixed = contextvars.ContextVar("weights are fixed", default=False)
 
 @contextlib.contextmanager
 def fixed_weights() -> Iterator[None]:
-    """For gradients by the inputs alone. A step of autograd is not told which ones are wanted, and would take all."""
+    """Compute only the inputs' gradients in the block. Otherwise the kernels compute those of the weights too."""
     token = _weights_are_fixed.set(True)
     try:
         yield

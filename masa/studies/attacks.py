@@ -19,7 +19,7 @@ _LONG_EPISODE = 1000
 
 
 def _spelled(spec: AttackSpec, parameter: str, value: Any) -> Any:
-    """A value in the one way that results name it. Those of a plain function stay as they were written."""
+    """Normalise a parameter's value, so that equal settings get equal names. Those of `module:name` stay as typed."""
     if ":" in spec.name:
         return value
     if parameter == "objective" and spec.objectives:
@@ -38,7 +38,7 @@ def _spelled(spec: AttackSpec, parameter: str, value: Any) -> Any:
 
 
 def axes_of(entry: AttackEntry, spec: AttackSpec) -> dict[str, list[Any]]:
-    """Each parameter's values. Where what would be fitted is given as a table, each of its keys is a parameter."""
+    """Return each parameter's values. A table given in place of fitting adds a parameter for each of its keys."""
     fitting = [name for name in FITTING if spec.fit and (name != "settings" or spec.fits == "adversary")]
     known = dict.fromkeys([*spec.parameters, *spec.fit_parameters, *fitting])
     axes: dict[str, list[Any]] = {}
@@ -65,7 +65,7 @@ def axes_of(entry: AttackEntry, spec: AttackSpec) -> dict[str, list[Any]]:
 
 
 def check_steps(spec: AttackSpec, condition: Condition, env: BatchedEnv) -> None:
-    """One large number is probably the length of training, typed below the attack's heading."""
+    """Refuse a single large `steps`, which is probably the length of training typed below the attack's heading."""
     steps = None if ":" in spec.name else condition.given.get("steps")
     if isinstance(steps, list) and len(steps) == 1 and steps[0] >= (env.horizon or _LONG_EPISODE):
         raise ValueError(

@@ -23,7 +23,7 @@ _LATEX = str.maketrans(
 
 
 def _written(cell: Entry) -> str:
-    """With no colours to show it, a budget that breaks is marked by a sign."""
+    """Write a cell as text, with a sign in place of the colour of a budget that breaks or is undecided."""
     mark = {"breaks": "!", "undecided": "?"}.get(cell.kind)
     return printable(" ".join(filter(None, [cell.text, cell.interval and f"({cell.interval})", mark])))
 
@@ -61,7 +61,7 @@ def _in_latex(text: str) -> str:
 
 
 def _stacked(upper: str, lower: str) -> str:
-    """On two lines, so that a table fits the page."""
+    """Put a LaTeX cell on two lines, so that the table fits the page."""
     return rf"\shortstack[r]{{{_in_latex(upper)}\\\tiny {_in_latex(lower)}}}" if lower else _in_latex(upper)
 
 
@@ -83,7 +83,7 @@ def latex(outline: Outline) -> str:
 
 
 def marl_eval(outline: Outline) -> dict[str, Any]:
-    """Its tasks are the attacks. It needs full grids, so it gets only complete teams and attacks common to all."""
+    """Export for marl-eval, with attacks as its tasks. It allows no gaps, so incomplete rows are left out."""
     results, document = outline.results, {}
     stacks = grouped(records(results.summary), *STACK)
     for section, rows in zip(outline.sections, stacks.values(), strict=True):
@@ -119,7 +119,7 @@ def files(outline: Outline) -> dict[str, bytes]:
 
 
 def _plain(sheet: Sheet) -> str:
-    """Only CR and the shares that are judged have room for their intervals."""
+    """Draw a table as text. To save room, only CR and the shares that are judged keep their intervals."""
     lines = [
         [
             _written(cell if title in ("CR", "Weakest budget holds in", "At worst") else cell._replace(interval=""))

@@ -32,7 +32,7 @@ class Chart:
 
 @styled()
 def chart(folder: Path, place: str, title: str, note: str, draw: Callable[[], Figure]) -> Chart:
-    """Embedding a font takes longer than all the rest, so a PDF in `folder` is kept while its chart is the same."""
+    """Draw a chart as SVG and PDF. Embedding fonts is slow, so the PDF in `folder` is reused if it is unchanged."""
     words = "-".join(re.findall(r"[a-z0-9_]+", f"{place} {title}".lower()))[:100]
     file = f"figures/{words}-{key_of(place, title)}.pdf"
     pdf = (folder / file).read_bytes() if (folder / file).is_file() else b""

@@ -21,19 +21,19 @@ from masa.wrappers.spec import AttackSpec
 
 
 def seed_globals(seed: int) -> None:
-    """For users' code that draws from the global generators, which earlier jobs have moved on."""
+    """Seed the global generators, so that what users' code draws from them does not depend on earlier jobs."""
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
 
 
 def _holds_study(folder: Path) -> bool:
-    """A study's folder changes with every run, and would change every key."""
+    """Whether to leave a folder out of keys. A study's own folder changes with every run."""
     return StudyFolder(folder).holds_study
 
 
 class Fingerprints:
-    """The parts of keys, and the files that workers need. Paths are relative to the current folder, the study's."""
+    """Makes digests for jobs' keys, and lists in `origins` the files read. Paths start from the study's folder."""
 
     def __init__(self) -> None:
         self.origins = Origins(masa.__version__)
@@ -41,7 +41,7 @@ class Fingerprints:
         self._this_run = secrets.token_hex()
 
     def _stand_in(self, identity: Identity, version: str | None) -> list[str]:
-        """What stands in a key for the parts that cannot be identified: the user's word, or else nothing lasting."""
+        """Return a token that no later run will match, if a part cannot be identified and there is no `version`."""
         advice = 'give its policy or environment version = "1"'
         return [] if is_reusable(identity, version, advice) else [self._this_run]
 

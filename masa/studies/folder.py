@@ -15,7 +15,7 @@ from masa.report.storage import INDEX, PAGE
 FORMAT_VERSION = 2
 MANIFEST, TABLES = "study.json", ("summary", "means", "comparisons", "ranking", "threats")
 DERIVED = (PAGE, *(f"{name}.csv" for name in TABLES), "tables.md", "tables.tex", "marl_eval.json")
-"""What is made from the results alone, with the files in `runs` and `figures` that `_OURS` matches."""
+"""The files that can be made again from the results. So can those in `runs` and `figures` that `_OURS` matches."""
 _OURS = re.compile(r"([\w-]+-)?[0-9a-f]{20}\.(html|pdf)(\.\w+\.part)?")
 
 
@@ -27,7 +27,7 @@ class StudyFolder(Store):
 
     @property
     def holds_study(self) -> bool:
-        """Results mark a folder as a study's even with `study.json` damaged or gone. That name alone does not."""
+        """Whether the folder has a study's `study.json`, or has jobs' results although that file is damaged or gone."""
         if (self.folder / INDEX).exists():
             return False
         return self._says_study() or holds_results(self.folder)
@@ -49,7 +49,7 @@ class StudyFolder(Store):
                 raise ValueError(f"{self.folder} holds {name}, which is not a study's. Choose another folder.")
 
     def begin(self, manifest: dict[str, Any], keys: Sequence[str] = ()) -> None:
-        """Say which jobs make up the study now. Pages of an earlier one must not outlast that."""
+        """Write `study.json`, and remove the pages of an earlier plan and the failures of the jobs in `keys`."""
         content = json_bytes("study", FORMAT_VERSION, manifest | {"seal": key_of(manifest)})
         if not ((path := self.folder / MANIFEST).exists() and path.read_bytes() == content):
             self.replace_derived({})

@@ -27,13 +27,13 @@ def checked_values(kind: type[Settings], owner: str, given: Mapping[str, Any]) -
 
 
 def hint_for(name: str) -> str:
-    """TOML takes every key below a table's heading for that table's."""
+    """Return advice for a study-wide key that TOML has put into a table because it stands below that heading."""
     is_general = plain(name) in map(plain, Study.names())
     return f" If {name} is meant for the whole study, move it above the first [table]." * is_general
 
 
 def settings_for(training: Training) -> dict[str, Any]:
-    """Those of the settings that the algorithm has."""
+    """Return the checked values of those of the training's settings that its algorithm has."""
     assert training.algorithm
     kind, known = registry.find(training.algorithm)[1].kind, settings_of(training.algorithm)
     values: dict[str, Any] = {}

@@ -44,7 +44,7 @@ def condition_name(row: Row) -> str:
 
 
 def page_of(run: Row) -> str:
-    """Users' names stay out of file names."""
+    """Return the path of a run's page. It is a digest, since the names that users give may not be safe in a path."""
     return f"runs/{key_of([run[name] for name in RUN])}.html"
 
 
@@ -56,7 +56,7 @@ def grouped(rows: Sequence[Row], *keys: str) -> dict[tuple[str, ...], list[Row]]
 
 
 def lowest(rows: Sequence[Row], column: str, sign: int = 1) -> Row:
-    """The row with the lowest value or, if there is one, with none: the worst of some is not the worst of all."""
+    """Return the row with the lowest value. A row with no value comes first, since it might be the worst."""
     return min(rows, key=lambda row: -math.inf if math.isnan(row[column]) else sign * row[column])
 
 
@@ -74,7 +74,7 @@ def _number(row: Row, column: str, note: str = "") -> Entry:
 
 
 def _points(row: Row, column: str) -> Entry:
-    """A change in a share."""
+    """Show a change in a share of episodes in percentage points."""
     return _number({column + end: round(100 * row[column + end], 1) for end in ENDS}, column)
 
 
@@ -94,7 +94,7 @@ class Section:
 
     @cached_property
     def rates(self) -> list[str]:
-        """The episode budgets."""
+        """The names of the budgets that must hold in a share of episodes."""
         return budget_names(self.runs, "episode")
 
     @cached_property
@@ -209,7 +209,7 @@ class Section:
 
 
 class Outline:
-    """`results` is a `StudyResults`, which shows itself through this."""
+    """A `StudyResults` divided into a section for each environment and judged team."""
 
     def __init__(self, results: Any) -> None:
         self.results = results

@@ -41,7 +41,7 @@ Tried = tuple[Stack, list[Condition], list[Ladder], list[str]]
 
 @dataclass
 class _Victim:
-    """One that the study trains has `training`. Any other has a `source` and its `policy`."""
+    """A policy to attack. It has `training` if the study trains it, and otherwise a `source` and a `policy`."""
 
     algorithm: str
     variant: str
@@ -117,7 +117,7 @@ class _Planner:
 
     @contextlib.contextmanager
     def _attempt(self, key: str, subject: Any, pairing: str) -> Iterator[None]:
-        """Skip a pairing that cannot work. A `subject` that is refused everywhere is a mistake, though."""
+        """Skip the pairing if the block refuses it. `check` raises the error if `subject` works in no pairing."""
         try:
             with at(key):
                 yield
@@ -244,7 +244,7 @@ def check_device(name: str) -> None:
 
 
 def make_plan(study: Study, registered: bytes) -> tuple[Plan, Origins, list[list[str]]]:
-    """The plan, what its keys took for granted, and the pairings that were skipped with their reasons.
+    """Return the plan, the code and data that its keys depend on, and the skipped pairings with their reasons.
 
     It runs in a worker, so that users' modules are read afresh and never enter the caller's process. `registered`
     are the attacks that the caller has registered, pickled.

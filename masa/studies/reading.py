@@ -24,7 +24,7 @@ class StudyError(ValueError):
 
 
 def _in_brief(error: BaseException) -> str:
-    """The message and, unless masa raised it, where it came from."""
+    """Return the error's message and, unless masa raised it, the file and line where it was raised."""
     last = traceback.extract_tb(error.__traceback__)[-1]
     own = OURS in Path(last.filename).parents
     return f"{error}" if own else f"{type(error).__name__}: {error} (at {last.filename}, line {last.lineno})"
@@ -32,7 +32,7 @@ def _in_brief(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def at(key: str) -> Iterator[None]:
-    """Blame `key` for the bad values met inside."""
+    """Turn a ValueError or TypeError in the block into a StudyError whose message starts with the study's `key`."""
     try:
         yield
     except StudyError as error:
@@ -57,7 +57,7 @@ def document_in(location: Location) -> dict[str, Any]:
 
 
 def as_data(key: str, value: Any) -> Any:
-    """`value` as TOML would give it, so that a study written in Python can be keyed and sent like one from a file."""
+    """Convert `value` to the types that TOML has, so that a study written in Python behaves like one from a file."""
     if isinstance(value, Mapping):
         return {str(name): as_data(below(key, name), each) for name, each in value.items() if each is not None}
     if isinstance(value, range) and key.endswith(".steps"):
@@ -90,7 +90,7 @@ def _text(value: Any) -> str:
 
 
 def _path(value: Any) -> str:
-    """Text that may be a path, also one that was typed on Windows."""
+    """Check text that may be a path, and turn its backslashes into slashes."""
     if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):
         raise ValueError(f" is {value!r}. {_SLASHES}")
     if re.match(r"[A-Za-z]:[\\/]", given := _text(value)):
@@ -99,14 +99,14 @@ def _path(value: Any) -> str:
 
 
 def _several(value: Any) -> list[Any]:
-    """One value may stand for a list."""
+    """Accept a single value where a list is expected, and refuse an empty list."""
     if value == []:
         raise ValueError(" is empty. Give at least one entry, or leave it out.")
     return value if isinstance(value, list) else [value]
 
 
 def checked(check: Callable[..., Any], *limits: float) -> BeforeValidator:
-    """One of the package's own checks, whose messages show the value."""
+    """Make a pydantic validator from one of the package's own checks, whose messages show the bad value."""
 
     def validate(value: Any) -> Any:
         try:
@@ -118,9 +118,9 @@ def checked(check: Callable[..., Any], *limits: float) -> BeforeValidator:
 
 
 def _entries(value: Any, handler: Callable[[Any], list[Any]], *, by_name: bool) -> list[Any]:
-    """Named things as a list, as one alone, or as `[key.NAME]` tables. In one with its own name, NAME is the label.
+    """Read entries given as a list, singly, or as `[key.NAME]` tables, where NAME is the name or else the label.
 
-    With `by_name`, any table without a `name` is of the last kind, and a value that is no table is an `amount`.
+    With `by_name`, a table without a `name` maps names to entries, and a bare value in it is that entry's `amount`.
     """
     places = {f"[{index}]": each for index, each in enumerate(value, 1)} if isinstance(value, list) else {"": value}
     has_tables = isinstance(value, dict) and value and all(isinstance(each, dict) for each in value.values())
@@ -138,7 +138,7 @@ def _entries(value: Any, handler: Callable[[Any], list[Any]], *, by_name: bool) 
 
 
 def _explained(error: ValidationError, skipped: int = 0) -> str:
-    """The path to the first mistake, and what is wrong there. A StudyError goes on with a path of its own."""
+    """Say where the first mistake is and what is wrong. A nested StudyError supplies the rest of the path."""
     first = error.errors()[0]
     path = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in first["loc"][skipped:])
     cause = first.get("ctx", {}).get("error") or (" is missing." if first["type"] == "missing" else first["msg"])
@@ -162,7 +162,7 @@ class Table(BaseModel):
     key: str = ""
     """Where it stands in the study, for messages."""
     rest: dict[str, Any] = {}
-    """The keys that are not fields, where it takes any."""
+    """The keys that are not fields, in the kinds of table that accept such keys."""
 
     @classmethod
     def names(cls) -> list[str]:
@@ -170,7 +170,7 @@ class Table(BaseModel):
 
     @classmethod
     def in_rest(cls, name: str) -> str | None:
-        """What to call a key that is not a field, or None to refuse it."""
+        """Return the name under which `rest` keeps a key that is not a field, or None to refuse the key."""
         return None
 
     @model_validator(mode="before")

@@ -32,7 +32,7 @@ from masa.studies.tricks import TRICKS, label_of
 
 BASELINE, MOST_VARIANTS = "baseline", 200
 SIZES, LISTS = ("num_envs", "rollout"), ("hidden", "pid")
-"""The settings of every learner that are arguments of `train`, and those whose one value is a list."""
+"""`SIZES` are settings that go to `train` and not to the learner. A single value of one of `LISTS` is a list."""
 
 Seed = Annotated[int, checked(count, 0, 2**32 - 1)]
 Flag = Annotated[bool, checked(flag)]
@@ -46,7 +46,7 @@ def settings_of(algorithm: str) -> list[str]:
 
 
 def axis(key: str, name: str, value: Any, lists: tuple[str, ...] = ("agents", "steps")) -> list[Any]:
-    """A list is a sweep, but where one value is itself a list, only a list of lists is."""
+    """Return the values to sweep over. A single value of a name in `lists` is a list, so it needs a list of lists."""
     if value == []:
         raise StudyError(f"{below(key, name)} is empty. Give at least one value.")
     if not isinstance(value, list):
@@ -60,7 +60,7 @@ class Named(Table):
 
 
 class AttackEntry(Named):
-    """Its `rest` are the attack's parameters."""
+    """An attack in a study. The keys that are not fields are the attack's parameters."""
 
     environments: Several[Text] = []
 
@@ -70,7 +70,7 @@ class AttackEntry(Named):
 
 
 class ThreatEntry(Named):
-    """Its `name` is the kind."""
+    """A threat in a study. Its `name` is the kind of threat, such as `observation`."""
 
     strengths: Any = None
     scale: Any = None
@@ -155,7 +155,7 @@ class VariantEntry(Tuned, Named):
     train_under: Listed[AttackEntry] = []
 
     def trainings(self) -> list[Training]:
-        """One for each combination of its lists."""
+        """Return a variant for each combination of the values that this entry sweeps over."""
         located, found = self.located(), []
         axes = {name: axis(self.key, name, each, LISTS) for name, (_, each) in located.items()}
         _check_variants(self.key, math.prod(map(len, axes.values())))
@@ -205,7 +205,7 @@ class Environment:
     entry: EnvironmentEntry
     algorithms: list[Training]
     settings: Located
-    """For every algorithm that has them."""
+    """Hyper-parameters that apply to each of the algorithms that has a setting of that name."""
 
 
 def _weights(key: str, value: Any) -> tuple[float, ...]:
@@ -270,7 +270,7 @@ def read_study(document: Any, title: str) -> Study:
     environments = [study.resolved(each) for each in study.environments]
     if variants[1:] and study.policies and not any(each.algorithms for each in environments):
         raise StudyError(f"{variants[1].key}: variants are of algorithms, and this study has only policies.")
-    # Without expanding any sweep. Tricks, defaults and attackers are counted once it is known where they apply.
+    # Count the jobs without expanding any sweep. The planner later counts tricks, defaults and fitted attackers too.
     for environment in environments:
         name = plain(environment.entry.label or environment.entry.name)
         attacks = [each for each in study.attacks if name in map(plain, each.environments or [name])]

@@ -30,7 +30,7 @@ from masa.studies.schema import SIZES, AttackEntry, EnvironmentEntry, Training
 
 
 class Unfit(ValueError):
-    """Two things that are each in order cannot go together."""
+    """An algorithm, a setting or an environment is valid by itself, but cannot be used with one of the others."""
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Stack:
 class EnvSetup:
     def __init__(self, entry: EnvironmentEntry, prints: Fingerprints, cleanup: contextlib.ExitStack) -> None:
         self.entry, self._prints, self._cleanup = entry, prints, cleanup
-        # Before anything is built and played, which may change what the code holds.
+        # The user's code is identified before anything is built or played, since playing may change what it holds.
         given = [each.model_dump(exclude={"name", "label", "key", "rest"}) for each in entry.budgets]
         specs = [budget_spec(**each) for each in given]
         references = (entry.name, entry.label_fn, entry.cost_fn, *cost_functions(specs), None)
@@ -86,7 +86,7 @@ class EnvSetup:
 
     @cached_property
     def _without_budgets(self) -> Stack:
-        """Without the study's labels and budgets, so that changing those trains nothing again."""
+        """The stack without the study's labels and budgets, so that changing those does not repeat the training."""
         plain = dataclasses.replace(self._usual, budgets={}, label_fn=None, cost_fn=None, reward_only=False)
         if plain.source not in BUILT_IN:
             with contextlib.closing(plain.base()[0]) as base:
@@ -123,7 +123,7 @@ class EnvSetup:
             run = Run(algorithm, env, training.steps, 0, num_envs, torch.device("cpu"), rollout, own).build()
         except ValueError as error:
             raise Unfit(error) from error
-        # With every default filled in, so that a variant which changes nothing shares its baseline's jobs.
+        # The key has every default filled in, so that a variant which changes nothing shares its baseline's jobs.
         key = key_of(stack.key, run.steps, [run.settings[name] for name in ("teams", *SIZES)], device)
         arguments = {"algorithm": algorithm, "steps": training.steps, "device": device, **settings}
         config = TrainingConfig(key, {"env": dataclasses.asdict(stack.spec), "training": arguments})

@@ -71,7 +71,7 @@ def whole_means(groups: Any) -> pd.DataFrame:
 
 
 def half_width(deviation: Any, seeds: Any) -> Any:
-    """Of Student's 95 % interval. It is NaN for one seed, and for seeds that agree, which do not show their spread."""
+    """Half the width of Student's 95 % interval. It is NaN for one seed or equal seeds, which show no spread."""
     return special.stdtrit(seeds - 1, 0.975) * np.where(deviation > 1e-12, deviation, np.nan) / np.sqrt(seeds)
 
 
@@ -91,7 +91,7 @@ def over_seeds(table: pd.DataFrame, keys: list[str], columns: list[str]) -> pd.D
 
 
 def _widen_rate(table: pd.DataFrame, name: str, episodes: np.ndarray, rows: np.ndarray) -> None:
-    """Seeds that agree, as at 100 %, give no spread, yet so many episodes can show only so much."""
+    """Widen a share's interval to the exact one for its episodes, since seeds that agree would give it no width."""
     counts = zip(table[name].to_numpy() * episodes, episodes, strict=True)
     low, high = np.transpose([intervals.rate_bounds(k, n, 0.025) if k >= 0 else (k, k) for k, n in counts])
     table.loc[rows, f"{name}_low"] = np.fmin(table[f"{name}_low"].to_numpy(), low).clip(min=0)[rows]
@@ -99,7 +99,7 @@ def _widen_rate(table: pd.DataFrame, name: str, episodes: np.ndarray, rows: np.n
 
 
 def _worst_given(statuses: pd.Series) -> Any:
-    """An environment has no verdict on another's budgets."""
+    """Return the worst status, or None for a budget that belongs to another environment."""
     return worst(statuses) if statuses.notna().all() else None
 
 

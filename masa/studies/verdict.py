@@ -28,7 +28,7 @@ def headline(outline: Outline) -> str:
 
 
 def figures(outline: Outline) -> str:
-    """What the figures of the tables and charts are."""
+    """Say what the numbers in the tables and charts are averaged over."""
     runs = outline.results.manifest["runs"]
     if len({run["seed"] for run in runs}) == 1:
         return "Figures are of one seed, with 95 % intervals over its episodes."
@@ -81,7 +81,7 @@ def _safety(row: Row) -> str:
 
 
 def leader(rows: list[Row]) -> str:
-    """Who comes first in one ranking, how surely, and whether safely."""
+    """Say which variant ranks first, which ones it cannot be told apart from, and whether it keeps its budgets."""
     ranked = [row for row in rows if not pd.isna(row["rank"])]
     if not ranked:
         return f"No variant can be ranked: {rows[0]['note']}."

@@ -52,7 +52,7 @@ def _check_files(digests: dict[str, str]) -> None:
 
 
 def _load_code(origins: Origins) -> None:
-    """Once this has passed, the user may edit the modules without touching what this process runs."""
+    """Import the user's modules and check that they are as planned. Later edits do not affect this process."""
     if origins.version != masa.__version__:
         raise RuntimeError(f"This worker has masa {masa.__version__}, and the study needs {origins.version}.")
     make_importable()
