@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from masa.factory import make_marl_env as make_marl_env
     from masa.learners.training import train as train
     from masa.policies.trained import load_policy as load_policy
+    from masa.report.results import load_report as load_report
     from masa.studies.results import load_results as load_results
     from masa.studies.running import run_study as run_study
     from masa.vector import to_vector_env as to_vector_env
