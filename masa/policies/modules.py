@@ -12,6 +12,7 @@ from masa.core.agent_spaces import AgentSpaces
 from masa.core.batched import BatchedEnv
 from masa.core.checks import count, flag, known_agents, suggests_keywords
 from masa.core.draws import Draws
+from masa.core.seeds import global_generators, restore_generators
 from masa.policies.differentiable import DifferentiablePolicy
 from masa.policies.isolation import Contents, isolated, owners_of
 
@@ -95,13 +96,29 @@ class TorchPolicy(DifferentiablePolicy):
         self._owners = [owner for function in self._functions.values() for owner in owners_of(function)]
         self._left: Contents = []
         """What the modules would hold by now, had their changes to themselves not been undone."""
-        self._may_give_probabilities = self.sampled
+        self._may_give_probabilities, self._batches = self.sampled, 0
 
     def act(self, obs: np.ndarray, legal: np.ndarray, memory: Any, key: Draws) -> tuple[np.ndarray, Any]:
         if self._may_give_probabilities:
             self._refuse_probabilities(obs, memory, key.again())
             self._may_give_probabilities = False
+        self._batches += len(obs) > 1
+        if len(obs) > 1 and self._batches.bit_count() == 1:  # at the first, second, fourth and so on
+            self._refuse_mixing(obs, memory)
         return super().act(obs, legal, memory, key)
+
+    def _refuse_mixing(self, obs: np.ndarray, memory: Any) -> None:
+        """A world's outputs must be the same alone, unless the modules draw random numbers, which hides that."""
+        generators, together = global_generators(), self.scores(obs, memory)[0][-1:]
+        alone = self.scores(obs[-1:], None if memory is None else memory[-1:])[0]
+        is_random = global_generators() != generators or torch.cuda.is_initialized()  # it may have drawn there
+        restore_generators(generators)
+        # The width of a batch changes the rounding, by up to 1 % in half precision.
+        if not (is_random or np.allclose(alone, together, 0, 0.02 * np.abs(together[together > -1e30]).max() + 1e-4)):
+            raise ValueError(
+                "The module gives a world other outputs alone than in a batch, as with statistics over the batch or a "
+                f"generator or state of its own. {_NO_STATE}"
+            )
 
     def _refuse_probabilities(self, obs: np.ndarray, memory: Any, key: Draws) -> None:
         """A softmax would flatten probabilities. Logits may sum to 1 by chance, but not at nearby points too."""

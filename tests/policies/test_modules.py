@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from masa import make_marl_env
+from masa import evaluate, make_marl_env
 from masa.policies import TorchPolicy
 from masa.wrappers import IterativePerturbation
 from tests.custom_envs import Echo, Walk
@@ -321,3 +321,18 @@ def test_acting_and_attacks_depend_on_no_global_setting(setting):
 def test_a_frozen_script_plays_as_its_module_does():
     net = nn.Linear(2, 3, bias=False).eval()
     assert rows(TorchPolicy(torch.jit.freeze(torch.jit.script(net))), Paid).equals(rows(by_hand(net), Paid))
+
+
+def test_a_module_that_mixes_the_worlds_of_a_batch_is_refused_and_a_noisy_one_is_not():
+    env, last = make_marl_env("simple_spread"), {}
+
+    def change(obs):
+        before, last["obs"] = last.get("obs", obs), obs
+        return (obs - before[-len(obs) :])[:, :5] + torch.eye(5)[1]
+
+    for mixing in (lambda obs: (obs - obs.mean(0))[:, :5], change):
+        with pytest.raises(ValueError, match="other outputs alone than in a batch"):
+            evaluate(
+                TorchPolicy({**dict.fromkeys(env.team, lambda obs: obs[:, :5]), "agent_0": mixing}), env, episodes=4
+            )
+    assert len(evaluate(TorchPolicy(lambda obs: torch.randn(len(obs), 5)), env, episodes=4).episodes) == 4
