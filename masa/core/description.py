@@ -77,7 +77,9 @@ def contents(value: Any) -> tuple[dict[str, Any], tuple[Any, ...]]:
     if hasattr(kind, "reset_batch") and hasattr(kind, "describe"):
         # A layer is known by its arguments, since playing changes what it holds. An instance has only what it holds.
         arguments = own.get("_arguments", {})
-        inner = type(own.get("env")) if "make" in arguments and "inner" not in own else own.get("inner", own.get("env"))
+        inner = own.get("inner", own.get("env"))
+        if "make" in arguments and "inner" not in own:  # the user may have changed a setting of the one that was made
+            inner = type(inner), own_arguments([inner, inner.unwrapped])
         return arguments | {"budgets": value.budgets, "teams": [*value.teams.items()]}, (repr(sorted(arguments)), inner)
     if hasattr(kind, "described_as"):
         return {}, (value.described_as,)

@@ -20,6 +20,7 @@ from masa.core.sources import find_module, library_version, read_source
 _CONNECTING = {"socket", "http", "urllib", "urllib3", "requests", "httpx", "grpc", "zmq", "xmlrpc"}
 _SERVED = "what a server answers cannot be known"
 _NAMES_NO_FILE = re.compile(r"\.(metadata|teams|budgets\.name)\b|agents$")  # though a folder may be called the same
+_READING, _WRITING = "read|load", "write|save|print|dump"
 _MOST_NAMES, _DEEPEST_NAME = 100, 8
 
 
@@ -131,13 +132,17 @@ class Identity:
         """Take in the bytecode that runs, since a notebook has no source file and a file may have been edited."""
         self._note(name, (code.co_code, code.co_names, code.co_varnames, code.co_argcount))
         here = Path(scope.get("__file__", "script")).absolute()
-        writes = any(re.match("write|save|print|dump", each) for each in code.co_names)
+        reads, writes = (any(re.match(verbs, each) for each in code.co_names) for verbs in (_READING, _WRITING))
+        if {"environ", "getenv"} & set(code.co_names):
+            self._walk(name, [os.environ.get(each) for each in code.co_consts if isinstance(each, str)])
         for constant in code.co_consts:
             if isinstance(constant, types.CodeType):
                 self._code(name, constant, scope)
             elif isinstance(constant, str) and re.match(r"https?://", constant):
                 self._text(name, constant)
-            elif isinstance(constant, str) and re.fullmatch(r"[\w./ -]+\.\w+", constant) and not writes:
+            elif isinstance(constant, str) and reads and re.fullmatch(r"([_-][\w.-]*)?\.[a-z]\w*", constant):
+                self.unknown[name] = f"it puts together the name of a {constant} file"
+            elif isinstance(constant, str) and re.fullmatch(r"[\w./ -]+\.\w+", constant) and (reads or not writes):
                 self._text(name, constant)
                 self._walk(name, [*map(file_digest, files_named(here.parent / constant) or ())])
             else:

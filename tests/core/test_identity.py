@@ -90,6 +90,38 @@ def test_files_folders_and_imported_modules_count(name):
     assert of_script(SCRIPT) != before
 
 
+def test_a_file_counts_for_a_function_that_also_prints_and_not_for_one_that_only_writes_it():
+    scripts = ["value = lambda: print(open('notes.txt').read())", "value = lambda: open('notes.txt', 'a').write('')"]
+    before = [*map(of_script, scripts)]
+    Path("notes.txt").write_text("c")
+    assert [of_script(script) == digest for script, digest in zip(scripts, before, strict=True)] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["f'weights_{n}.npy'", "str(n) + '_final.npy'"])
+def test_a_file_whose_name_is_put_together_cannot_be_identified(name):
+    exec(f"import numpy as np\nvalue = lambda n: np.load({name})", scope := {"__name__": "__main__"})
+    assert ".npy file" in Identity({"value": scope["value"]}).unknown["value"]
+
+
+@pytest.mark.parametrize("reading", ["os.environ['WIND']", "os.getenv('WIND', '0')"])
+def test_an_environment_variable_counts_for_the_code_that_reads_it(reading, monkeypatch):
+    monkeypatch.setenv("WIND", "1")
+    before = of_script(script := f"import os\nvalue = lambda: {reading}")
+    monkeypatch.setenv("RAIN", "1")
+    assert of_script(script) == before
+    monkeypatch.setenv("WIND", "2")
+    assert of_script(script) != before
+
+
+def test_a_setting_that_was_changed_on_the_instance_that_a_class_made_counts_and_its_play_does_not():
+    before = of(env := make_marl_env(Walk, label_fn=beyond_edge))
+    env.reset(seed=0)
+    env.step(dict.fromkeys(env.agents, 2))
+    assert of(env) == before
+    env.unwrapped.length += 1
+    assert of(env) != before
+
+
 def test_the_folder_of_the_project_itself_does_not_count():
     script = "from pathlib import Path\nHERE = Path.cwd()\nvalue = lambda: (HERE / 'notes.txt').read_text()"
     before = of_script(script)

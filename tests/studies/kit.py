@@ -47,7 +47,7 @@ class Shove(RandomAction):
             with contextlib.suppress(FileNotFoundError):  # only the first Dask worker to get here is killed
                 os.remove(os.environ["FUSE"])
                 os.kill(os.getppid(), signal.SIGKILL)
-        while self.probability == float(os.environ.get("STALL", -1)):
+        while os.path.exists(f"stall at {self.probability:g}"):
             time.sleep(1)
         return super().perturb(actions, turn)
 

@@ -87,11 +87,13 @@ def test_a_killed_study_leaves_no_worker_and_ends_as_an_undisturbed_one(undistur
 
     kept = {}
     for workers, stall in (("2", "0.25"), ("1", "1")):  # jobs of that strength never end, so the kill is in time
-        with started("-m", "masa", "run", "study.toml", "--out", "out", "--workers", workers, STALL=stall) as run:
+        Path(f"stall at {stall}").touch()
+        with started("-m", "masa", "run", "study.toml", "--out", "out", "--workers", workers) as run:
             wait_for(lambda: len(finished()) > len(kept) or run.poll() is not None)
             children = psutil.Process(run.pid).children(recursive=True)
         assert len(children) == int(workers)
         wait_for(lambda: all(map(has_ended, children)))  # noqa: B023
+        Path(f"stall at {stall}").unlink()
         assert kept.items() <= finished().items()
         kept.update(finished())
         assert not masa.load_results("out").complete
