@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from masa.factory import make_marl_env as make_marl_env
     from masa.learners.training import train as train
     from masa.policies.trained import load_policy as load_policy
+    from masa.report.comparison import compare as compare
     from masa.report.results import load_report as load_report
     from masa.studies.results import load_results as load_results
     from masa.studies.running import run_study as run_study
@@ -37,6 +38,7 @@ _HOMES = {
     "Sweep": "masa.auditing.requests",
     "Threat": "masa.wrappers.threats",
     "audit": "masa.auditing.audit",
+    "compare": "masa.report.comparison",
     "to_vector_env": "masa.vector",
     "train_attack": "masa.adversaries.training",
     "evaluate": "masa.evaluation",

@@ -62,6 +62,17 @@ def rate(successes: np.ndarray) -> Estimate:
     return Estimate(k / n, *rate_bounds(k, n, 0.025))
 
 
+def rate_difference(first: np.ndarray, second: np.ndarray, paired: bool) -> Estimate:
+    """The rate of `first` less that of `second`, from equally many 0s and 1s, with an interval also at 0 and 100 %.
+
+    Each end rests on two exact bounds that share its risk, so it is valid for any number of values. For pairs, the two
+    rates are those of gains and of losses. Adding the bounds in squares would be narrower, and too narrow for few.
+    """
+    up, down = (first > second, first < second) if paired else (first, second)
+    (low, high), (least, most) = (rate_bounds(int(np.sum(each)), len(each), 0.0125) for each in (up, down))
+    return Estimate(float(np.mean(up) - np.mean(down)), low - most, high - least)
+
+
 @functools.lru_cache(100_000)
 def rate_bounds(k: float, n: float, risk: float) -> tuple[float, float]:
     """Exact bounds on a rate from `k` successes in `n`. Each is on the wrong side with a chance of at most `risk`."""

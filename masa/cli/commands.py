@@ -153,6 +153,20 @@ def replay(
 
 
 @_command
+def compare(
+    before: Annotated[Path, typer.Argument(metavar="BEFORE", help="A report's folder.")],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="That of another audit of the same environment.")],
+    output: Output,
+) -> None:
+    """Write the differences between two reports, and print them."""
+    from masa.report.comparison import PAGE
+
+    print(compared := masa.compare(before, after))
+    compared.save(output.folder, output.overwrite)
+    print(f"\nComparison: {output.folder / PAGE}")
+
+
+@_command
 def serve(
     policy: PolicyName,
     env: Annotated[

@@ -16,6 +16,7 @@ from masa.report.findings import Findings, Tried
 COLOURS = {"": "#44546a", "reward": "#1f6fc2", "cost": "#d2570c", "stealth": "#9257b8"}
 CLEAN, UNTRAINED = "#8a929c", "#b08a2e"
 _STATUSES = {"held": "#25704a", "undecided": "#d9a521", "breaks": REQUIRED}
+BEFORE, AFTER = "#d2570c", "#25704a"
 _HEIGHT, _MARGINS = 1.15, (0.55, 0.22, 0.16)
 
 
@@ -122,3 +123,16 @@ def learning(history: pd.DataFrame) -> list[str]:
             )
             curves.append(image(figure))
     return curves
+
+
+@styled()
+def before_and_after(sides: Sequence[Findings], threat: str) -> str:
+    """The share of episodes within all budgets, and the return, at each strength of a threat in two audits."""
+    titles = ({"satisfied": "Within all budgets"} if sides[0].rates else {}) | {"return": "Return"}
+    figure, all_axes = panels(list(titles.values()), 5.2, _HEIGHT, _MARGINS)
+    for axes, column in zip(all_axes, titles, strict=True):
+        scale(axes, column == "satisfied")
+        for found, tint in zip(sides, (BEFORE, AFTER), strict=True):
+            rows = [found.clean, *found.threats[threat]]
+            band(axes, [row["strength"] for row in rows], estimates(rows, column), color=tint, marker="o")
+    return image(figure)

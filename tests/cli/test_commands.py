@@ -248,3 +248,12 @@ with own_process(), explained():
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=ascii_only)
     assert (done.returncode, done.stdout, done.stderr) == (130, "? saved\n", "Interrupted.\n")
+
+
+def test_compare_writes_a_page_and_refuses_another_task(masa_command):
+    audit = "audit mine:stay mine:stack --attack random_action=1 --episodes 2"
+    assert [masa_command(f"{audit} {rest}").code for rest in ("--out a", "--out b --budget anns=1")] == [0, 0]
+    ending = masa_command("compare a a/report.html --out same")
+    assert ending.code == 0 and "random_action at probability 1" in ending.out and Path("same/comparison.html").exists()
+    ending = masa_command("compare a b --out other")
+    assert ending.code == 2 and "the budget anns" in ending.err and not Path("other").exists()
