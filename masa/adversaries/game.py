@@ -64,7 +64,7 @@ class AttackerGame(BatchedEnv):
 
     def reset_batch(self, start: Start) -> Step:
         step = self._true.reset_batch(start)
-        self._at_start = start.merge(self._score(step), getattr(self, "_at_start", None))
+        self._at_start = start.merge(self._objective.shaped(step), getattr(self, "_at_start", None))
         return self._seen(step, None)
 
     def step_batch(self, actions: np.ndarray) -> Step:
@@ -76,12 +76,9 @@ class AttackerGame(BatchedEnv):
         self.env.last = self.env.shown(self._true.current, self._true.current.running)
         return self._seen(self._true.step_batch(self.env.before_step(self._player.actions())), self.current)
 
-    def _score(self, step: Step) -> np.ndarray:
-        return self._objective.score(step)
-
     def _seen(self, step: Step, before: Step | None) -> Step:
         attackers, layout = self._attackers, self.layout
-        returns = np.repeat((self._score(step) - self._at_start)[:, None], len(layout.agents), axis=1)
+        returns = np.repeat((self._objective.shaped(step) - self._at_start)[:, None], len(layout.agents), axis=1)
         self.last = Step(
             obs=step.obs[:, attackers, : layout.obs_size],
             legal=None

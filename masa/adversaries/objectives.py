@@ -66,5 +66,16 @@ class Objective:
         if (ledger := self._ledger) is not None:
             used = ledger.used(totals)
             used = np.where(ledger.is_mean, used, np.minimum(used, 1)) if self.name == "stealth" else used
-            score = score + (used + ~(ledger.holds(totals) | ledger.is_mean))[:, self._aimed].mean(axis=1)
+            score = score + (used[:, self._aimed] + self.broken(totals)).mean(axis=1)
         return score
+
+    def broken(self, totals: Step | Played) -> np.ndarray:
+        """[N, B] which of the budgets that the attacker is after are broken. One episode cannot break a mean."""
+        assert self._ledger is not None
+        return ~(self._ledger.holds(totals) | self._ledger.is_mean)[:, self._aimed]
+
+    def shaped(self, totals: Step) -> np.ndarray:
+        """[N] the score to learn from. Until a cost is met, a small reward for lowering the return leads the way."""
+        # The logarithm keeps that reward small whatever the units of the return.
+        lead = -0.001 * np.arcsinh(totals.returns @ self._team) if self.name == "cost" else 0
+        return self.score(totals) + lead

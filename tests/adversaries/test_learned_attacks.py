@@ -74,6 +74,28 @@ def stay(observations):
     return dict.fromkeys(observations, 1)
 
 
+@pytest.mark.parametrize("action", [0, 2])
+def test_a_cost_seeking_traitor_that_learns_nothing_still_finds_the_cost_that_takes_one_held_action(action, tmp_path):
+    def at_the_far_end(state):
+        return {"unsafe"} if state[0] * (action - 1) >= 6 else set()
+
+    env = make_marl_env(Walk, env_kwargs={"wind": 0}, label_fn=at_the_far_end, budgets=Budget(0, "ann", "far"))
+    attacked = train_attack("traitor", env, stay, objective="cost", steps=600, learning_rate=1e-9)
+    attacked.adversary.save(tmp_path)
+    # Only six steps the same way get there, so the most that can be charged is 1.
+    assert evaluate(stay, Traitor(env, load_policy(tmp_path)), episodes=20).summary["far_cum_cost"] == 1
+
+
+def test_a_cost_seeking_traitor_that_never_meets_a_cost_lowers_the_return():
+    table, reply = GAMES["inspection_matrix"], VICTIMS["chancer"]
+    env = make_marl_env("inspection_matrix", env_kwargs={"max_moves": ROUNDS}, label_fn=lambda obs: set())
+    sizes = in_batches(25, 128, ROUNDS)
+    attacked = train_attack("traitor", env, Scripted(reply), objective="cost", **sizes, **QUICK_PPO)
+    assert -evaluate(Scripted(reply), attacked, episodes=2).summary["return"] == exact_worst(
+        table, reply, lambda r, c: -r
+    )
+
+
 def test_a_cost_attack_can_go_after_one_named_budget():
     budgets = [Budget(0, "ann", "of_ann"), Budget(0, "bob", "of_bob")]
 
