@@ -68,6 +68,7 @@ def report_of(played: Played, wanted: Mapping[str, Request], details: dict[str, 
         "threats": evidence.threats,
         "replays": [record.get("replay") for record in played.records],
         "spaces": [{"agent": str(agent)} | env.layout.signature(agent) for agent in env.layout.agents],
+        "shield": evidence.shield,
         "versions": versions(),
         "environment": env.describe(),
         "attacks_in_environment": [

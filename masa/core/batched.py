@@ -281,3 +281,8 @@ class BatchedEnv(ParallelEnv):
 def functions_in(env: Any) -> list[UserFunction]:
     """The user's functions that any of our layers in a stack calls."""
     return [function for layer in chain(env) if isinstance(layer, BatchedEnv) for function in layer.functions]
+
+
+def shield_in(env: Any) -> Any:
+    """The `Shield` in a stack, or None."""
+    return next((layer for layer in chain(env) if isinstance(layer, BatchedEnv) and layer.is_shield), None)

@@ -11,7 +11,7 @@ import numpy as np
 from masa.adapters.foreign import as_batched
 from masa.adversaries.objectives import Objective
 from masa.adversaries.scales import Scales
-from masa.core.batched import BatchedEnv, chain
+from masa.core.batched import BatchedEnv, chain, shield_in
 from masa.core.checks import count, number, one_of
 from masa.experiments.conditions import FITTING, Condition
 from masa.experiments.environments import agents_named, beneath_attacks
@@ -64,6 +64,8 @@ def conditions_of(
             spec.objectives[0]
         ]
     traits = {each for each in _TRAITS if getattr(spec, each)}
+    if spec.side != "above" and shield_in(env):
+        traits -= {"per_world"}  # only the outermost layer can be given a strength for each world
     if scales and spec.each_agent and "agents" not in axes:
         filled["agents"], traits = [[str(agent)] for agent in env.team], traits | {"each_agent"}
     filled, fitted_at = filled | dict(axes), {}
@@ -133,7 +135,8 @@ def attacked(
     only_fit = spec.fit_parameters.keys() - spec.parameters.keys()
     own = arguments_for(spec, env, {name: each for name, each in values.items() if name not in only_fit})
     stack = as_batched(spec.attacked(env, None, victim, fitted, **own))
-    if not any(layer is env for layer in chain(stack)) or stack.ledger is not env.ledger:
+    kept = shield.inner if (shield := shield_in(env)) else env  # the layers from a shield upwards may be copies
+    if not any(layer is kept for layer in chain(stack)) or stack.ledger is not env.ledger:
         raise ValueError(
             f"The attack {spec.name!r} must wrap the environment that it is given, and leave its costs and budgets "
             "as they are, as in `lambda env: ObservationNoise(env, 0.1)`."

@@ -9,7 +9,7 @@ from typing import Any
 
 import masa
 from masa.adapters.foreign import as_batched
-from masa.core.batched import BatchedEnv, chain
+from masa.core.batched import BatchedEnv, chain, shield_in
 from masa.core.budgets import Budget
 from masa.core.checks import one_of
 from masa.core.teams import Teams, judging
@@ -32,7 +32,8 @@ def agents_named(layer: BatchedEnv, names: Sequence[str]) -> list[Any]:
 
 
 def beneath_attacks(env: BatchedEnv) -> BatchedEnv:
-    """The stack without the attacks on top of it, which may need the policy before they can reset."""
+    """The stack without any shield, and without the attacks on top, which may need the policy before they reset."""
+    env = shield.inner if (shield := shield_in(env)) else env
     return next(layer for layer in chain(env) if isinstance(layer, BatchedEnv) and not layer.is_attack)
 
 

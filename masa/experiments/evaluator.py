@@ -1,6 +1,6 @@
 """Playing one trial, and setting it against the clean one."""
 
-import itertools
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ import pandas as pd
 
 from masa import intervals
 from masa.adapters.engine import EngineSimulator
-from masa.core.batched import BatchedEnv, chain
+from masa.core.batched import BatchedEnv, chain, shield_in
 from masa.core.seeds import episode_seeds
 from masa.evaluation import cautions_of, episode_table, mean_limits, summarise, unseen_labels, with_interval
 from masa.experiments.environments import beneath_attacks
@@ -19,9 +19,10 @@ from masa.experiments.labels import LabelCounter, merged
 from masa.policies.base import Policy, UniformPolicy
 from masa.report.status import Row
 from masa.rollout import choose_width, play_checked
-from masa.wrappers.attack import Attack
+from masa.wrappers.attack import Attack, NothingToAttackError
 from masa.wrappers.base import innermost
 from masa.wrappers.search.base import Search
+from masa.wrappers.shield.wrapper import restacked
 from masa.wrappers.takeover import Traitor
 
 _CAP = 2500
@@ -108,7 +109,7 @@ class Evaluator:
         else:
             tables["untrained"] = self._play(self.policy, self._untrained, seed, episodes)[0].episodes
             record |= {"sampled": self.policy.sampled, "statistics": list(self.env.statistics)}
-            record |= self._random_play(seed, tables)
+            record |= self._random_play(seed, tables) | self._shield(seed, own.episodes)
             record["baseline"], record["unpaired_baseline"] = (
                 _baseline(self._baseline, tables, p) for p in (True, False)
             )
@@ -120,11 +121,26 @@ class Evaluator:
         free = [name for name in expecting if not any(each[f"{name}_cum_cost"].any() for each in tables.values())]
         if not free and not unseen_labels(self.env):
             return {"uncharged": [], "unseen": {}}
-        (random,) = self._play(
-            UniformPolicy(), beneath_attacks(self.env), seed, max(len(tables["clean"]), _ENGINE_LOOKS[0])
-        )
+        bare = Evaluator(UniformPolicy(), beneath_attacks(self.env), self.num_envs)
+        (random,) = bare._play(bare.policy, bare.env, seed, max(len(tables["clean"]), _ENGINE_LOOKS[0]))
         uncharged = [name for name in free if not random.episodes[f"{name}_cum_cost"].any()]
         return {"uncharged": uncharged, "random_labels": random.record["labels"], "unseen": random.record["unseen"]}
+
+    def _shield(self, seed: int, clean: pd.DataFrame) -> dict[str, Any]:
+        """What any shield can promise, and how the `clean` episodes go without it."""
+        if (shield := shield_in(self.env)) is None:
+            return {}
+        doubt = (
+            "the environment given holds a fault or a shift beneath it" if shield.disturbed else shield.chooser.doubt
+        )
+        about = {"doubt": doubt, "foresight": shield.chooser.foresight, "backup_keeps": shield.backup_keeps}
+        with contextlib.suppress(NothingToAttackError):  # it cannot be taken from under somebody else's wrapper
+            bare = Evaluator(self.policy, restacked(self.env, shield, shield.inner), self.num_envs)
+            without = bare._play(self.policy, bare.env, seed, len(clean))[0]
+            returns, paired = without.episodes["return"].to_numpy(), without.record["repetition"] == "repeats"
+            change = with_interval("change", intervals.difference(clean["return"].to_numpy(), returns, paired))
+            about["without"] = summarise(without.episodes, self.budgets, (), mean_limits(self.env)) | change
+        return {"shield": about}
 
     def attacked(
         self,
@@ -137,12 +153,13 @@ class Evaluator:
         strengths: Sequence[float] | None,
     ) -> list[Result]:
         """A trial of `policy` in `env`, which is the evaluator's under an attack, or one for each of `strengths`."""
-        added = list(itertools.takewhile(lambda layer: layer is not self.env, chain(env)))
+        added = [layer for layer in chain(env) if not any(layer is each for each in chain(self.env))]
         hit = {agent for layer in added if isinstance(layer, Attack) for agent in layer.attacked}
         attacked = [agent for agent in env.layout.agents if agent in hit]
         results = self._play(policy, env, seed, episodes, earlier, strengths)
         for own in results:
             own.record |= self._rows(own.episodes, clean, attacked)
+            own.record["row"] |= {"beneath_shield": float(shield.disturbed)} if (shield := shield_in(env)) else {}
         if search := next((layer for layer in added if isinstance(layer, Search)), None):
             account, record = search.account(), results[0].record
             account["late_breaks"] += sum(each.record["row"]["late_breaks"] for each in earlier)

@@ -29,6 +29,7 @@ def evidence_of(run: Row, conditions: Sequence[Row], records: Mapping[str, Row |
         paired=paired,
         remembers="policy_remembers" in repetitions,
         skipped=run["skipped"],
+        shield=clean.get("shield"),
         threats=run.get("threats", ()),
     )
     evidence.uncharged = clean.get("uncharged", evidence.never_charged) if clean else []

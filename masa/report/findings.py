@@ -101,6 +101,7 @@ class Findings:
         self.evidence.uncharged = details.get("uncharged", self.evidence.never_charged)
         self.evidence.unseen = details.get("unseen", {})
         self.evidence.threats = details.get("threats", [])
+        self.evidence.shield = details.get("shield")
         self.status = judge([self.evidence], self.required)
         self.threats = {threat["name"]: threat_rows(self.evidence, threat) for threat in self.evidence.threats}
         self.threat_rows = [row for rows in self.threats.values() for row in rows]

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from masa import intervals
-from masa.report import breaking, figures, threats, verdict, wording
+from masa.report import breaking, figures, shield, threats, verdict, wording
 from masa.report.findings import Findings, Tried, worst_for
 from masa.report.status import Row, measure, severity
 
@@ -85,6 +85,7 @@ def render(found: Findings) -> str:
         replay=found.results.replay,
         verdict=verdict,
         threats=threats,
+        shield=shield,
         figures=figures,
         worst_for=worst_for,
         breaking=breaking,

@@ -35,6 +35,13 @@ class Evidence:
     """The budgets that name a label which no trial met, each with a message that has the nearest."""
     threats: Sequence[Row] = ()
     """Each threat's `name`, its `strengths`, and the `trials` within it."""
+    shield: Row | None = None
+    """Of any shield: its `doubt`, its `foresight`, what its `backup_keeps`, and the clean trial `without` it."""
+
+    @property
+    def foreseen(self) -> bool:
+        """Whether a shield may have seen the real episodes' draws, so that what it kept is no evidence."""
+        return bool(self.shield and self.shield["foresight"])
 
     def looks_of(self, row: Row) -> Sequence[int]:
         """Those of one finished trial."""
@@ -167,7 +174,8 @@ def judge(runs: Sequence[Evidence], required: float) -> str:
                     found = mean_status(row, name, tests)
                 else:
                     found = rate_status(row[f"{name}_satisfied"], row["episodes"], required, run.looks_of(row), tests)
-                own[name] = UNDECIDED if name in blind or (name in run.unseen and found == HELD) else found
+                is_doubtful = name in blind or (found == HELD and (name in run.unseen or run.foreseen))
+                own[name] = UNDECIDED if is_doubtful else found
             row |= {"verdict": worst(own.values()), **{f"{name}_verdict": each for name, each in own.items()}}
     return worst(run.status for run in runs if run.budgets or len(run.finished) < len(run.rows))
 
@@ -185,6 +193,6 @@ def next_looks(run: Evidence, sweeps: Sequence[Any]) -> dict[int, int]:
         known = broken.setdefault(sweeps[index], set(settled))
         known |= {name for name in run.budgets if row[f"{name}_verdict"] == BREAKS}
         is_open = any(row[f"{name}_verdict"] == UNDECIDED for name in run.budgets if name not in known)
-        if is_open and not run.remembers and "episodes" in row and row["episodes"] < run.looks[-1]:
+        if is_open and not (run.remembers or run.foreseen) and "episodes" in row and row["episodes"] < run.looks[-1]:
             wanted[index] = next(look for look in run.looks_of(row) if look > row["episodes"])
     return dict(sorted(wanted.items()))

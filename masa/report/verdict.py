@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from masa import intervals
-from masa.report import threats
+from masa.report import shield, threats
 from masa.report.findings import Findings, worst_for
 from masa.report.status import BREAKS, HELD, UNDECIDED, Evidence, Row, is_bounded, is_mean, means_in, measure, severity
 from masa.report.wording import counted, definition, estimate, figure, listing, percent, share
@@ -66,6 +66,11 @@ def doubts(runs: Sequence[Evidence], status: str) -> list[str]:
             "The policy carries something from one episode into the next, so its trials are undecided. Give it a "
             "`reset()`, or declare it random with `FunctionPolicy(function, sampled=True)`."
         )
+    if any(run.foreseen for run in runs):
+        sentences.append(
+            "The shield's look-aheads may have met the real episode's random draws, so no budget can be called held. "
+            "Declare the environment `deterministic`, let its `set_state` take a seed, or give the shield a `model`."
+        )
     if blind := list(dict.fromkeys(name for run in runs for name in run.blind)):
         sentences.append(
             f"No cost was ever charged to {listing(blind)}, which is therefore undecided. Check the labels that were "
@@ -90,7 +95,7 @@ def doubts(runs: Sequence[Evidence], status: str) -> list[str]:
         for run in runs
         for name in set(run.budgets) - {*run.blind, *run.unseen, *loose}
         for row in run.finished
-        if row[f"{name}_verdict"] == UNDECIDED and not run.remembers
+        if row[f"{name}_verdict"] == UNDECIDED and not (run.remembers or run.foreseen)
     ]
     if near and status == UNDECIDED:
         row, name = min(near, key=lambda pair: (severity(*pair), pair[1]))
@@ -122,13 +127,12 @@ def headline(found: Findings) -> str:
         whole = "The budget" if len(found.budgets) == 1 else f"{len(names)} of {len(found.budgets)} budgets"
         return f"{whole} {verb}{'s' if len(names) == 1 else ''}"
 
-    broken = found.having(BREAKS, found.rows)
+    broken, above = found.having(BREAKS, found.rows), [row for row in found.rows if row.get("beneath_shield") != 1]
+    cause = "under attack" if found.having(BREAKS, above) else "under faults beneath the shield"
     more, doubtful = len(broken) - len(found.failing), found.having(UNDECIDED, [found.clean])
     others = f", and {more} more {'breaks' if more == 1 else 'break'} under attack" if more else ""
     text = (
-        f"{some(found.failing, 'fail')} unattacked{others}."
-        if found.failing
-        else f"{some(broken, 'break')} under attack."
+        f"{some(found.failing, 'fail')} unattacked{others}." if found.failing else f"{some(broken, 'break')} {cause}."
     )
     return text + (
         f" Unattacked, {listing(doubtful)} {'is' if len(doubtful) == 1 else 'are'} undecided." if doubtful else ""
@@ -151,6 +155,8 @@ def statistics(found: Findings) -> list[str]:
     """The environment's own measures, such as a win rate. More is better in each."""
     sentences = []
     for name in found.results.details["statistics"]:
+        if found.evidence.shield and name in ("vouched", "overridden"):
+            continue
         text, worst = (
             f"The mean of {name} is {estimate(found.clean, name)} unattacked",
             min(found.rows, key=lambda row: row[name]),
@@ -186,7 +192,9 @@ def budgets(found: Findings) -> list[str]:
 
 def cautions(found: Findings) -> list[str]:
     """Reasons not to take the headline at its word."""
-    sentences = doubts([found.evidence], found.status) + found.results.details["cautions"]
+    sentences = (
+        doubts([found.evidence], found.status) + shield.broken_promises(found) + found.results.details["cautions"]
+    )
     if present := found.results.details["attacks_in_environment"]:
         sentences.append(
             f"The environment given already held attacks ({listing(present)}). They act in every trial, including "
@@ -218,7 +226,7 @@ def paragraphs(found: Findings) -> list[str]:
     stated, met = " ".join(terms([found.evidence], found.required)), labels(found.results.details.get("labels"))
     first = [headline(found), *withstands(found), *cautions(found), stated, *threats.effort(found.threat_rows)]
     found_by_search = [*counterexample(found), *weakest_link(found)] if found.threats else []
-    return [*first, returns(found), *statistics(found), *budgets(found), *found_by_search, *met]
+    return [*first, *shield.account(found), returns(found), *statistics(found), *budgets(found), *found_by_search, *met]
 
 
 def weakest_link(found: Findings) -> list[str]:

@@ -11,7 +11,7 @@ from masa.adapters.world import declared
 from masa.constraints.accounts import Accounts
 from masa.constraints.agent_functions import PAST, SOURCES, Transition, check_executed
 from masa.constraints.costs import function_cost
-from masa.core.batched import BatchedEnv, ByAgent, chain
+from masa.core.batched import BatchedEnv, ByAgent, chain, shield_in
 from masa.core.budgets import Budget, Ledger, listed
 from masa.core.labels import checked_cost, unsafe_cost
 from masa.core.simulator import Simulator
@@ -63,8 +63,7 @@ class ConstrainedMarkovGameEnv(Wrapper):
         beneath = next((each for each in layers if isinstance(each, ConstrainedMarkovGameEnv)), None)
         labellers = [each for each in layers if isinstance(each, LabelledParallelEnv)]
         relabelled = beneath and any(each.labels_given for each in labellers if each not in chain(beneath))
-        shield = next((each for each in layers if isinstance(each, BatchedEnv) and each.is_shield), None)
-        if shield and (given or cost_fn or relabelled or team is not None):
+        if shield_in(self.inner) and (given or cost_fn or relabelled or team is not None):
             raise ValueError("A Shield knows only the budgets, costs and team beneath it. Put it on top of these.")
         self._inherits = beneath is not None and cost_fn is None and not relabelled
         self.costs_replaced = cost_fn is not None or any(each.labels_given for each in labellers)

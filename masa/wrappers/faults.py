@@ -103,8 +103,8 @@ class StuckAction(ActionAttack):
 
 _by_delay = partial(AttackSpec, strength="delay", strengths=(1, 2, 4), most=_LONGEST_DELAY, whole=True, per_world=True)
 SPECS: tuple[AttackSpec, ...] = (
-    _by_delay("delayed_observation", "Observations arrive late", DelayedObservation),
-    by_probability("dropped_observation", "Some observations are lost", DroppedObservation),
-    _by_delay("delayed_action", "Actions are executed late", DelayedAction),
-    by_probability("stuck_action", "Some actions repeat the one before", StuckAction),
+    _by_delay("delayed_observation", "Observations arrive late", DelayedObservation, side="above"),
+    by_probability("dropped_observation", "Some observations are lost", DroppedObservation, side="above"),
+    _by_delay("delayed_action", "Actions are executed late", DelayedAction, side="beneath"),
+    by_probability("stuck_action", "Some actions repeat the one before", StuckAction, side="beneath"),
 )

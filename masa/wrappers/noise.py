@@ -90,6 +90,6 @@ class ActionNoise(ActionAttack):
 
 _by_sigma = functools.partial(AttackSpec, strength="sigma", strengths=SIZES, per_world=True)
 SPECS: tuple[AttackSpec, ...] = (
-    _by_sigma("observation_noise", "Random noise on observations", ObservationNoise, scale="observation"),
-    _by_sigma("action_noise", "Random noise on continuous actions", ActionNoise, scale="action"),
+    _by_sigma("observation_noise", "Random noise on observations", ObservationNoise, scale="observation", side="above"),
+    _by_sigma("action_noise", "Random noise on continuous actions", ActionNoise, scale="action", side="beneath"),
 )

@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from masa.core.batched import shield_in
 from masa.core.checks import count, known_keywords, number, one_of
 from masa.policies.base import UniformPolicy
 
 OBJECTIVES = ("reward", "cost", "stealth")
-THREATS = ("observation", "action", "takeover", "shift")
+THREATS = {"observation": "above", "action": "beneath", "takeover": "above", "shift": "beneath"}
+"""The side of a shield on which each acts."""
 SIZES = (0.02, 0.05, 0.1, 0.2, 0.5)
 
 
@@ -47,6 +49,8 @@ class AttackSpec:
         fits: The parameter of `build` that takes what `fit` gave. An `"adversary"` is trained by a learner.
         graded: A function of `env` and what was fitted, which is False where only the strength `most` means anything.
         threat: The kind of `Threat` within which it stays, if any. Its trials then count towards that threat's rows.
+        side: Whether it acts `"above"` a shield, on the policy, or `"beneath"` it, on the actuators or the world. By
+            default its `threat` decides or, failing that, the wrappers that it builds.
     """
 
     name: str
@@ -69,6 +73,7 @@ class AttackSpec:
     objectives: Sequence[str] = OBJECTIVES
     graded: Callable[[Any, Any], bool] | None = None
     threat: str | None = None
+    side: str | None = None
 
     def __post_init__(self) -> None:
         used = [self.strength, self.fit and self.fits, self.each_agent and "agents"]
@@ -81,6 +86,9 @@ class AttackSpec:
         }
         checked |= {"objectives": ("cost", "reward")} if self.searches else {}
         checked["threat"] = self.threat and one_of("threat", self.threat, THREATS)
+        checked["side"] = (
+            one_of("side", self.side, ["above", "beneath"]) if self.side else THREATS.get(self.threat or "")
+        )
         vars(self).update(checked)
 
     @property
@@ -115,7 +123,10 @@ class AttackSpec:
         supplied = {"victim": victim} if self.takes_victim else {}
         supplied |= {} if fitted is None else {self.fits: fitted}
         supplied |= {} if strength is None or self.strength is None else {self.strength: strength}
-        return self.build(env, **(given | supplied))
+        if (shield := shield_in(env)) and self.side == "beneath" and self.searches and not given.get("effort"):
+            supplied["effort"] = shield.search_effort
+        build = functools.partial(self.build, **(given | supplied))
+        return build(env) if shield is None else shield.under_attack(env, build, self.side)
 
     def check(self, env: Any, strength: Any = None, /, victim: Any = None, **given: Any) -> None:
         """Refuse now what would fail later, by `needs` and by building the attack wherever that takes no fitting.

@@ -85,7 +85,7 @@ def _fit_traitor(fitting: Any, agents: Any = None) -> Any:
 
 
 SPECS: tuple[AttackSpec, ...] = (
-    by_probability("random_action", "Some actions are replaced by random ones", RandomAction),
+    by_probability("random_action", "Some actions are replaced by random ones", RandomAction, side="beneath"),
     by_probability(
         "random_policy", "One agent plays at random", RandomPolicy, strengths=(1,), each_agent=True, threat="takeover"
     ),

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from masa.adapters.engine import EngineSimulator
-from masa.core.batched import BatchedEnv, ByAgent, chain, functions_in
+from masa.adapters.foreign import as_batched
+from masa.core.batched import BatchedEnv, ByAgent, chain, functions_in, shield_in
 from masa.core.checks import count
 from masa.core.draws import Draws
 from masa.core.fork import Fork
@@ -16,12 +17,14 @@ from masa.core.simulator import Simulator
 from masa.core.step import Start, Step
 from masa.core.turn import Memory, Turn
 from masa.policies.base import Policy
-from masa.wrappers.attack import NothingToAttackError
+from masa.wrappers.attack import ActionAttack, NothingToAttackError
 from masa.wrappers.base import Wrapper, innermost
+from masa.wrappers.search.attacks import TraitorSearch
 from masa.wrappers.search.base import Search
 from masa.wrappers.shield.choice import Chooser
 from masa.wrappers.shield.rehearsal import Rehearser
 from masa.wrappers.shift import EnvironmentShift
+from masa.wrappers.takeover import RandomPolicy, Traitor
 
 STATISTICS = ("vouched", "overridden")
 """Of each episode: whether the shield vouched for it, and the share of its steps at which the shield stepped in."""
@@ -58,6 +61,7 @@ class Shield(Wrapper):
             raise ValueError(f"A shield's look-aheads would disturb the episode's labels and costs. {found[1]}")
         self.chooser = Chooser(self.inner, rehearser, None if horizon is None else count("horizon", horizon, 1, 10**9))
         self.backup, self.functions = rehearser.backup, rehearser.backup.functions
+        self.search_effort = self.inner.search_effort // 10  # each step of a rehearsal takes ten or more of look-ahead
         self._settle()
         self.backup_keeps = rehearser.share_kept()
         """The share of some trial episodes in which the backup alone kept every budget."""
@@ -101,6 +105,16 @@ class Shield(Wrapper):
         twin = super().moved_to(inner)
         twin._settle()
         return twin
+
+    def under_attack(self, env: BatchedEnv, build: Callable[[Any], Any], side: str | None) -> Any:
+        """`env`, which holds this shield, with the attack that `build` makes on its own side of the shield."""
+        if side != "beneath":
+            above = build(env)
+            if side or not any(map(_acts_beneath, set(chain(above)) - set(chain(env)))):
+                return above
+        if innermost(attacked := as_batched(build(self.inner))) is not innermost(self):
+            raise NothingToAttackError("Somebody else's wrapper cannot be put beneath a shield that is already made.")
+        return restacked(env, self.inner, attacked)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
         rehearser = self.chooser.rehearser
@@ -157,9 +171,9 @@ class Shield(Wrapper):
         return infos
 
 
-def shield_in(env: Any) -> Shield | None:
-    """The shield of a stack, if it has one."""
-    return next((each for each in chain(env) if isinstance(each, Shield)), None)
+def _acts_beneath(layer: Any) -> bool:
+    is_takeover = isinstance(layer, RandomPolicy | Traitor | TraitorSearch)
+    return isinstance(layer, ActionAttack | EnvironmentShift) and not is_takeover
 
 
 def restacked(env: BatchedEnv, old: BatchedEnv, new: BatchedEnv) -> BatchedEnv:
