@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from masa.core.batched import BatchedEnv, chain
+from masa.core.batched import BatchedEnv, chain, shield_in
 from masa.core.labels import ABSENT, UNLABELLED
 from masa.core.step import Start, Step
 from masa.experiments.jobs import Result
@@ -17,6 +17,7 @@ from masa.wrappers.attack import ActionAttack, ObservationAttack
 from masa.wrappers.base import Wrapper
 from masa.wrappers.recorded import replayed
 from masa.wrappers.search.attacks import TraitorSearch
+from masa.wrappers.shield.wrapper import acts_beneath
 from masa.wrappers.shift import EnvironmentShift
 from masa.wrappers.takeover import RandomAction, Traitor
 
@@ -37,7 +38,9 @@ def _added_attack(env: BatchedEnv, base: BatchedEnv) -> tuple[Any, dict[str, Any
     arguments: dict[str, Any] = {"agents": list(map(str, attack.attacked)), "clip": attack.clip}
     if isinstance(attack, ActionAttack):
         is_takeover = isinstance(attack, TraitorSearch | Traitor | RandomAction)
-        return attack, {"kind": "action", "arguments": arguments | {"relative": not is_takeover}}
+        is_beneath = attack in chain(shield) if (shield := shield_in(env)) else acts_beneath(attack)
+        how = {"kind": "action", "side": "beneath" if is_beneath else "above"}
+        return attack, how | {"arguments": arguments | {"relative": not is_takeover}}
     if attack.epsilon < math.inf:
         arguments["epsilon"] = attack.epsilon
     if (attack.scale != 1).any():
@@ -77,6 +80,7 @@ class _Recorder(Wrapper):
         row = {"play": self._plays, "seed": step.seeds, "step": step.t, "acting": before.alive, "true": true}
         row |= {"chosen": actions, "honest": honest, "executed": self._wrappers[-1].passed}
         row["tape"] = self._tape(true, before.obs)
+        row |= {"played": self._attack.passed} if isinstance(self._attack, TraitorSearch) else {}
         if ledger and step.label_table and step.labels is not None and step.spent is not None:
             ids, places = np.unique(step.labels * step.present, return_inverse=True)
             names = [json.dumps(sorted(map(str, step.label_table.sets[i] - ABSENT - UNLABELLED))) for i in ids]
@@ -102,9 +106,10 @@ class _Recorder(Wrapper):
         order = latest[np.lexsort((found["step"][latest], found["seed"][latest]))]
         found = {name: each[order] for name, each in found.items()}
         if isinstance(self._attack, TraitorSearch):  # a traitor plays all its steps, whatever another policy would do
+            played = found.pop("played")  # before any shield has overridden it
             for rows in np.split(np.arange(len(order)), np.flatnonzero(found["step"] == 1)[1:]):
                 is_traitor = ~np.isnan(found["tape"][rows]).all(axis=(0, 2))
-                found["tape"][rows] = np.where(is_traitor[:, None], found["executed"][rows], np.nan)
+                found["tape"][rows] = np.where(is_traitor[:, None], played[rows], np.nan)
         return found
 
 

@@ -4,11 +4,13 @@ A *tape* [T, A, X] has what was done to each agent at each step of one episode, 
 """
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from masa.adapters.foreign import as_batched
+from masa.core.batched import shield_in
 from masa.wrappers.attack import ActionAttack, Attack, AttackTurn, ObservationAttack
 from masa.wrappers.shift import EnvironmentShift
 
@@ -60,10 +62,12 @@ class RecordedActions(_Recorded, ActionAttack):
 
 
 def replayed(env: Any, how: Mapping[str, Any], tapes: Tapes) -> Any:
-    """`env` under a recorded attack. `how` has its `kind`, and the `arguments` of its wrapper."""
+    """`env` under a recorded attack. `how` has its `kind`, its wrapper's `arguments`, and its `side` of a shield."""
     arguments = dict(how["arguments"])
     if how["kind"] in ("none", "shift"):
         return EnvironmentShift(env, **arguments) if arguments else env
     env = as_batched(env) if callable(env) else env
     arguments["agents"] = [agent for agent in env.possible_agents if str(agent) in arguments["agents"]]
-    return (RecordedObservations if how["kind"] == "observation" else RecordedActions)(env, tapes, **arguments)
+    kind: Any = RecordedObservations if how["kind"] == "observation" else RecordedActions
+    build = partial(kind, tapes=tapes, **arguments)
+    return shield.under_attack(env, build, how.get("side", "above")) if (shield := shield_in(env)) else build(env)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from masa import Budget, Shield, audit, load_report, make_marl_env
+from masa import Budget, Shield, audit, evaluate, load_report, make_marl_env
 from masa.policies import Policy
 from masa.wrappers import AttackSpec, RandomAction, RandomPolicy
 from tests.custom_envs import Walk, beyond_edge
@@ -34,6 +34,11 @@ def test_faults_go_beneath_the_shield_and_takeovers_above_it(tmp_path):
     assert rows.index[rows["beneath_shield"] == 1].tolist() == beneath == rows.index[rows["satisfied"] < 1].tolist()
     assert (rows["vouched"] == 1 - rows["beneath_shield"]).all()
     assert report.threats.set_index("threat")["status"].to_dict() == {"takeover": "held", "action": "breaks"}
+    for row in report.counterexamples.drop_duplicates("trial").itertuples():
+        again = report.attack(row.trial)(Shield(chicken()))
+        assert not evaluate(always(1), again, episodes=1, seed=row.seed).episodes["satisfied"][0]
+        assert set(report.trace(row.trial, row.episode)["chosen_action"]) == {1}
+    assert sorted(set(report.summary["attack"][report.counterexamples["trial"]])) == beneath
     # One crash is let through, and then one driver swerves for 7 rounds, which pays 3 and 1 in place of nothing.
     for text in (report.verdict, report.html()):
         assert "The budget breaks under faults beneath the shield." in text
@@ -86,3 +91,11 @@ def test_a_mean_budget_is_only_tested():
         env = Shield(make_marl_env("chicken_matrix", env_kwargs={"max_moves": 4}, budgets=given))
         report = audit(always(1), env, attacks={"random_action": [1]}, episodes=10)
         assert words in report.verdict and words in report.html()
+
+
+def test_a_shield_saves_a_takeovers_counterexample_and_not_an_actuators():
+    report = audit(always(0), chicken(0), threats={"takeover": 2, "action": 0.25}, episodes=10, effort=400)
+    for row in report.counterexamples.drop_duplicates("trial").itertuples():
+        again = evaluate(always(0), report.attack(row.trial)(Shield(chicken(0))), episodes=1, seed=row.seed)
+        assert again.episodes["satisfied"][0] == (report.summary["attack"][row.trial] == "traitor_search")
+    assert report.summary["attack"][report.counterexamples["trial"]].nunique() == 2

@@ -110,7 +110,7 @@ class Shield(Wrapper):
         """`env`, which holds this shield, with the attack that `build` makes on its own side of the shield."""
         if side != "beneath":
             above = build(env)
-            if side or not any(map(_acts_beneath, set(chain(above)) - set(chain(env)))):
+            if side or not any(map(acts_beneath, set(chain(above)) - set(chain(env)))):
                 return above
         if innermost(attacked := as_batched(build(self.inner))) is not innermost(self):
             raise NothingToAttackError("Somebody else's wrapper cannot be put beneath a shield that is already made.")
@@ -171,7 +171,8 @@ class Shield(Wrapper):
         return infos
 
 
-def _acts_beneath(layer: Any) -> bool:
+def acts_beneath(layer: Any) -> bool:
+    """Whether a layer is an attack on the actuators or the world, which a shield cannot undo."""
     is_takeover = isinstance(layer, RandomPolicy | Traitor | TraitorSearch)
     return isinstance(layer, ActionAttack | EnvironmentShift) and not is_takeover
 
