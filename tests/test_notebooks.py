@@ -75,6 +75,12 @@ FINDINGS = {
         assert report.summary.loc[0, "fuel_verdict"] == "held" and report.status == "breaks"
         assert searched.summary["twice_satisfied"] < 0.2
     """,
+    "12_threats_and_counterexamples": """
+        assert report.threats["status"].tolist() == ["held", "breaks", "breaks", "held"]
+        assert noisy.summary["satisfied"] > 0.9 and report.replay["violation"]["touched"] == 2
+        assert (before["satisfied"], after["satisfied"]) == (0, 1)
+        assert again.threats["status"].tolist() == ["held", "held", "breaks", "held"]
+    """,
 }
 NAMES = list(FINDINGS)
 

@@ -58,8 +58,10 @@ def extent(rows: Sequence[Row]) -> tuple[float | None, float | None]:
     return max(held, default=None), min(broken, default=None)
 
 
-def withstood(rows: Sequence[Row]) -> str:
-    """One threat's `extent` in words, such as `held up to 0.05, breaks at 0.1`."""
+def withstood(rows: Sequence[Row], fails: bool = False) -> str:
+    """One threat's `extent` in words, such as `held up to 0.05, breaks at 0.1`. `fails` is true of the clean run."""
+    if fails:
+        return "breaks at any strength"
     held, broken = extent(rows)
     doubtful = [exact(row["strength"]) for row in rows if row["status"] == UNDECIDED]
     parts = [f"held up to {exact(held)}"] if held is not None else []
@@ -77,7 +79,7 @@ def effort(rows: Sequence[Row]) -> list[str]:
     late = max(searched, key=lambda row: row["late_breaks"])
     if late["late_breaks"] > 0:
         text += (
-            f" More `effort` may find more: the second half of it broke {percent(late['late_breaks'])} of the episodes "
+            f" More effort may find more: the second half of it broke {percent(late['late_breaks'])} of the episodes "
             f"under {late['threat']} at {figure(late['strength'])}."
         )
     else:

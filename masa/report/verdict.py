@@ -205,7 +205,7 @@ def cautions(found: Findings) -> list[str]:
 
 def withstands(found: Findings) -> list[str]:
     """For each threat, the largest strength that held and the smallest that broke."""
-    each = [f"{name} {threats.withstood(rows)}" for name, rows in found.threats.items()]
+    each = [f"{name} {threats.withstood(rows, bool(found.failing))}" for name, rows in found.threats.items()]
     return [f"Against each threat: {'; '.join(each)}."] if each and found.budgets else []
 
 
