@@ -68,7 +68,7 @@ class Accounts:
 
     def _source(self, cost: Any, env: BatchedEnv) -> Source:
         if callable(cost):
-            return function_cost(cost, "cost", (*SOURCES, "labels"), self._ledger.agents, False)
+            return function_cost(cost, "cost", (*SOURCES, "labels"), env, False)
         return NamedCost(cost) if isinstance(cost, str) else RuleCost(cost)
 
     def charge(

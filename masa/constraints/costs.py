@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from masa.constraints.agent_functions import PAST, AgentFunctions, Transition, moment
-from masa.core.batched import BatchedEnv
+from masa.core.batched import BatchedEnv, chain
 from masa.core.checks import unknown
 from masa.core.evidence import screened
 from masa.core.functions import UserFunction
@@ -63,6 +63,8 @@ class Source:
     """Whether it has only ever been a label's count, which is 1 a step at most."""
     unseen: Collection[str] = ()
     """The labels that it names and that the environment has not given so far."""
+    least: LabelLookup | None = None
+    """The simulator's own cost of a step that failed, for a function that is shown nothing true of such a step."""
 
     def begin(self) -> None:
         """Get ready for a new run."""
@@ -71,14 +73,29 @@ class Source:
         """[W, A] the costs of the latest `step` of `env`. Only those that are `wanted` [W, A] are meaningful."""
         raise NotImplementedError
 
+    def _at_least(self, cost: np.ndarray, step: Step, wanted: np.ndarray) -> np.ndarray:
+        return cost if self.least is None else np.maximum(cost, self.least.of(step) * wanted)
 
-def function_cost(function: Any, role: str, sources: Sequence[str], agents: Sequence[Any], own: bool) -> Source:
-    """The arguments are as for `AgentFunctions`."""
-    if isinstance(function, batched):
-        return BatchedCost(function, role, sources)
+
+def _cost_of_failure(label: str, cost_fn: Callable[[frozenset[str]], float], labels: frozenset[str]) -> float:
+    return cost_fn(labels) if label in labels else 0.0
+
+
+def function_cost(function: Any, role: str, sources: Sequence[str], env: BatchedEnv, own: bool) -> Source:
+    """A cost for the agents of `env`. The other arguments are as for `AgentFunctions`."""
     if isinstance(function, Mapping) and any(isinstance(each, batched) for each in function.values()):
         raise TypeError(f"A batched function gives the costs of all agents. Pass it as {role} itself, not in a dict.")
-    return FunctionCost(AgentFunctions(function, role, sources, agents, own), agents)
+    agents = env.possible_agents
+    source = (
+        BatchedCost(function, role, sources)
+        if isinstance(function, batched)
+        else FunctionCost(AgentFunctions(function, role, sources, agents, own), agents)
+    )
+    for layer in chain(env) if {"obs", "state"} & set(source.needs) else ():
+        if label := getattr(type(layer), "stale_label", None):
+            cost_fn = getattr(layer, "cost_fn", unsafe_cost)
+            source.least = LabelLookup(functools.partial(_cost_of_failure, label, cost_fn), ())
+    return source
 
 
 def _checked(cost: np.ndarray, wanted: np.ndarray, what: str, env: BatchedEnv) -> np.ndarray:
@@ -190,7 +207,7 @@ class BatchedCost(Source):
                 f"{what} must return numbers of shape {wanted.shape}, one for each world and agent; got "
                 f"{cost.dtype} of shape {cost.shape}."
             )
-        return _checked(cost.astype(np.float64), wanted, what, env)
+        return self._at_least(_checked(cost.astype(np.float64), wanted, what, env), step, wanted)
 
     def _label(self, step: Step, name: str, _: Any) -> np.ndarray:
         if name not in self._lookups:
@@ -244,7 +261,7 @@ class FunctionCost(Source):
             took_part = np.array([[sets[each] not in self._free for each in row] for row in step.labels.tolist()])
             for world, a, found in self._each.results(env, step, wanted & took_part, past):
                 cost[world, a] = self._checked(found, sets[step.labels[world, a]], a)
-            return cost
+            return self._at_least(cost, step, wanted)
         if len(self._prices) < len(sets) * len(distinct):
             self._prices = np.append(self._prices, np.full(len(sets) * len(distinct), np.nan))
         entries = step.labels if len(distinct) == 1 else step.labels * len(distinct) + self._function_of

@@ -78,7 +78,7 @@ class ConstrainedMarkovGameEnv(Wrapper):
         own = declared(self.inner, "cost_fn")
         self.cost_fn = (own or unsafe_cost) if cost_fn is None else cost_fn
         is_own = cost_fn is None and own is not None and beneath is None and self.has_instances
-        self._costs = function_cost(self.cost_fn, "cost_fn", ("labels", *SOURCES), self.possible_agents, is_own)
+        self._costs = function_cost(self.cost_fn, "cost_fn", ("labels", *SOURCES), self.inner, is_own)
         self._reads_infos = isinstance(base, ForeignEnv) and not self.costs_replaced and beneath is None
         self._beneath, self._accounts = beneath, Accounts(self.ledger, kept, self.inner)
         sources = [*[self._costs] * (not self._inherits), *self._accounts.sources]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
-from masa import Budget, evaluate, make_marl_env
+from masa import Budget, batched, evaluate, make_marl_env
 from masa.envs.voltage import Voltage33Bus, droop, feeder
 from masa.envs.voltage.barriers import BARRIERS
 from masa.envs.voltage.flow import Grid
@@ -156,6 +156,17 @@ def test_a_divergence_is_charged_under_a_label_function_that_sees_only_the_last_
     labels = env.step(dict.fromkeys(env.agents, np.full(1, -0.8)))[4][feeder.AGENTS[0]]["labels"]
     assert {"mine", "unsafe", "diverged"} <= labels
     assert env.constraint_episode_metrics()["shared_cum_cost"] == pytest.approx(33 * 239)
+
+
+def test_a_divergence_is_charged_to_costs_that_see_only_the_last_solved_state(steady):
+    costs = {"plain": lambda state: 0.5, "batched": batched(lambda obs: 0 * obs[..., 0]), "effort": lambda action: 1}
+    budgets = [Budget(50, feeder.AGENTS, name, cost=cost) for name, cost in costs.items()]
+    budgets = [Budget(50, feeder.AGENTS, "ordinary"), *budgets]
+    env = make_marl_env(steady(0.5, 0).unwrapped, budgets=budgets, cost_fn=lambda obs: 0)
+    env = EnvironmentShift(env, {"inverter_rating": 4})
+    env.reset_worlds([1, 2])
+    charge = env.ledger.step_charge(env.step_worlds([[-0.8] * 6, [0] * 6]))
+    assert charge == pytest.approx(np.array([[33 * 239] * 3 + [6], [0, 3, 0, 6]]))
 
 
 def test_a_divergence_ends_its_world_alone_and_is_worse_than_any_finished_episode(steady):

@@ -33,7 +33,7 @@ def _forcing(moves: Moves, agents: np.ndarray) -> Iterator[np.ndarray]:
 
 def _sampled(rehearsals: Rehearsals, episodes: int) -> tuple[Any, ...]:
     """What the victim is shown under random plans, what it does, who acts and, if it remembers things, what is true."""
-    rows, memories = [], set()
+    rows, memories = [], set[Any]()
 
     def seen(step: Step, actions: np.ndarray) -> None:
         rows.append([each[step.running] for each in (step.obs, actions, step.alive, twin.inner.current.obs)])
