@@ -67,11 +67,12 @@ def _is_attack(layer: Any) -> bool:
 
 
 def _players_in(part: Any) -> Iterator[Any]:
-    """A policy or a layer, and all the policies that play within it."""
+    """A policy with the policies that it is made of, or a layer with the adversaries that it plays."""
     yield part
     for held in vars(part).values() if _is_ours(part) else ():
         for each in held.values() if type(held) is dict else [held]:
-            yield from _players_in(each) if isinstance(each, Policy) else ()
+            if isinstance(each, Policy if isinstance(part, Policy) else Player):
+                yield from _players_in(each.policy if isinstance(each, Player) else each)
 
 
 def _is_ours(part: Any) -> bool:
