@@ -14,6 +14,7 @@ from masa.rollout import play
 from masa.wrappers.recorded import replayed
 
 _MOST_PLAYS, _FEWEST_PLAYS = 160, 4
+_MOST_STEPS = 8000  # of one world, which cost far more than the steps of a search's wide batches
 
 
 def _halves(length: int) -> Iterator[slice]:
@@ -69,6 +70,6 @@ def shrunk_stack(played: Played, row: Any) -> Any:
         stack = replayed(context.env, how, {row.seed: tape})
         return not ledger.holds(play(context.victim, stack, np.array([row.seed]), 1))[0, budget]
 
-    plays = np.clip(context.env.search_effort // len(steps["step"]), _FEWEST_PLAYS, _MOST_PLAYS)
+    plays = np.clip(min(context.env.search_effort, _MOST_STEPS) // len(steps["step"]), _FEWEST_PLAYS, _MOST_PLAYS)
     tape = shrunk(steps["tape"][:step] if breaks(steps["tape"][:step]) else steps["tape"], breaks, int(plays))
     return replayed(context.env, how, {row.seed: tape})
