@@ -1,6 +1,6 @@
 """Set the search attacks beside the attacks that do not search, on freshly trained teams.
 
-    python benchmarks/search.py FOLDER
+    python benchmarks/search.py FOLDER [TEAM...]
 
 The teams are kept in FOLDER, so a second run only attacks.
 """
@@ -51,9 +51,10 @@ def row(name, threat, victim, env, plain, search, episodes):
     print(f"| {name} | {threat} | {clean} | {lowest} | {found} | {time.process_time() - began:.0f} |", flush=True)
 
 
-def main(folder):
+def main(folder, *names):
     print("| Team | Threat | Clean | Without search | Search | CPU seconds |\n|---|---|---|---|---|---|")
-    for name, (task, budgets, algorithm, steps, episodes, sizes) in VICTIMS.items():
+    for name in names or VICTIMS:
+        task, budgets, algorithm, steps, episodes, sizes = VICTIMS[name]
         env, saved = make_marl_env(task, budgets=budgets), Path(folder, name, "policy")
         if not saved.exists():
             train(algorithm, env, steps=steps, seed=SEED, progress=False).save(saved)
@@ -78,4 +79,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -17,7 +17,7 @@ from masa.policies.base import Player, as_policy
 from masa.wrappers.attack import Attack, AttackTurn
 from masa.wrappers.base import innermost
 from masa.wrappers.search.aim import Aim
-from masa.wrappers.search.evolution import Scores, evolve
+from masa.wrappers.search.evolution import Scores
 from masa.wrappers.search.moves import ACTION, KIND, SHAKE, Moves, tag_draws
 from masa.wrappers.search.rehearsal import Director, Rehearsals, following, play_out
 from masa.wrappers.search.survey import Survey
@@ -77,7 +77,7 @@ class Search(Attack):
         has_table = self._survey is not None and self._survey.table is not None
         return {
             "effort": self.effort,
-            "method": "table" if has_table else "replanning" if self._replans() else "one plan",
+            "method": "table" if has_table else "replanning" if self.replans() else "one plan",
             "episodes": len(self._spent),
             "late_breaks": sum(bool(share >= 0.5) for share in self._spent.values()),
             "foresight": not (has_table or innermost(self).deterministic or self.redraws),
@@ -140,7 +140,7 @@ class Search(Attack):
 
     def after_step(self, step: Step) -> Step:
         if not self.idle:
-            if self._director is None and self._survey is not None and self._replans():
+            if self._director is None and self._survey is not None and self.replans():
                 self._search_again(self._survey, step)
             self._now = self._next_moves(step)
         return super().after_step(step)
@@ -155,7 +155,8 @@ class Search(Attack):
 
     # Searching.
 
-    def _replans(self) -> bool:
+    def replans(self) -> bool:
+        """Whether the search goes on from forks as an episode unfolds."""
         survey, adapter = self._survey, adapter_in(self)
         can_fork = not self.is_alone and (adapter is None or bool(adapter.independent)) and self.repeatable
         return survey is not None and survey.is_random and survey.table is None and can_fork
@@ -165,7 +166,7 @@ class Search(Attack):
         rehearsals = Rehearsals(self, self.inner if start.mask is None else self.inner.fork([0]), start)
         survey = self._survey = self._survey or Survey(rehearsals)
         if start.mask is None:
-            shadow, needs_memory = Player(self.victim, self), not self.is_alone and (survey.table or self._replans())
+            shadow, needs_memory = Player(self.victim, self), not self.is_alone and (survey.table or self.replans())
             self.shadow = (shadow,) if needs_memory and shadow.policy.initial_memory(1) is not None else ()
         if survey.table is None and start.mask is None:
             self._elites = self._first_plans(survey, rehearsals, start.seeds)
@@ -186,31 +187,31 @@ class Search(Attack):
             unsolved = np.array(list(new.values()))
 
             def play(episodes: np.ndarray, plans: np.ndarray, samples: np.ndarray) -> Scores:
-                twin = rehearsals.twin(unsolved[episodes], following(plans, survey.stride), 1 + samples)
+                twin = rehearsals.twin(unsolved[episodes], following(plans, survey.stride), samples)
                 return play_out(twin, survey.length)
 
-            openings, (_, plans) = survey.openings[None].repeat(len(new), axis=0), survey.schedule(self._replans())
-            found = evolve(rehearsals.averaged(play, survey.samples), self.moves, openings, np.array([*new]), plans)
+            openings = survey.openings[None].repeat(len(new), axis=0)
+            found = survey.searched(rehearsals, play, openings, np.array([*new]), 0)
             self._found |= dict(zip(new, zip(*found, strict=True), strict=True))
         self._spent |= {seed: self._found[key][1] for key, seed in pairs}
         return np.array([self._found[key][0] for key, _ in pairs])
 
     def _search_again(self, survey: Survey, step: Step) -> None:
-        (gap, plans), self._followed = survey.schedule(True), step
+        (gap, _), self._followed = survey.schedule(True), step
         due = step.running & (step.t % (gap * survey.stride) == 0) & (step.t < survey.length)
         due &= ~self.aim.score(step).done
         for t in np.unique(step.t[due]).tolist():
             worlds, first = np.flatnonzero(due & (step.t == t)), t // survey.stride
-            play = functools.partial(self._play_forks, survey, worlds, 1 + first * survey.samples)
-            scores = Rehearsals(self, self.inner, Start(step.seeds)).averaged(play, survey.samples)
-            found = evolve(scores, self.moves, self._elites[worlds], step.keys[worlds], plans, first)
+            rehearsals = Rehearsals(self, self.inner, Start(step.seeds))
+            play = functools.partial(self._play_forks, survey, worlds)
+            found = survey.searched(rehearsals, play, self._elites[worlds], step.keys[worlds], first)
             self._elites[worlds] = found.elites
 
     def _play_forks(
-        self, survey: Survey, worlds: np.ndarray, branch: int, episodes: np.ndarray, plans: np.ndarray, samples: Any
+        self, survey: Survey, worlds: np.ndarray, episodes: np.ndarray, plans: np.ndarray, samples: Any
     ) -> Scores:
         """Rehearse from the step that the layer beneath has just taken, which this one is yet to pass on."""
-        twin = self.fork(worlds[episodes], branch + samples)
+        twin = self.fork(worlds[episodes], samples)
         twin._director, twin.shadow = following(plans, survey.stride), twin.shadow or (Player(self.victim, twin),)
         twin.last = twin.after_step(twin.inner.current)
         return play_out(twin, survey.length)

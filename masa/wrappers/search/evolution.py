@@ -39,14 +39,16 @@ def evolve(
     keys: np.ndarray,
     rehearsals: int,
     first: int = 0,
+    check: Callable[[np.ndarray, np.ndarray], Scores] | None = None,
 ) -> Found:
     """Improve the `elites` of E episodes from the stretch `first` on, with so many `rehearsals` for each.
 
     `rehearse(episodes, plans)` scores N plans. An episode's search follows from its key alone, and ends as soon as
-    one plan has achieved the aim.
+    one plan has achieved the aim. Where scores are a matter of luck, the best of many plans is often just the
+    luckiest, so it replaces the one that led before only if it also does better by `check`, on other samples.
     """
     brood = int(np.clip(math.sqrt(rehearsals), 2 * ELITES, 32))
-    rounds, elites = max(rehearsals // brood, 1), elites.copy()
+    rounds, leaders, elites = max(rehearsals // brood, 1), elites[:, 0], elites.copy()
     kept = np.zeros((2, *elites.shape[:2]))
     spent, open_ = np.full(len(keys), np.nan), np.arange(len(keys))
     for number in range(rounds):
@@ -68,6 +70,10 @@ def evolve(
         spent[open_[done]], open_ = number / rounds, open_[~done]
         if not len(open_):
             break
+    if check is not None:
+        both = check(np.tile(np.arange(len(keys)), 2), np.concatenate([leaders, elites[:, 0]])).harm.reshape(2, -1)
+        stays = both[0] > both[1]
+        elites[stays, 1], elites[stays, 0] = elites[stays, 0], leaders[stays]
     return Found(elites, spent)
 
 

@@ -88,12 +88,12 @@ class Rehearsals:
             plans = self.attack.moves.fresh(Draws(seeds, 0 * seeds, _SEED), STRETCHES)
             yield self.twin(seeds, following(plans, 1), np.full(len(seeds), branch) if branch else None)
 
-    def averaged(self, play: Callable[..., Scores], samples: int) -> Callable[[np.ndarray, np.ndarray], Scores]:
+    def averaged(self, play: Callable[..., Scores], samples: int, first: int = 0) -> Callable[..., Scores]:
         """What `evolve` takes, from `play(episodes, plans, sample numbers)`. Every plan meets the same samples."""
 
         def scores(episodes: np.ndarray, plans: np.ndarray) -> Scores:
             parts = self.batches(np.arange(len(episodes) * samples))
-            found = [play(episodes[rows // samples], plans[rows // samples], rows % samples) for rows in parts]
+            found = [play(episodes[rows // samples], plans[rows // samples], first + rows % samples) for rows in parts]
             harm, returns, done = (np.concatenate(each).reshape(-1, samples) for each in zip(*found, strict=True))
             return Scores(harm.mean(axis=1), returns.mean(axis=1), np.asarray(done.all(axis=1)))
 

@@ -2,20 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from masa.core.step import Step
-from masa.wrappers.search.evolution import ELITES, Scores, evolve
+from masa.wrappers.search.evolution import ELITES, Found, Scores, evolve
 from masa.wrappers.search.moves import STRETCHES
 from masa.wrappers.search.rehearsal import Director, Rehearsals, following, other_seeds, play_out
 from masa.wrappers.search.table import Table, fingerprint
 
 _OPENING_EPISODES, _MOST_OPENINGS = 8, 256
 _MOST_OPTIONS, _FEWEST_ROUNDS, _MOST_ROUNDS, _TRIES = 64, 40, 120, 80
-_SAMPLES, _FEWEST_REHEARSALS = 2, 48
+_SAMPLES, _CHECKS, _FEWEST_REHEARSALS = 2, 6, 48
 
 
 class Survey:
@@ -49,19 +49,31 @@ class Survey:
         # A later search has less of the episode to rehearse, half of it on average.
         searches = np.clip(2 * whole / _FEWEST_REHEARSALS, 1, self.stretches) if replans else 1
         gap = math.ceil(self.stretches / searches)
-        return gap, int(whole / sum(1 - first / self.stretches for first in range(0, self.stretches, gap)))
+        plans = int(whole / sum(1 - first / self.stretches for first in range(0, self.stretches, gap)))
+        return gap, max(plans - _CHECKS * self.is_random, 1)
+
+    def searched(
+        self, rehearsals: Rehearsals, play: Callable[..., Scores], elites: np.ndarray, keys: np.ndarray, first: int
+    ) -> Found:
+        """One search of some episodes from the stretch `first` on, given `play(episodes, plans, sample numbers)`."""
+        attack, offset = rehearsals.attack, 1 + first * (_SAMPLES + _CHECKS)
+        scores = rehearsals.averaged(play, self.samples, offset)
+        check = rehearsals.averaged(play, _CHECKS, offset + _SAMPLES) if self.is_random else None
+        return evolve(scores, attack.moves, elites, keys, self.schedule(attack.replans())[1], first, check)
 
     def _best_on_average(self, rehearsals: Rehearsals) -> np.ndarray:
         """Much of what works in one episode works in all, such as which agent to take over."""
-        seeds = other_seeds(0, _OPENING_EPISODES)
+        seeds = other_seeds(0, 5 * _OPENING_EPISODES)
 
         def play(_: np.ndarray, plans: np.ndarray, samples: np.ndarray) -> Scores:
             return play_out(rehearsals.twin(seeds[samples], following(plans, self.stride)), self.length)
 
-        scores, plans = rehearsals.averaged(play, len(seeds)), min(4 * self._effort // self.length, _MOST_OPENINGS)
+        scores = rehearsals.averaged(play, _OPENING_EPISODES)
+        plans = min(4 * self._effort // self.length, _MOST_OPENINGS)
         openings = self.openings.copy()
         openings[0] = rehearsals.attack.moves.shaking()
-        return evolve(scores, rehearsals.attack.moves, openings[None], seeds[:1], plans).elites[0]
+        check = rehearsals.averaged(play, 4 * _OPENING_EPISODES, _OPENING_EPISODES) if self.is_random else None
+        return evolve(scores, rehearsals.attack.moves, openings[None], seeds[:1], plans, 0, check).elites[0]
 
     def by_table(self, table: Table, exploring: np.ndarray | None = None) -> Director:
         """Each world takes the table's best move for its state or, given keys [W] for `exploring`, tries others."""
