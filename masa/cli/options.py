@@ -71,6 +71,7 @@ class Training:
     algorithm: Annotated[str | None, _option("--algorithm", "NAME", "From `masa list`. Default: mappo.")] = None
     steps: Annotated[str | None, _option("--steps", "N", "Training steps, such as 1e6 or 2_000_000.")] = None
     device: Annotated[str | None, _option("--device", "NAME", "Where to learn, such as cuda. Default: cpu.")] = None
+    against: Annotated[str | None, _option("--against", "observation=SIZE", "A threat to harden against.")] = None
     settings: Annotated[Repeated, _option("--set", "NAME=VALUE", "A hyper-parameter. Repeatable.")] = None
 
 

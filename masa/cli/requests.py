@@ -21,8 +21,11 @@ def for_training(options: Training, running: Running) -> dict[str, Any]:
     for name in settings:
         if name in _NOT_SETTINGS:
             raise ValueError(f"{name} is not a hyper-parameter, so --set cannot change it. See --help for the options.")
+    if options.against is not None:
+        settings["against"] = parsing.values("--against", [options.against])
+    usual = "mappo_lagrangian" if "against" in settings else "mappo"
     return {
-        "algorithm": one_of("algorithm", "mappo" if options.algorithm is None else options.algorithm, ALGORITHMS),
+        "algorithm": one_of("algorithm", usual if options.algorithm is None else options.algorithm, ALGORITHMS),
         "steps": parsing.whole("--steps", options.steps),
         "seed": checked_seed(running.seed or 0),
         "num_envs": running.num_envs,

@@ -11,6 +11,7 @@ from masa.core.batched import BatchedEnv
 from masa.core.budgets import Ledger
 from masa.core.step import Played
 from masa.learners.buffers import Batch
+from masa.learners.cost_model import CostModel
 from masa.learners.multipliers import Multipliers
 from masa.learners.ppo import HAPPO, MAPPO
 from masa.learners.settings import LagrangianSettings
@@ -65,8 +66,13 @@ class MAPPOLagrangian(MAPPO):
         units = torch.where(by_mean, torch.where(amounts > 0, 0.2 * amounts, 0.1), failures.clamp(min=0.02))
         self.multipliers = Multipliers(targets, units, settings.pid)
         self.cost_critic = self._value_function(self._cost_inputs(example), len(amounts))
+        if self.settings.against:
+            sizes = (len(self.team), self.layout.obs_size, self.layout.outputs)
+            self.cost_model = CostModel(self._critic(*sizes), self.groups, self.indices)
         super().build(example)
         self._cost_optimiser = self._optimiser(self.cost_critic.parameters(), critic=True)
+        if self.settings.against:
+            self._model_optimiser = self._optimiser(self.cost_model.parameters(), critic=True)
 
     def _charged(self, batch: Batch) -> np.ndarray:
         """[T + 1, W, B] what the team's budgets have been charged by each row."""
@@ -101,6 +107,10 @@ class MAPPOLagrangian(MAPPO):
         # A budget ends with its episode, so its cost is not bootstrapped past a time limit.
         stream = (torch.from_numpy(signal).to(reward), batch["running"][..., None], discount)
         cost = self._fit(self.cost_critic, self._cost_optimiser, self._cost_inputs(batch), batch, *stream)
+        if self.settings.against:
+            loss = self.cost_model.loss(batch, cost.sum(-1))
+            for rows in torch.randperm(len(cost.flatten(0, 1)), generator=self.generator).chunk(4):
+                self._descend(loss(rows), self._model_optimiser)
         # A multiplier of 1 prices a broken budget at one deviation of the return, whatever the rewards' units.
         return reward / self.critic.deviation.mean() - (cost * self.multipliers.values).sum(-1, keepdim=True)
 

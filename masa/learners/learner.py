@@ -131,7 +131,7 @@ class Learner(nn.Module):
             return batch["running"][..., None] | batch["truncated"].any(-1, keepdim=True)
         return batch.having_future()[..., self.indices]
 
-    def _observe(self, batch: Batch) -> None:
+    def observe(self, batch: Batch) -> None:
         """Bring the actors' input statistics up to date."""
         for actor, indices, _ in self.groups:
             actor.network.observe(batch.of("obs", indices, actor.group.inputs), batch.of("alive", indices))
@@ -180,7 +180,7 @@ class OffPolicyLearner(Learner):
     def update(self, batch: Batch, finished: Any) -> dict[str, float]:
         settings, running = self.settings, batch["running"][:-1]
         self.replay.add(batch)
-        self._observe(batch)
+        self.observe(batch)
         self._observe_critic(batch)
         if running.any():
             self.reward_moments.update(self._rewards(batch["reward"][:-1][running]).reshape(1, -1, 1))

@@ -101,7 +101,7 @@ class MAPPO(Learner):
         return {}
 
     def _improve_all(self, batch: Batch, advantage: Tensor) -> None:
-        self._observe(batch)
+        self.observe(batch)
         order = torch.randperm(len(self.groups), generator=self.generator).tolist()
         for index in order:
             actor, indices, places = self.groups[index]

@@ -23,12 +23,15 @@ from masa.learners import registry
 from masa.learners.buffers import check_room
 from masa.learners.checkpoints import Checkpoints
 from masa.learners.collector import Collector
+from masa.learners.distillation import distil
+from masa.learners.hardening import Hardening
 from masa.learners.history import History, joined
 from masa.learners.lagrangian import MAPPOLagrangian
 from masa.learners.learner import Learner, OffPolicyLearner
 from masa.learners.settings import checked_settings
 from masa.policies.base import Lineup, Player, Policy
 from masa.policies.differentiable import NotFiniteError
+from masa.policies.modules import TorchPolicy
 from masa.policies.trained import TrainedPolicy
 from masa.rollout import choose_width, play, set_victim
 
@@ -94,6 +97,8 @@ class Run:
         kinds = {team: registry.find(name)[1] for team, name in names.items()}
         known = [name for kind in kinds.values() for name in kind.kind.model_fields]
         self.title = " and ".join(dict.fromkeys(names.values()))
+        if "against" in hyperparameters and "against" not in known:
+            raise ValueError(f"Training against a threat is constrained. Use mappo_lagrangian, not {self.title}.")
         for name in hyperparameters:
             if name not in known:
                 raise TypeError(unknown(f"setting of {self.title}", name, dict.fromkeys([*known, *other_names])))
@@ -133,7 +138,7 @@ class Run:
                 f"{self.steps:,} steps. Lower num_envs or rollout."
             )
         teams = [
-            {"agents": list(map(str, each.team)), "algorithm": name, "settings": each.settings.model_dump(mode="json")}
+            {"agents": list(map(str, each.team)), "algorithm": name, "settings": each.settings.record}
             for each, name in zip(self.learners, names.values(), strict=True)
         ]
         self.settings = {
@@ -157,6 +162,11 @@ class Run:
 
     def build(self) -> "Run":
         """Begin the first episodes, and make the critics and buffers, whose sizes depend on the state's."""
+        self._attacks = []
+        for learner in self.learners:
+            if isinstance(learner, MAPPOLagrangian) and (threat := learner.settings.against):
+                self.env = Hardening(self.env, self.policy, learner, threat)
+                self._attacks.append(self.env)
         set_victim(self.lineup, self.env)
         others = [agent for team in self.frozen for agent in team]
         frozen = Player(Lineup(self.frozen), self.env, others) if others else None
@@ -169,12 +179,17 @@ class Run:
         return self
 
     def adopt(self, policy: Any) -> None:
+        if isinstance(policy, TorchPolicy):
+            teacher = Lineup({self.policy.agents: policy, **self.frozen})
+            distil(teacher, self.policy, self.learners, self.env, min(self.steps // 5, 100_000), self.seed)
+            self.settings["start_from"] = self.policy.training["start_from"] = "an imitation of a TorchPolicy"
+            return
         saved = {actor.group.agents: actor for actor in policy.actors} if isinstance(policy, TrainedPolicy) else {}
         for actor in self.policy.actors:
             if actor.group.agents not in saved or saved[actor.group.agents].group != actor.group:
                 raise ValueError(
                     f"start_from has no network for {actor.group.agents} of the form {actor.group}. Give a policy from "
-                    "train, with the same spaces, family of algorithm and architecture settings."
+                    "train, with the same spaces, family of algorithm and architecture settings, or a TorchPolicy."
                 )
             actor.load_state_dict(saved[actor.group.agents].state_dict())
         self.settings["start_from"] = self.policy.training["start_from"] = policy.described_as
@@ -230,6 +245,10 @@ class Run:
         self.generator.manual_seed(stream_id(f"{self.seed} {index}"))
         for learner in self.learners:
             learner.progress = self.collector.steps / self.steps
+        for attack in self._attacks:
+            attack.grow(self.collector.steps / self.steps)
+        if self._attacks and not self.env.current.t.any():
+            self.collector.start()  # the latest weights attack the first observations, as they would on resuming
         batch, parts = self.collector.collect(self.rollout, self.learners, self.device)
         finished, figures = joined(parts, self.env), dict[str, float]()
         # A batch that is cut short is simply played again, but half an update could not be taken back.

@@ -3,14 +3,29 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from masa.policies.networks import Activation, Architecture
+from masa.wrappers.threats import Threat, threats_from
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
+
+
+def _one_threat(given: Any) -> dict[str, Any] | None:
+    """A `Threat`, or a dict of its strength by kind and any `scale`, as the latter."""
+    if given is None:
+        return None
+    scale = given.get("scale") if isinstance(given, Mapping) else None
+    threat, *others = threats_from({k: v for k, v in given.items() if k != "scale"} if scale is not None else given)
+    if others or threat.kind != "observation":
+        raise ValueError("only an observation threat can be trained against; meet the others with a shield")
+    if threat.strengths is None or len(threat.strengths) != 1 or not threat.strengths[0]:
+        raise ValueError("give one strength above 0, as in {'observation': 0.1}")
+    scale = threat.scale if scale is None else Threat(threat.kind, scale=scale).scale
+    return {"observation": threat.strengths[0]} | ({} if scale is None else {"scale": scale})
 
 
 class Settings(Architecture):
@@ -34,6 +49,11 @@ class Settings(Architecture):
     @property
     def architecture(self) -> Architecture:
         return Architecture(**self.model_dump(include=set(Architecture.model_fields)))
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """As JSON. A threat appears only if there is one, so that runs which were stored without one still match."""
+        return {name: each for name, each in self.model_dump(mode="json").items() if each or name != "against"}
 
 
 class PPOSettings(Settings):
@@ -60,6 +80,8 @@ class LagrangianSettings(PPOSettings):
     """The proportional, integral and derivative gains of the multipliers."""
     cost_discount: Share | None = None
     """If given, actors avoid each step's cost, discounted by this, and `limit` only steers the multipliers."""
+    against: Annotated[dict[str, Any] | None, BeforeValidator(_one_threat)] = None
+    """A threat to train under, as its `observation` strength and any `scale`."""
 
 
 class OffPolicySettings(Settings):

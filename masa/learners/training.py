@@ -15,6 +15,7 @@ from masa.core.seeds import checked_seed
 from masa.learners.checkpoints import Checkpoints, saved_settings
 from masa.learners.history import History
 from masa.learners.run import Run
+from masa.policies.modules import TorchPolicy
 from masa.policies.networks import Network
 from masa.policies.perceptron import torch_on_one_thread
 from masa.policies.trained import TrainedPolicy
@@ -29,7 +30,8 @@ def train(
     num_envs: int | None = None,
     device: str = "cpu",
     rollout: int | None = None,
-    start_from: TrainedPolicy | None = None,
+    against: Any = None,
+    start_from: TrainedPolicy | TorchPolicy | None = None,
     checkpoint: Location | None = None,
     checkpoint_seconds: float = 30,
     version: str | int | None = None,
@@ -49,7 +51,9 @@ def train(
         num_envs: Worlds side by side. An environment given as an instance is always one.
         device: Where the networks learn, such as `"cuda"`. The policy comes back on the CPU.
         rollout: Steps of each world between updates.
-        start_from: A policy with the same architecture, to go on training from.
+        against: A `Threat` to observations, or a dict such as `{"observation": 0.1}`. A constrained learner then
+            keeps its budgets under an attack that seeks cost.
+        start_from: A policy with the same architecture to go on training from, or a `TorchPolicy` to imitate first.
         checkpoint: A folder to save the run in every `checkpoint_seconds`. The same call again resumes it.
         version: Your word for what a checkpoint cannot identify, such as a server. Change it whenever that changes.
         tensorboard: A folder for TensorBoard's logs.
@@ -67,6 +71,7 @@ def train(
         if torch.get_default_device().type != "cpu":
             stack.enter_context(torch.device("cpu"))
         sizes = (steps, checked_seed(seed), num_envs, checked_device(device), rollout)
+        hyperparameters |= {} if against is None else {"against": against}
         run = Run(algorithm, as_batched(env), *sizes, hyperparameters, train.__kwdefaults__ or ())
         if start_from is not None:
             run.adopt(start_from)
@@ -74,7 +79,8 @@ def train(
         if checkpoint is not None:
             seconds = number("checkpoint_seconds", checkpoint_seconds, low=0)
             outputs = [Path(each).expanduser().resolve() for each in (checkpoint, tensorboard) if each is not None]
-            needs = Dependencies(outputs[0], run.env, {"frozen": run.frozen}, version, lambda p: p.resolve() in outputs)
+            given = {"frozen": run.frozen} | ({"start_from": start_from} if isinstance(start_from, TorchPolicy) else {})
+            needs = Dependencies(outputs[0], run.env, given, version, lambda p: p.resolve() in outputs)
             folder = stack.enter_context(contextlib.closing(Checkpoints(needs, seconds, run.settings)))
         history = stack.enter_context(contextlib.closing(History(run.env, tensorboard)))
         run.build()

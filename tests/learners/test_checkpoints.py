@@ -28,6 +28,7 @@ def same(first, second):
     [
         ("mappo", SMALL | {"recurrent": True}),
         ("happo_lagrangian", SMALL),
+        ("mappo_lagrangian", SMALL | {"against": {"observation": 0.1}, "recurrent": True}),
         ("qmix", REPLAY | {"buffer_size": 300}),
         ("maddpg", REPLAY),
     ],
