@@ -5,11 +5,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test docs test-all engines bench
 
-# Plain MAPPO misses the default budgets even unattacked. It keeps three times those, which leaves breaking points to
-# find. Each demo gets a folder of its own, so that none overwrites another.
+# Each demo gets a folder of its own, so that none overwrites another.
 demo: $(VENV)/installed
-	$(BIN)/masa run simple_spread --steps 1e6 --episodes 500 --out runs/demo-$$(date +%Y%m%d-%H%M%S) \
-		--budget shared=12 $(foreach agent,0 1 2,--budget agent_$(agent)_budget=6)
+	$(BIN)/masa run simple_spread --shield --out runs/demo-$$(date +%Y%m%d-%H%M%S)
 
 test: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -19,6 +19,7 @@ from masa.experiments.recording import recorded
 from masa.policies.base import Policy
 from masa.report.counterexamples import trace
 from masa.report.findings import records, worst_for
+from masa.report.results import Report
 from masa.report.status import Row
 from masa.rollout import play, results
 
@@ -127,3 +128,16 @@ def shown_replay(played: Played, kept: pd.DataFrame, spaces: list[Row]) -> Row |
     usual, step = clean.iloc[episode] if episode < len(clean) else None, (shown["violation"] or {}).get("step", 0)
     stride = max(stride, math.ceil(clean["length"].max() / _MOST_FRAMES))
     return shown | {"clean": _record(*played.stack(0), seed, usual, stride, step)}
+
+
+def shielded_replay(report: Report, policy: Policy, bare: BatchedEnv, shielded: BatchedEnv) -> Row | None:
+    """The counterexample on a report's page, if it has one, under its recorded attack without and with a shield."""
+    if not (report.replay and report.replay["violation"]):
+        return None
+    trial, episode, seed = (report.replay[key] for key in ("trial", "episode", "seed"))
+    (row,) = records(report.counterexamples.query("trial == @trial and episode == @episode"))
+    stride = math.ceil(report.episodes["length"].max() / _MOST_FRAMES)
+    return {"trial": trial, "episode": episode, "violation": row} | {
+        side: _record(policy, report.attack(trial)(env), seed, None, stride, row["step"])
+        for side, env in (("before", bare), ("after", shielded))
+    }

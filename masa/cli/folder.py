@@ -14,12 +14,14 @@ from masa.core.files import check_free, json_digest
 from masa.experiments.store import UNFINISHED, locked
 from masa.learners.checkpoints import FILE as CHECKPOINT
 from masa.policies.trained import FILES as POLICY_FILES
+from masa.report.comparison import FILES as COMPARISON_FILES
 from masa.report.storage import FILES as REPORT_FILES
 from masa.report.storage import INDEX
 from masa.studies.folder import StudyFolder
 
-POLICY = "policy"
+POLICY, UNSHIELDED = "policy", "unshielded"
 RUN_FILES = (*(f"{POLICY}/{name}" for name in POLICY_FILES), *REPORT_FILES)
+_SHIELD_FILES = (*COMPARISON_FILES, *(f"{UNSHIELDED}/{name}" for name in REPORT_FILES))
 
 
 @contextlib.contextmanager
@@ -41,7 +43,21 @@ def check_no_report(out: Path) -> None:
     check_free(out, [INDEX] if (out / SAVED).exists() else REPORT_FILES)
 
 
+def check_room_to_compare(out: Path, overwrite: bool) -> None:
+    if not (overwrite or (out / SAVED).exists()):
+        check_free(out, _SHIELD_FILES)
+
+
+def remove_comparison(out: Path) -> None:
+    """Remove what `--shield` wrote beside a report. An audit that was put there by itself has a mark of its own."""
+    if (out / UNSHIELDED / INDEX).exists() and not (out / UNSHIELDED / SAVED).exists():
+        for name in _SHIELD_FILES:
+            (out / name).unlink(missing_ok=True)
+        shutil.rmtree(out / UNSHIELDED / TRIALS, ignore_errors=True)
+
+
 def remove_report(out: Path) -> None:
+    remove_comparison(out)
     for name in REPORT_FILES:
         (out / name).unlink(missing_ok=True)
     if (out / SAVED).exists():

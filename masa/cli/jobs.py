@@ -8,9 +8,20 @@ from typing import Any
 
 import masa
 from masa.auditing.audit import SAVED, TRIALS
+from masa.auditing.replay import shielded_replay
 from masa.cli import environment, parsing, requests
 from masa.cli.endings import gate
-from masa.cli.folder import POLICY, RUN_FILES, check_no_report, claimed, remove_report, writable
+from masa.cli.folder import (
+    POLICY,
+    RUN_FILES,
+    UNSHIELDED,
+    check_no_report,
+    check_room_to_compare,
+    claimed,
+    remove_comparison,
+    remove_report,
+    writable,
+)
 from masa.cli.options import Auditing, Output, Running, Stack, Training
 from masa.cli.partial import keeping_report, keeping_trials
 from masa.core.batched import BatchedEnv
@@ -19,26 +30,43 @@ from masa.core.files import write_files
 from masa.core.reuse import OtherRunError
 from masa.experiments.sources import policy_from
 from masa.experiments.store import Store
+from masa.policies.base import as_policy
+from masa.report import comparison
+from masa.report.comparison import Comparison
 from masa.report.results import Report
 from masa.report.storage import FILES, PAGE, folder_of
 from masa.report.wording import counted, figure
 
 
-def _conclude(report: Report, out: Path, options: Auditing) -> int:
-    print(f"{report}\n\nReport: {out / PAGE}\nTables: {out / 'summary.csv'}, with episodes.csv and the rest beside it")
+def _conclude(report: Report, compared: Comparison | None, out: Path, options: Auditing) -> int:
+    if compared is None:
+        print(f"{report}\n\nReport: {out / PAGE}")
+        print(f"Tables: {out / 'summary.csv'}, with episodes.csv and the rest beside it")
+    else:
+        print(f"{compared}\n\nBefore and after: {out / comparison.PAGE}")
+        print(f"Reports: {out / UNSHIELDED / PAGE}, and {out / PAGE} with the shield")
     return gate(report.status, options.require)
 
 
 def _audited(
-    policy: Any, env: BatchedEnv, output: Output, settings: dict[str, Any], beside: dict[str, bytes]
-) -> Report:
-    """Audit, and save the report together with the files `beside` it."""
-    out = output.folder
-    with keeping_trials(out):
-        report = masa.audit(policy, env, progress=True, out=Store(out / TRIALS), **settings)
+    policy: Any, env: BatchedEnv, shield: Any, out: Path, settings: dict[str, Any], beside: dict[str, bytes]
+) -> tuple[Report, Comparison | None]:
+    """Audit, and save the report together with the files `beside` it. With a `shield`, audit both ways and compare."""
+
+    def audited(stack: BatchedEnv, folder: Path) -> Report:
+        with keeping_trials(out):
+            return masa.audit(policy, stack, progress=True, out=Store(folder / TRIALS), **settings)
+
+    before, compared = audited(env, out / UNSHIELDED) if shield else None, None
+    report = audited(shield or env, out)
     with keeping_report(out, report):
+        if before:
+            compared = Comparison(before, report, shielded_replay(before, as_policy(policy), env, shield))
+            beside = beside | {f"{UNSHIELDED}/{name}": each for name, each in before.files().items()} | compared.files()
         write_files(out, {SAVED: b""} | beside | report.files(), overwrite=True)
-    return report
+    if not before:
+        remove_comparison(out)  # it describes the report that has just been replaced
+    return report, compared
 
 
 def run(
@@ -48,6 +76,7 @@ def run(
     out, settings = output.folder, requests.for_training(training, running)
     with contextlib.closing(environment.build(source, stack, running)) as env:
         audit_settings = requests.for_audit(auditing, running, env, before_training=True) if auditing else {}
+        shield = requests.shield_for(auditing, env) if auditing else None
         # These name the folder. `train` checks the rest of what the run depends on, such as the user's source.
         named = {name: each for name, each in settings.items() if name != "version"}
         identity = {
@@ -56,6 +85,8 @@ def run(
             "code": [stack.label_fn, stack.cost_fn, *(stack.costs or ())],
         }
         with claimed(out, identity, output.overwrite) as checkpoint:
+            if shield:
+                check_room_to_compare(out, output.overwrite)
             replacing = output.overwrite and any((out / name).exists() for name in RUN_FILES)
             train = functools.partial(
                 masa.train, env=env, device=training.device or "cpu", checkpoint=checkpoint, progress=True, **settings
@@ -76,11 +107,11 @@ def run(
             if not (auditing and replacing):
                 write_files(out, files, overwrite=True)
             if auditing:
-                report = _audited(policy, env, output, audit_settings, files if replacing else {})
+                report, compared = _audited(policy, env, shield, out, audit_settings, files if replacing else {})
             elif replacing:
                 remove_report(out)  # it describes the policy that has just been replaced
         if auditing:
-            code = _conclude(report, out, auditing)
+            code = _conclude(report, compared, out, auditing)
         else:
             code, latest = 0, list(policy.history.get("return", ()))
             ending = f", to a return of {figure(latest[-1])} in its last episodes" if latest else ""
@@ -100,7 +131,9 @@ def audit(
         settings = requests.for_audit(auditing, running, env, before_training=False) | {"num_envs": running.num_envs}
         if not output.overwrite:
             check_no_report(out)
-        return _conclude(_audited(policy, env, output, settings, {}), out, auditing)
+        if shield := requests.shield_for(auditing, env):
+            check_room_to_compare(out, output.overwrite)
+        return _conclude(*_audited(policy, env, shield, out, settings, {}), out, auditing)
 
 
 def report(location: Path) -> None:

@@ -95,6 +95,12 @@ class Auditing:
     version: Annotated[
         str | None, _option("--version-tag", "TEXT", "Stands for a served POLICY, so that its trials are reused.")
     ] = None
+    shield: Annotated[
+        bool, _option("--shield", None, "Audit without and with a shield, and compare. --require judges the second.")
+    ] = False
+    backup: Annotated[
+        str | None, _option("--backup", "POLICY", "The shield's backup, where ENV has none of its own.")
+    ] = None
     require: Annotated[
         float | None,
         _option("--require", "SHARE", "Each budget must hold in this share of episodes. Exit 3: breaks; 4: undecided."),

@@ -8,10 +8,14 @@ from masa.cli.options import Auditing, Running, Training
 from masa.core.batched import BatchedEnv
 from masa.core.checks import number, one_of
 from masa.core.seeds import checked_seed
+from masa.experiments.attacks import scales_of
 from masa.experiments.jobs import MOST_ATTACK_STEPS, MOST_EFFORT, MOST_EPISODES
+from masa.experiments.sources import policy_from
 from masa.learners.registry import ALGORITHMS
-from masa.wrappers.threats import threats_from
+from masa.wrappers.shield.wrapper import Shield
+from masa.wrappers.threats import SEARCHES, threats_from
 
+_SHIELDED_EPISODES = 50  # a search seldom ends early against a shield, and 50 can show 90 % in spite of one break
 _NOT_SETTINGS = ("algorithm", "env", "steps", "seed", "num_envs", "device", "checkpoint", "start_from", "progress")
 
 
@@ -42,6 +46,11 @@ def _strengths(option: str, texts: list[str] | None) -> dict[str, Any] | None:
 
 def for_audit(options: Auditing, running: Running, env: BatchedEnv, *, before_training: bool) -> dict[str, Any]:
     attacks, threats = _strengths("--attack", options.attacks), _strengths("--threat", options.threats)
+    episodes = parsing.whole("--episodes", options.episodes, MOST_EPISODES)
+    if options.shield and not (attacks or threats or options.quick):
+        usual = scales_of(env).strengths(SEARCHES["observation"])
+        threats = {"observation": [usual[len(usual) // 2]], "takeover": [1]}
+        episodes = episodes or (_SHIELDED_EPISODES if options.require is None else None)
     factors = {
         name: tuple(map(parsing.value, parsing.items(text)))
         for name, text in parsing.pairs("--factor", options.factors, "NAME=LOW,HIGH").items()
@@ -55,7 +64,7 @@ def for_audit(options: Auditing, running: Running, env: BatchedEnv, *, before_tr
         "effort": parsing.whole("--effort", options.effort, MOST_EFFORT),
         "attacks": attacks,
         "quick": options.quick,
-        "episodes": parsing.whole("--episodes", options.episodes, MOST_EPISODES),
+        "episodes": episodes,
         "attack_steps": parsing.whole("--attack-steps", options.attack_steps, MOST_ATTACK_STEPS),
         "factors": factors,
         "version": options.version,
@@ -72,3 +81,15 @@ def for_audit(options: Auditing, running: Running, env: BatchedEnv, *, before_tr
                 "--require needs budgets, and this audit has none. Give labels and budgets, or leave it out."
             )
     return arguments
+
+
+def shield_for(options: Auditing, env: BatchedEnv) -> Shield | None:
+    """The shield, if one is asked for. Making it shows whether there is a backup that keeps the budgets."""
+    if options.backup and not options.shield:
+        raise ValueError("--backup is for a shield. Add --shield.")
+    try:
+        return Shield(env, policy_from(options.backup) if options.backup else None) if options.shield else None
+    except ValueError as error:
+        if "has no backup" in str(error):
+            error.add_note("On the command line, give --backup module:name.")
+        raise

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from masa.report import shield
 from masa.report.findings import Findings, records
 from masa.report.status import Row
 from masa.report.table import drawn, wrapped
@@ -41,7 +42,10 @@ def headline(compared: Any) -> str:
     before, after = compared.sides
     if not before.budgets:
         return "There are no budgets, so only returns are compared."
-    return f"Before, {_STATES[before.status]}. After, {_STATES[after.status]}."
+    is_shielded = after.evidence.shield and not before.evidence.shield
+    first, second = ("Without a shield", "With it") if is_shielded else ("Before", "After")
+    tried = " under the attacks tried" * (after.status == "held")
+    return f"{first}, {_STATES[before.status]}. {second}, {_STATES[after.status]}{tried}."
 
 
 def _settings(found: Findings) -> Row:
@@ -83,4 +87,6 @@ def text(compared: Any) -> str:
         ]
         parts.append("\n".join(drawn(heads, (title, "Status"), lines)))
     only = [f"Tried only after: {listing(compared.only_after)}."] if compared.only_after else []
-    return "\n\n".join([*parts, wrapped([headline(compared), *cautions(compared), *only])])
+    return "\n\n".join(
+        [*parts, wrapped([headline(compared), *cautions(compared), *only, *shield.account(compared.sides[1])])]
+    )

@@ -10,7 +10,7 @@ import pandas as pd
 from masa import intervals
 from masa.core.checks import flag
 from masa.core.files import Location, write_files
-from masa.report import changes
+from masa.report import changes, shield
 from masa.report.findings import Findings
 from masa.report.results import Report, framed, load_report
 from masa.report.status import Row, measure
@@ -78,10 +78,10 @@ def _differences(
 
 
 class Comparison:
-    """Two reports, `before` and `after`, and their differences."""
+    """Two reports, `before` and `after`, and their differences. A `replay` has the frames of one episode in each."""
 
-    def __init__(self, before: Report, after: Report) -> None:
-        self.before, self.after = before, after
+    def __init__(self, before: Report, after: Report, replay: Row | None = None) -> None:
+        self.before, self.after, self.replay = before, after, replay
         self.sides = Findings(before), Findings(after)
         _check_alike(*self.sides)
         old, new = map(_cases, self.sides)
@@ -101,7 +101,16 @@ class Comparison:
         from masa.report import figures, page  # matplotlib takes a second to load
 
         template = page.templates_of("masa.report").get_template("comparison.html")
-        return template.render(compared=self, found=self.sides[0], changes=changes, figures=figures)
+        meters = list(enumerate(self.sides[0].budgets))
+        return template.render(
+            meters=meters,
+            compared=self,
+            found=self.sides[0],
+            replay=self.replay,
+            changes=changes,
+            figures=figures,
+            shield=shield,
+        )
 
     def files(self) -> dict[str, bytes]:
         """The saved form, by file name."""

@@ -13,6 +13,12 @@ from tests.custom_envs import Walk, beyond_edge
 def stay(observations):
     return dict.fromkeys(observations, 1)
 
+def swerve(observations):
+    return dict.fromkeys(observations, 0)
+
+def retaliate(observations):
+    return {agent: int(seen[4] > 0.5) for agent, seen in observations.items()}
+
 def make_policy():
     return stay
 

@@ -1,5 +1,7 @@
 import errno
+import json
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -214,3 +216,45 @@ def test_ctrl_c_between_two_files_leaves_no_mix_of_old_and_new(tmp_path, monkeyp
     with pytest.raises(KeyboardInterrupt):
         files.write_files(tmp_path, {"a": b"new", "b": b"new"}, overwrite=True)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"new", b"new"]
+
+
+SHIELD = "run chicken_matrix --env-arg max_moves=4 --steps 300 --set hidden=[8] --shield --effort 100 --out out"
+
+
+def test_a_shielded_run_goes_on_after_a_stop_and_keeps_both_reports(masa_command, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("masa.wrappers.shield.choice.Chooser.choose", interrupt)
+        assert masa_command(SHIELD + " --require 0.5 --episodes 10").code == 130
+    played = {path: path.stat().st_mtime_ns for path in Path("out/unshielded/trials/jobs").iterdir()}
+    ending = masa_command(SHIELD + " --require 0.5 --episodes 10")
+    assert ending.code == 0 and "Going on" in ending.err and "Without a shield, a budget breaks" in ending.out
+    assert played and played == {path: path.stat().st_mtime_ns for path in played}
+    before, after = masa.load_report("out/unshielded"), masa.load_report("out")
+    assert (before.status, after.status, after.threats["threat"].tolist()) == (
+        "breaks",
+        "held",
+        ["observation", "takeover"],
+    )
+    assert masa_command(SHIELD).code == 2
+    assert masa_command(f"{RUN} --overwrite").code == 0
+    assert not [path for path in contents() if "unshielded" in path.parts or path.stem == "comparison"]
+
+
+def test_a_shielded_audit_shows_a_counterexample_being_saved(masa_command):
+    game = "chicken_matrix --env-arg max_moves=4 --effort 100 --episodes 3"
+    ending = masa_command(
+        f"audit mine:retaliate {game} --shield --backup mine:swerve --threat observation=0.6 --out out"
+    )
+    page = Path("out/comparison.html").read_text()
+    replay = json.loads(re.search(r"const replay = (.*);", page)[1])
+    assert ending.code == 0 and "broken and then saved" in page
+    assert [all(replay[side]["frames"][-1]["holds"]) for side in ("before", "after")] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [("mine:stack --shield", "give --backup"), ("chicken_matrix --backup mine:stay", "Add --shield")],
+)
+def test_a_shield_that_cannot_be_made_is_refused_before_training(masa_command, batches, options, message):
+    ending = masa_command(f"run {options} --out out")
+    assert ending.code == 2 and message in ending.err and not batches

@@ -84,7 +84,7 @@ def test_a_shield_is_shown_to_repair_a_threat_from_saved_reports(tmp_path):
     compared = compare(tmp_path / "before", str(tmp_path / "after"))
     own = row(compared, "observation at 0.6", "satisfied")
     assert own[["before", "after", "status_before", "status_after"]].tolist() == [0, 1, "breaks", "held"]
-    assert "Before, a budget breaks. After, every budget holds." in str(compared)
+    assert "Without a shield, a budget breaks. With it, every budget holds" in str(compared)
     assert "less often than before under observation at 0.6" in str(compare(compared.after, compared.before))
     compared.save(tmp_path)
     assert pd.read_csv(tmp_path / "comparison.csv")["change"].tolist() == pytest.approx(compared.table["change"])

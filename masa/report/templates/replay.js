@@ -1,6 +1,7 @@
 const [button, slider, counter] = ["play", "position", "step"].map((id) => document.getElementById(id));
 // The twins may end at different steps, and the shorter one then stays on its last frame.
-const steps = [...new Set([...replay.clean.frames, ...replay.attacked.frames].map((frame) => frame.step))];
+const twins = [...document.querySelectorAll("[data-side]")];
+const steps = [...new Set(twins.flatMap((twin) => replay[twin.dataset.side].frames.map((frame) => frame.step)))];
 steps.sort((a, b) => a - b);
 const shown = (value) => String(Number(value.toPrecision(Math.abs(value) < 1000 ? 4 : 7)));
 let timer = null;
@@ -8,7 +9,7 @@ let timer = null;
 function draw() {
   const step = steps[slider.value];
   counter.textContent = `step ${step} of ${steps.at(-1)}`;
-  for (const twin of document.querySelectorAll("[data-side]")) {
+  for (const twin of twins) {
     const frames = replay[twin.dataset.side].frames;
     const frame = frames.findLast((each) => each.step <= step);
     const picture = twin.querySelector("img");
