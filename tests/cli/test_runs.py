@@ -235,6 +235,7 @@ def test_a_shielded_run_goes_on_after_a_stop_and_keeps_both_reports(masa_command
         "held",
         ["observation", "takeover"],
     )
+    assert before.threats["effort"].tolist() == after.threats["effort"].tolist()
     assert masa_command(SHIELD).code == 2
     assert masa_command(f"{RUN} --overwrite").code == 0
     assert not [path for path in contents() if "unshielded" in path.parts or path.stem == "comparison"]
