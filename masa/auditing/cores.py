@@ -10,7 +10,7 @@ from pathlib import Path
 import cloudpickle
 
 from masa.adapters.workers import cores
-from masa.core.batched import BatchedEnv, chain
+from masa.core.batched import BatchedEnv, chain, shield_in
 from masa.core.identity import Identity
 from masa.core.simulator import Simulator
 from masa.experiments.backends import Backend, InProcess, Local
@@ -22,6 +22,7 @@ from masa.wrappers.registry import BUILT_IN
 
 _DECISIONS_A_WORKER = 15_000_000  # about twice what can be played in the time that a worker takes to start
 _FITTING_STEPS, _LEARNING = 300_000, 10  # the usual length of fitting, and how much more a step of it costs
+_LOOKING_AHEAD = 10  # how much more a step costs with a shield
 
 
 def _is_portable(context: Context, jobs: Sequence[Job]) -> bool:
@@ -45,7 +46,10 @@ def _is_search(job: Job) -> bool:
 def _workers_for(env: BatchedEnv, jobs: Sequence[Job]) -> int:
     fitting = sum(job.parameters["fit"].get("attack_steps", _FITTING_STEPS) for job in jobs if job.kind == "fit")
     playing = sum(job.parameters.get("episodes", 0) for job in jobs) * (env.horizon or 100)
-    searching = sum(job.parameters["episodes"] for job in jobs if _is_search(job)) * env.search_effort
+    searching = sum(
+        job.parameters["episodes"] * (job.parameters["condition"].values.get("effort") or env.search_effort)
+        for job in filter(_is_search, jobs)
+    ) * (_LOOKING_AHEAD if shield_in(env) else 1)
     return min(
         cores(), len(jobs), (playing + searching + _LEARNING * fitting) * len(env.layout.agents) // _DECISIONS_A_WORKER
     )
