@@ -81,6 +81,12 @@ FINDINGS = {
         assert (before["satisfied"], after["satisfied"]) == (0, 1)
         assert again.threats["status"].tolist() == ["held", "held", "breaks", "held"]
     """,
+    "13_the_whole_loop": """
+        assert (before.status, after.status) == ("breaks", "held") and after.summary.loc[0, "overridden"] == 0
+        assert peaks["without the shield"] > 1 >= peaks["with the shield"]
+        shares = compared.table.query("measure == 'satisfied' and kind != 'trial'")
+        assert shares["before"].tolist() == [1, 0] and shares["after"].tolist() == [1, 1] and shares["paired"].all()
+    """,
 }
 NAMES = list(FINDINGS)
 

@@ -152,6 +152,15 @@ def test_workers_give_what_one_process_does(undisturbed, two_cores, performed):
     assert not performed
 
 
+def test_workers_search_a_shield_as_one_process_does(request, performed):
+    asked = {"threats": {"takeover": 2}, "episodes": 2, "effort": 40}
+    alone = masa.audit(swerve, masa.Shield(chicken(4)), **asked)
+    request.getfixturevalue("two_cores")
+    performed.clear()
+    assert_same(masa.audit(swerve, masa.Shield(chicken(4)), **asked), alone)
+    assert not performed
+
+
 def test_what_is_not_known_to_copy_faithfully_stays_in_this_process(two_cores, performed):
     seen = []
 
