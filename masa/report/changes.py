@@ -33,7 +33,8 @@ def titles(found: Findings) -> dict[str, str]:
 def cells(row: Row) -> list[str]:
     """A measure before and after, its change, and the interval of that. Shares change by percentage points."""
     is_share = row["measure"].endswith("satisfied")
-    change, low, high = (signed(row[f"change{end}"] * (100 if is_share else 1)) for end in ("", "_low", "_high"))
+    values = (row[f"change{end}"] for end in ("", "_low", "_high"))
+    change, low, high = (signed(round(100 * each, 1) if is_share else each) for each in values)
     levels = [(percent if is_share else figure)(row[side]) for side in ("before", "after")]
     return [*levels, change, f"{low} to {high}" if row["episodes"] > 1 or is_share else ""]
 

@@ -132,6 +132,7 @@ def before_and_after(sides: Sequence[Findings], threat: str) -> str:
     figure, all_axes = panels(list(titles.values()), 5.2, _HEIGHT, _MARGINS)
     for axes, column in zip(all_axes, titles, strict=True):
         scale(axes, column == "satisfied")
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True))
         for found, tint in zip(sides, (BEFORE, AFTER), strict=True):
             rows = [found.clean, *found.threats[threat]]
             band(axes, [row["strength"] for row in rows], estimates(rows, column), color=tint, marker="o")
