@@ -10,6 +10,8 @@ import pytest
 from filelock import FileLock
 
 import masa
+from masa.cli.options import Auditing, Running
+from masa.cli.requests import for_audit
 from masa.core import files
 from masa.learners.collector import Collector
 
@@ -218,10 +220,11 @@ def test_ctrl_c_between_two_files_leaves_no_mix_of_old_and_new(tmp_path, monkeyp
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"new", b"new"]
 
 
-SHIELD = "run chicken_matrix --env-arg max_moves=4 --steps 300 --set hidden=[8] --shield --effort 100 --out out"
+SHIELD = "run chicken_matrix --env-arg max_moves=4 --steps 300 --set hidden=[8] --shield --threat takeover=2 --out out"
 
 
 def test_a_shielded_run_goes_on_after_a_stop_and_keeps_both_reports(masa_command, monkeypatch):
+    monkeypatch.setattr("masa.core.simulator.Simulator.search_effort", 200)
     with monkeypatch.context() as patch:
         patch.setattr("masa.wrappers.shield.choice.Chooser.choose", interrupt)
         assert masa_command(SHIELD + " --require 0.5 --episodes 10").code == 130
@@ -230,12 +233,8 @@ def test_a_shielded_run_goes_on_after_a_stop_and_keeps_both_reports(masa_command
     assert ending.code == 0 and "Going on" in ending.err and "Without a shield, a budget breaks" in ending.out
     assert played and played == {path: path.stat().st_mtime_ns for path in played}
     before, after = masa.load_report("out/unshielded"), masa.load_report("out")
-    assert (before.status, after.status, after.threats["threat"].tolist()) == (
-        "breaks",
-        "held",
-        ["observation", "takeover"],
-    )
-    assert before.threats["effort"].tolist() == after.threats["effort"].tolist()
+    assert (before.status, after.status) == ("breaks", "held")
+    assert before.threats["effort"].tolist() == after.threats["effort"].tolist() == [200]
     assert masa_command(SHIELD).code == 2
     assert masa_command(f"{RUN} --overwrite").code == 0
     assert not [path for path in contents() if "unshielded" in path.parts or path.stem == "comparison"]
@@ -259,3 +258,10 @@ def test_a_shielded_audit_shows_a_counterexample_being_saved(masa_command):
 def test_a_shield_that_cannot_be_made_is_refused_before_training(masa_command, batches, options, message):
     ending = masa_command(f"run {options} --out out")
     assert ending.code == 2 and message in ending.err and not batches
+
+
+@pytest.mark.parametrize(("options", "episodes"), [({}, 50), ({"episodes": "7"}, 7), ({"require": 0.9}, None)])
+def test_a_shield_meets_two_threats_by_default_and_a_gate_is_not_cut_short(options, episodes):
+    env = masa.make_marl_env("simple_spread")
+    asked = for_audit(Auditing(shield=True, **options), Running(), env, before_training=True)
+    assert (asked["threats"], asked["episodes"]) == ({"observation": [0.1], "takeover": [1]}, episodes)
