@@ -135,4 +135,5 @@ def compare(before: Report | Location, after: Report | Location) -> Comparison:
     for each in (before, after):
         if not isinstance(each, Report | str | os.PathLike):
             raise TypeError(f"compare takes two reports from audit, or their folders, and not a {type(each).__name__}.")
-    return Comparison(*(each if isinstance(each, Report) else load_report(each) for each in (before, after)))
+    old, new = (each if isinstance(each, Report) else load_report(each) for each in (before, after))
+    return Comparison(old, new)
