@@ -11,7 +11,7 @@ from masa.wrappers import ObservationSearch
 if __name__ == "__main__":
     env, episodes = make_marl_env("simple_spread"), int((sys.argv[1:] or [100])[0])
     print("| Seed | Trained against | Return | Broken unattacked | By search at 0.05 | At 0.1 |")
-    for seed in (21, 22, 23):
+    for seed in (22, 23, 24):
         for against in (None, {"observation": 0.05}):
             policy = train("mappo_lagrangian", env, seed=seed, against=against)
             clean = evaluate(policy, env, episodes=2000).summary

@@ -17,8 +17,6 @@ from masa.wrappers.pgd import Loss, descend
 
 _RAMP = 0.4
 """The share of the run over which the attack grows."""
-_MARGIN = 1.5
-"""Its final size in units of the threat, since a search of each episode does more with the same size."""
 
 
 class _Costliest(Policy):
@@ -44,7 +42,7 @@ class Hardening(AdaptiveAction):
     """Steers the policy that `learner` trains towards its costliest actions, by one gradient step."""
 
     def __init__(self, env: Any, policy: Policy, learner: MAPPOLagrangian, threat: dict[str, Any]) -> None:
-        epsilon, scale = _MARGIN * threat["observation"], threat.get("scale")
+        epsilon, scale = threat["observation"], threat.get("scale")
         super().__init__(env, policy, _Costliest(learner), epsilon, iterations=1, scale=scale, agents=learner.team)
 
     def _search(self, victim: DifferentiablePolicy, obs: np.ndarray, goal: np.ndarray, turn: AttackTurn) -> np.ndarray:

@@ -37,10 +37,10 @@ def fell(previous_obs, action):
 def test_a_hardened_policy_keeps_a_margin_as_wide_as_the_threat():
     env = make_marl_env(Ledge, label_fn=fell, budgets=Budget(0, "ann", "falls"))
     settings = QUICK_PPO | {"num_envs": 32, "rollout": 8, "steps": 8000}
-    plain, hard = (train("mappo_lagrangian", env, against=each, **settings) for each in (None, {"observation": 0.3}))
+    plain, hard = (train("mappo_lagrangian", env, against=each, **settings) for each in (None, {"observation": 0.45}))
     readings = np.linspace(-1, 1, 201, dtype=np.float32)[:, None, None]
     edges = [readings[each.scores(readings, None)[0].argmax(-1) == 1].max() for each in (plain, hard)]
-    # Readings moved by 0.3 are safe only below -0.3, and the 5 % of falls that are allowed are worth 0.1 more.
+    # Readings moved by 0.45 are safe only below -0.45, and the falls that are allowed are worth up to 0.2 more.
     assert -0.15 < edges[0] < 0.15
     assert -0.6 < edges[1] < -0.2
 
