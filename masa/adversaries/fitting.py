@@ -20,7 +20,7 @@ from masa.policies.base import Policy
 from masa.policies.networks import Architecture
 from masa.policies.trained import TrainedPolicy
 from masa.rollout import play
-from masa.wrappers.attack import Attack
+from masa.wrappers.attack import ActionAttack, Attack
 
 # A cost follows a long manoeuvre and comes in few episodes, so it takes whole returns and large batches to see. Steady
 # exploration gets past a plateau such as lying in wait. Many worlds and small networks pay for twice the steps.
@@ -90,7 +90,8 @@ class Fitting:
         validating = 0
         if self.objective.name == "cost":
             is_quick = self.env.search_effort >= Simulator.search_effort and game.width(2) > 1
-            if is_quick and self.algorithm == "mappo" and "start_from" not in training:
+            is_suited = isinstance(game.env, ActionAttack) and self.algorithm == "mappo"
+            if is_quick and is_suited and "start_from" not in training:
                 usual = _FOR_RARE_COSTS | {"discount": self.env.learner_defaults("mappo").get("discount", 0.97)}
                 usual |= {} if self.steps else {"num_envs": 256, "rollout": 26}
                 steps, training = self.steps or 640_000, usual | training
