@@ -1,7 +1,7 @@
 """Which jobs make up an audit or a study. The plan grows as results come in."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -110,7 +110,7 @@ class Plan:
         run.trials = [Trial(Condition(CLEAN, CLEAN), clean)]
         takeovers = [self._trial(run, each, []).job for each in conditions if "each_agent" in each.traits]
         run.trials += [self._trial(run, each, takeovers) for each in conditions]
-        self._include(run, [each for ladder in run.ladders for each in ladder.rising([])])
+        self._include(run, [each for ladder in run.ladders for each in ladder.first])
         self.runs.append(run)
 
     def _include(self, run: Run, conditions: Sequence[Condition]) -> bool:
@@ -175,26 +175,22 @@ class Plan:
                 trial.condition = dataclasses.replace(trial.condition, traits=trial.condition.traits - {"refined"})
         judged = self.judged(records)
 
-        def closer(run: Run, ladder: Ladder, rows: list[Row]) -> list[Condition]:
-            own = [records[trial.job] or {} for trial in run.trials if ladder.strength_of(trial.condition)]
-            methods = {record.get("method") for record in own}
-            return ladder.closer(rows, methods, run.is_wide, {trial.condition.title for trial in run.trials})
-
         return (
             self._lengthen(judged, searches=False)
-            or self._climb(judged, lambda run, ladder, rows: ladder.rising(rows))
             or self._lengthen(judged, searches=True)
-            or self._climb(judged, closer)
+            or self._look_closer(judged, records)
             or any(self._include(r, r.deferred) for r, e in zip(self.runs, judged, strict=True) if e.status != BREAKS)
             or self._refine(judged)
         )
 
-    def _climb(self, judged: Sequence[Evidence], wants: Callable[[Run, Ladder, list[Row]], list[Condition]]) -> bool:
-        """What one run `wants` is tried in all the runs of its environment, so that they can be compared."""
+    def _look_closer(self, judged: Sequence[Evidence], records: Mapping[str, Row | None]) -> bool:
+        """What the threats of one run call for is tried in all the runs of its environment, so they can be compared."""
         wanted: dict[tuple[Any, ...], set[str]] = {}
         for run, evidence in zip(self.runs, judged, strict=True):
             for ladder, threat in zip(run.ladders, evidence.threats, strict=True):
-                own = wants(run, ladder, threat_rows(evidence, threat))
+                within = [records[trial.job] or {} for trial in run.trials if ladder.strength_of(trial.condition)]
+                methods, tried = {each.get("method") for each in within}, {each.condition.title for each in run.trials}
+                own = ladder.closer(threat_rows(evidence, threat), methods, run.is_wide, tried)
                 wanted.setdefault(run.place, set()).update(condition.title for condition in own)
         added = False
         for run in self.runs:

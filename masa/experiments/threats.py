@@ -67,14 +67,10 @@ class Ladder:
     def conditions(self) -> list[Condition]:
         return [each for rung in self.rungs.values() for each in (*rung.first, *rung.aimed.values(), *rung.others)]
 
-    def rising(self, rows: Sequence[Row]) -> list[Condition]:
-        """The first searches, at one more strength than has been tried, until every budget breaks."""
-        tried = [row for row in rows if "episodes" in row]
-        budgets = next(iter(self.rungs.values())).aimed
-        if tried and budgets and all(tried[-1][f"{name}_verdict"] == BREAKS for name in budgets):
-            return []
-        rungs = list(self.rungs.values())[: None if self.threat.strengths else len(tried) + 1]
-        return [each for rung in rungs for each in rung.first]
+    @property
+    def first(self) -> list[Condition]:
+        """The searches that every strength gets."""
+        return [each for rung in self.rungs.values() for each in rung.first]
 
     def closer(self, rows: Sequence[Row], methods: set[Any], is_wide: bool, tried: set[str]) -> list[Condition]:
         """What must be tried before these rows can be believed, given the `methods` that its searches used.

@@ -71,15 +71,12 @@ class Evidence:
     def against(self, threat: Row) -> list[Row]:
         """The status of each budget, and of all, at each strength of a threat, with the rows of the trials `within`.
 
-        A budget is held only once a search has gone after it alone, at that strength or a greater one. Default
-        strengths end where search did not go on after a break.
+        A budget is held only once a search has gone after it alone, at that strength or a greater one.
         """
         found: list[Row] = []
         trials = [each | {"row": self.rows[each["trial"]]} for each in threat["trials"]]
         for strength in threat["strengths"]:
             searches = [each["row"] for each in trials if each["is_search"] and each["strength"] == strength]
-            if not searches and found and found[-1]["status"] == BREAKS:
-                break
             within, own = [self.rows[0], *(each["row"] for each in trials if each["strength"] <= strength)], {}
             for name, column in ((name, f"{name}_verdict") for name in self.budgets):
                 aimed = [each["row"][column] for each in trials if each["aim"] == name and each["strength"] >= strength]

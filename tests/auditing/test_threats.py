@@ -64,14 +64,14 @@ def test_threats_and_the_suite_are_saved(named, tmp_path):
     assert suite["version"] == 1 and list(suite["environment_versions"]) == ["masa"]
 
 
-def test_a_default_audit_climbs_until_every_budget_breaks_and_then_fits_no_attacker():
+def test_a_default_audit_searches_every_strength_and_fits_no_attacker_after_a_break():
     report = audit(jumpy(), chicken(4, budgets=OWN), episodes=60, effort=200, attack_steps=100, factors={"R": (2, 3)})
     statuses = report.threats.groupby("threat", sort=False)["status"].agg(list)
     assert statuses["observation"] == ["held"] * 4 + ["breaks"] and list(statuses.index)[1:3] == ["action", "takeover"]
     assert set(report.summary.query("attack == 'observation_search' and aim != ''")["strength"]) == {0.2}
     assert "could not change the verdict" in report.details["skipped"]["traitor"]
     hopeless = audit(Always(1), chicken(4, budgets=OWN), threats="observation", episodes=60, effort=40)
-    assert hopeless.threats["strength"].tolist() == [0.02]
+    assert hopeless.threats["status"].tolist() == ["breaks"] * 5
 
 
 def test_a_protected_feature_cannot_be_used():
