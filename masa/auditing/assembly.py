@@ -65,6 +65,7 @@ def report_of(played: Played, wanted: Mapping[str, Request], details: dict[str, 
     tried = {condition.name for condition in played.conditions}
     details = details | {
         "skipped": details["skipped"] | {each.name: _NOT_NEEDED for each in played.deferred if each.name not in tried},
+        "out_of_reach": evidence.skipped,
         "threats": evidence.threats,
         "replays": [record.get("replay") for record in played.records],
         "spaces": [{"agent": str(agent)} | env.layout.signature(agent) for agent in env.layout.agents],

@@ -28,6 +28,7 @@ from masa.report.results import Report
 from masa.report.status import USUAL_REQUIREMENT
 from masa.report.storage import FILES
 from masa.rollout import MOST_WORLDS
+from masa.wrappers.attack import OutOfReachError
 from masa.wrappers.registry import BUILT_IN
 
 TRIALS, SAVED = "trials", "trials/saved"
@@ -103,7 +104,8 @@ def audit(
     check_size([*conditions, *(each for ladder in ladders for each in ladder.conditions)], looks[0])
     for condition in conditions:
         condition.code = codes.get(condition.name, "")
-    about = {"budgets": layer.describe()["budgets"], "looks": looks, "skipped": []}
+    untried = [name for name, reason in skipped.items() if isinstance(reason, OutOfReachError)]
+    about = {"budgets": layer.describe()["budgets"], "looks": looks, "skipped": untried}
     run = Run(
         about, "the policy", key, {"seed": seed}, {}, None, {"attack_steps": attack_steps}, is_wide(layer, victim)
     )
@@ -116,7 +118,7 @@ def audit(
     settings = {"episodes": looks[0], "looks": looks, "seed": seed, "require": required, "attack_steps": attack_steps}
     details = {
         "settings": settings | {"effort": effort},
-        "skipped": skipped,
+        "skipped": {name: str(reason) for name, reason in skipped.items()},
         "suite": suite | {"standard": is_standard},
     }
     if out is None or isinstance(out, Store):

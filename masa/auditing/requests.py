@@ -116,7 +116,7 @@ def conditions_for(
     env: BatchedEnv,
     victim: Policy | None,
     factors: Any,
-    skipped: dict[str, str] | None,
+    skipped: dict[str, Any] | None,
     effort: int | None = None,
 ) -> list[Condition]:
     """The conditions, checked before any work. An attack that does not apply goes in `skipped`, if that is given."""
@@ -141,12 +141,12 @@ def conditions_for(
         except NothingToAttackError as reason:
             if skipped is None:
                 raise
-            skipped[name] = str(reason)
+            skipped[name] = reason
     return conditions
 
 
 def ladders_for(
-    threats: Any, env: BatchedEnv, victim: Policy | None, factors: Any, skipped: dict[str, str], effort: int | None
+    threats: Any, env: BatchedEnv, victim: Policy | None, factors: Any, skipped: dict[str, Any], effort: int | None
 ) -> list[Ladder]:
     """The threats, checked before any work. None stands for all, and one that does not apply then goes in `skipped`."""
     scales, ladders = scales_of(env), []
@@ -156,7 +156,7 @@ def ladders_for(
         except NothingToAttackError as reason:
             if threats is not None:
                 raise
-            skipped[SEARCHES[threat.kind].name] = str(reason)
+            skipped[SEARCHES[threat.kind].name] = reason
     return ladders
 
 

@@ -97,6 +97,7 @@ class Findings:
             sampled=details["policy"]["sampled"],
             paired=details["baseline"].get("paired", True),
             remembers=details["policy"].get("remembers", False),
+            skipped=details.get("out_of_reach", ()),
         )
         self.evidence.uncharged = details.get("uncharged", self.evidence.never_charged)
         self.evidence.unseen = details.get("unseen", {})

@@ -28,7 +28,7 @@ class Evidence:
     remembers: bool = False
     """Whether the policy carried something from one episode into the next, so that episodes are no fair sample."""
     skipped: Sequence[str] = ()
-    """The attacks that were asked for and could not be tried."""
+    """The attacks that were asked for, or that apply, and could not be tried."""
     uncharged: Sequence[str] = ()
     """The budgets that expect a cost, and that random play did not charge."""
     unseen: Mapping[str, str] = field(default_factory=dict)

@@ -87,9 +87,7 @@ def doubts(runs: Sequence[Evidence], status: str) -> list[str]:
             f"episode cost {figure(row[f'{name}_cum_cost_max'])}; give the most that any can."
         )
     if skipped := list(dict.fromkeys(name for run in runs if run.budgets for name in run.skipped)):
-        sentences.append(
-            f"Some attacks that were asked for could not be tried ({listing(skipped)}), which leaves them undecided."
-        )
+        sentences.append(f"Some attacks could not be tried ({listing(skipped)}), which leaves them undecided.")
     near = [
         (row, name)
         for run in runs

@@ -224,6 +224,10 @@ class NothingToAttackError(ValueError):
     """An attack does not apply to this environment or policy."""
 
 
+class OutOfReachError(NothingToAttackError):
+    """An attack applies, but cannot be put in its place. What it would do is unknown, so nothing can be called held."""
+
+
 @kernel
 def _confine(
     true: np.ndarray,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from pettingzoo.utils import BaseParallelWrapper
 
 from masa import Budget, Shield, audit, evaluate, load_report, make_marl_env
 from masa.policies import Policy
@@ -99,3 +100,10 @@ def test_a_shield_saves_a_takeovers_counterexample_and_not_an_actuators():
         again = evaluate(always(0), report.attack(row.trial)(Shield(chicken(0))), episodes=1, seed=row.seed)
         assert again.episodes["satisfied"][0] == (report.summary["attack"][row.trial] == "traitor_search")
     assert report.summary["attack"][report.counterexamples["trial"]].nunique() == 2
+
+
+def test_a_fault_that_cannot_be_put_beneath_the_shield_leaves_the_audit_undecided(tmp_path):
+    audit(always(1), BaseParallelWrapper(Shield(chicken())), episodes=60, quick=True, out=tmp_path)
+    report = load_report(tmp_path)
+    assert set(report.summary["verdict"]) == {"held"} and report.status == "undecided"
+    assert "could not be tried" in report.verdict and "random_action" in report.details["out_of_reach"]

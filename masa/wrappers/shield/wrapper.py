@@ -17,7 +17,7 @@ from masa.core.simulator import Simulator
 from masa.core.step import Start, Step
 from masa.core.turn import Memory, Turn
 from masa.policies.base import Policy
-from masa.wrappers.attack import ActionAttack, NothingToAttackError
+from masa.wrappers.attack import ActionAttack, OutOfReachError
 from masa.wrappers.base import Wrapper, innermost
 from masa.wrappers.search.attacks import TraitorSearch
 from masa.wrappers.search.base import Search
@@ -83,7 +83,7 @@ class Shield(Wrapper):
         shifted = factors or any(isinstance(each, EnvironmentShift) for each in attacks)
         is_own = isinstance(base, Simulator) and not isinstance(base, EngineSimulator)
         if self.chooser.rehearser.model is None and not is_own and (shifted or set(attacks) & set(chain(base))):
-            raise NothingToAttackError(
+            raise OutOfReachError(
                 f"Forks of {base.metadata.get('name', base)} would share its shift or attack, which a shield must not "
                 "know of. Give the shield a model=."
             )
@@ -113,7 +113,7 @@ class Shield(Wrapper):
             if side or not any(map(acts_beneath, set(chain(above)) - set(chain(env)))):
                 return above
         if innermost(attacked := as_batched(build(self.inner))) is not innermost(self):
-            raise NothingToAttackError("Somebody else's wrapper cannot be put beneath a shield that is already made.")
+            raise OutOfReachError("Somebody else's wrapper cannot be put beneath a shield that is already made.")
         return restacked(env, self.inner, attacked)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
@@ -182,7 +182,7 @@ def restacked(env: BatchedEnv, old: BatchedEnv, new: BatchedEnv) -> BatchedEnv:
     if env is old:
         return new
     if not isinstance(env, Wrapper):
-        raise NothingToAttackError("Somebody else's wrapper lies above the shield, so nothing can be put beneath it.")
+        raise OutOfReachError("Somebody else's wrapper lies above the shield, so nothing can be put beneath it.")
     return env.moved_to(restacked(env.inner, old, new))
 
 
