@@ -33,7 +33,7 @@ def as_batched(env: Any) -> BatchedEnv:
     if callable(env):
         made = _parallel(env())
         layer = as_batched(made)
-        return ForeignEnv(made, env) if layer is not made else layer
+        return ForeignEnv(made, Maker(env)) if layer is not made else layer
     return _parallel(env)
 
 
@@ -85,11 +85,11 @@ class ForeignEnv(BatchedEnv):
 
     batched, has_instances = False, True
 
-    def __init__(self, env: ParallelEnv, make: Callable[..., ParallelEnv] | None = None) -> None:
+    def __init__(self, env: ParallelEnv, make: Maker | None = None) -> None:
         agents = list(getattr(env, "possible_agents", ()))
         if not agents:
             raise ValueError(f"{type(env).__name__} has no possible_agents. List there every agent that can appear.")
-        self.env, self.make = env, None if make is None else Maker(make)
+        self.env, self.make = env, make
         self.possible_agents = agents
         self.metadata = getattr(env, "metadata", {"name": type(env).__name__})
         self.render_mode = getattr(env, "render_mode", None)

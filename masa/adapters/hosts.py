@@ -34,6 +34,10 @@ class Maker(CloudpickleWrapper):
     def __call__(self, **arguments: Any) -> Any:
         return self.fn(**arguments)
 
+    @property
+    def described_as(self) -> Any:
+        return self.fn
+
     def __deepcopy__(self, memo: Any) -> "Maker":
         return self
 
