@@ -1,7 +1,6 @@
 """Where each agent's observations and actions lie in the arrays."""
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from gymnasium import spaces
 
 from masa.core.actions import ActionCodec
 from masa.core.checks import unknown
-from masa.core.jit import kernel
 from masa.core.observations import ObservationCodec
 
 
@@ -19,23 +17,6 @@ def _padded(rows: Sequence[Any], width: int, dtype: Any) -> np.ndarray:
     for index, row in enumerate(rows):
         out[index, : len(row)] = row
     return out
-
-
-@kernel
-def _first_invalid(actions: np.ndarray, acting: np.ndarray, choices: np.ndarray) -> tuple[int, int]:
-    """The first (world, agent) whose action is out of range, or (-1, -1). Zeroes the actions of idle agents."""
-    for w in range(actions.shape[0]):
-        for a in range(actions.shape[1]):
-            for m in range(actions.shape[2]):
-                value = actions[w, a, m]
-                if not acting[w, a]:
-                    actions[w, a, m] = 0
-                elif choices[a, m] > 0:
-                    if not (0 <= value < choices[a, m] and value == int(value)):
-                        return w, a
-                elif not math.isfinite(value):
-                    return w, a
-    return -1, -1
 
 
 class AgentSpaces:
@@ -127,7 +108,9 @@ class AgentSpaces:
         if given.dtype.kind not in "biuf" or (given.shape != shape and (*given.shape, 1) != shape):
             raise ValueError(f"Actions must be numbers of shape {shape}; got {given.dtype} of shape {given.shape}.")
         checked = np.array(given, self.action_dtype, order="C").reshape(shape)
-        w, a = _first_invalid(checked, acting, self.choices)
+        from masa.core.validity import first_invalid
+
+        w, a = first_invalid(checked, acting, self.choices)
         if w >= 0:
             codec = self.actions[a]
             raise ValueError(f"The action {given[w, a]} of {codec.agent!r} is not in its space, {codec.space}.")

@@ -22,7 +22,7 @@ from masa.report.storage import packed, tagged, unpacked, untagged
 FORMAT_VERSION = 2
 UNFINISHED = ".unfinished"
 _RECORD, _STEPS, _KEY = "job.json", "steps.npz", re.compile(r"[0-9a-f]{20}")
-_WRITTEN = ("*.csv", "*.json", "*.html", "saved", "jobs/*.zip", "policies/*/policy.*")
+_WRITTEN = ("*.csv", "*.json", "*.html", "*.npz", "saved", "jobs/*.zip", "policies/*/policy.*")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, NotImplementedError, RuntimeError, ValueError, OSError)
 
 
