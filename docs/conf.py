@@ -48,7 +48,7 @@ FAMILIES += " mamujoco hands football metadrive traffic smac"
 CLASSES = [name for id in BUILT_IN if not extra_of(id) for name in built_in_classes(id)]
 API = {
     "masa": masa.__all__,
-    "masa.wrappers": masa.wrappers.__all__,
+    "masa.wrappers": [name for name in masa.wrappers.__all__ if name != "Shield"],
     "masa.policies": [name for name in masa.policies.__all__ if name not in masa.__all__],
     "masa.policies.server": ["serve", "serving"],
     "masa.metrics": ["Returns", "r", "srr", "rsrr", "tpr", "trr", "cr"],
