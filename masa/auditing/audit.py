@@ -61,8 +61,8 @@ def audit(
     If an error or Ctrl-C stops it, the exception's `finished_trials` holds the `summary` and `episodes` so far.
 
     Args:
-        threats: What an attacker can do: a dict from each kind to its strengths, or a list of `Threat` objects. By default
-            all threats and attacks that apply are tried; given either, only what is given.
+        threats: What an attacker can do: a dict from each kind to its strengths, or a list of `Threat` objects.
+            By default all threats and attacks that apply are tried; given either, only what is given.
         attacks: A list of names and sweeps, or a dict from each name to its
             strengths, to None for the defaults, or to a function from environment to environment.
         quick: Leave out of the defaults the threats, and the attacks that learn or search.
