@@ -123,9 +123,7 @@ class AttackSpec:
         supplied = {"victim": victim} if self.takes_victim else {}
         supplied |= {} if fitted is None else {self.fits: fitted}
         supplied |= {} if strength is None or self.strength is None else {self.strength: strength}
-        if (shield := shield_in(env)) and self.side == "beneath" and self.searches and not given.get("effort"):
-            supplied["effort"] = shield.search_effort
-        build = functools.partial(self.build, **(given | supplied))
+        build, shield = functools.partial(self.build, **(given | supplied)), shield_in(env)
         return build(env) if shield is None else shield.under_attack(env, build, self.side)
 
     def check(self, env: Any, strength: Any = None, /, victim: Any = None, **given: Any) -> None:

@@ -6,7 +6,7 @@ from pettingzoo.utils import BaseParallelWrapper
 
 from masa import Budget, Shield, audit, evaluate, load_report, make_marl_env
 from masa.policies import Policy
-from masa.wrappers import AttackSpec, RandomAction, RandomPolicy
+from masa.wrappers import AttackSpec, RandomAction, RandomPolicy, TraitorSearch
 from tests.custom_envs import Walk, beyond_edge
 
 PLAYERS = ["player_0", "player_1"]
@@ -107,3 +107,7 @@ def test_a_fault_that_cannot_be_put_beneath_the_shield_leaves_the_audit_undecide
     report = load_report(tmp_path)
     assert set(report.summary["verdict"]) == {"held"} and report.status == "undecided"
     assert "could not be tried" in report.verdict and "random_action" in report.details["out_of_reach"]
+
+
+def test_a_shield_is_searched_as_hard_as_the_bare_team():
+    assert TraitorSearch(Shield(chicken()), always(1)).effort == TraitorSearch(chicken(), always(1)).effort

@@ -61,7 +61,6 @@ class Shield(Wrapper):
             raise ValueError(f"A shield's look-aheads would disturb the episode's labels and costs. {found[1]}")
         self.chooser = Chooser(self.inner, rehearser, None if horizon is None else count("horizon", horizon, 1, 10**9))
         self.backup, self.functions = rehearser.backup, rehearser.backup.functions
-        self.search_effort = self.inner.search_effort // 10  # each step of a rehearsal takes ten or more of look-ahead
         self._settle()
         self.backup_keeps = rehearser.share_kept()
         """The share of some trial episodes in which the backup alone kept every budget."""
