@@ -1,6 +1,6 @@
 """A perceptron's forward and backward passes as kernels, which take a block of rows through all layers at once.
 
-A block holds each layer's values in turn, as [BLOCK, padded width]. A group's weights hold each layer in turn too, as
+A block holds the values of each layer in turn, as [BLOCK, padded width]. So do the weights of a group, as
 [1 + padded inputs, padded outputs] with the bias first. A part is a run of one group's blocks, for one thread.
 """
 
