@@ -4,7 +4,7 @@ Each world is one stream of rows. An episode's final observation has a row of it
 next state of row i is always row i + 1.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +52,20 @@ class _Drawn(Batch):
         return rows
 
 
+class _Part(Batch):
+    """Some of a batch's sequences, as views."""
+
+    def __init__(self, whole: Batch, sequences: slice) -> None:
+        self._whole, self._sequences = whole, sequences
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._whole
+
+    def __missing__(self, name: str) -> Tensor:
+        rows = self[name] = self._whole[name][:, self._sequences]
+        return rows
+
+
 class Sample(NamedTuple):
     """B sequences of L rows from the replay buffer, with what their n-step targets need."""
 
@@ -67,7 +81,13 @@ class Sample(NamedTuple):
 
     def pick(self, values: Tensor) -> Tensor:
         """[L, B, C] from values over the rows of `later`."""
-        return values.gather(0, self.rows[..., None].expand(-1, -1, values.shape[-1]))
+        return values if len(values) == 1 else values.gather(0, self.rows[..., None].expand(-1, -1, values.shape[-1]))
+
+    def split(self, sequences: int) -> Iterator["Sample"]:
+        """Samples of so many sequences each."""
+        for first in range(0, self.steps.shape[1], sequences):
+            part = slice(first, first + sequences)
+            yield Sample(_Part(self.now, part), _Part(self.later, part), *(each[:, part] for each in self[2:]))
 
 
 def check_room(what: str, needed: float, device: torch.device, advice: str) -> None:

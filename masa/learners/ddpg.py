@@ -13,21 +13,23 @@ from masa.learners import losses
 from masa.learners.buffers import Batch, Sample
 from masa.learners.learner import OffPolicyLearner, run_actor
 from masa.learners.settings import DDPGSettings
-from masa.policies.actor import NO_ROOM
+from masa.policies.actor import NO_ROOM, Actor
 from masa.policies.networks import Network
+from masa.policies.perceptron import fixed_weights
 
 
 class _JointCritic(nn.Module):
-    """Q for each of C channels. Only the state is standardised, since the actions' statistics follow the policy."""
+    """K critics' Q for C channels. Only the state is standardised, since the actions' statistics follow the policy."""
 
-    def __init__(self, states: Network, values: Network) -> None:
+    def __init__(self, states: Network, values: Network, critics: int) -> None:
         super().__init__()
-        self.states, self.values = states, values
+        self.states, self.values, self.critics = states, values, critics
 
     def forward(self, state: Tensor, actions: Tensor) -> Tensor:
-        """[L, B, C] from a state [1, L, B, S] and each channel's joint action [C or 1, L, B, A, O]."""
-        parts = [each.expand(self.values.members, -1, -1, -1) for each in (state, actions.flatten(-2))]
-        return self.values(torch.cat(parts, dim=-1))[0][..., 0].movedim(0, -1)
+        """[K, L, B, C] from a state [L, B, S] and each channel's joint action [C, L, B, A, O], or one for all."""
+        shape = (self.critics, self.values.members // self.critics, -1, -1, -1)
+        inputs = torch.cat([state.expand(shape), actions.flatten(-2).expand(shape)], dim=-1)
+        return self.values(inputs.flatten(0, 1))[0].view(inputs.shape[:-1]).movedim(1, -1)
 
 
 class _Encoder:
@@ -65,12 +67,13 @@ class MADDPG(OffPolicyLearner):
             actor.log_deviation.requires_grad_(False).fill_(np.log(self.settings.action_noise))
         self._encoded = _Encoder(layout, example["t"].device)
         team = torch.tensor([layout.index[agent] for agent in self.team])
-        steered = functional.one_hot(team, len(layout.agents)).bool().to(example["t"].device)
-        self._steered = steered.any(0, keepdim=True) if self.settings.team_reward else steered
-        """[C, A] the agents whose actors climb each channel."""
+        self._members = functional.one_hot(team, len(layout.agents)).bool().to(example["t"].device)
+        """[n, A] which agent each member of the team is."""
         inputs = state + len(layout.agents) * layout.outputs
-        values = self._critic(len(self._steered), inputs, 1, share_parameters=False, input_normalisation="none")
-        self._build_targets(example, _JointCritic(self._critic(1, state, 1), values))
+        critics = 1
+        members = critics * (1 if self.settings.team_reward else len(team))
+        values = self._critic(members, inputs, 1, share_parameters=False, input_normalisation="none")
+        self._build_targets(example, _JointCritic(self._critic(1, state, 1), values, critics))
         self._actor_optimiser = self._optimiser(self.actors.parameters(), critic=False)
         self._critic_optimiser = self._optimiser(self.critic.values.parameters(), critic=True)
 
@@ -80,43 +83,49 @@ class MADDPG(OffPolicyLearner):
     def _observe_critic(self, batch: Batch) -> None:
         self.critic.states.observe(self._central_inputs(batch))
 
-    def _joint(self, actors: Iterable[Any], batch: Batch, played: Tensor) -> tuple[Tensor, Tensor]:
-        """`played` [L, B, A, O] with the team's actions chosen afresh by `actors`, and their mean squared output."""
-        joint, size = played.clone(), played.new_zeros(())
+    def _derive(self, batch: Batch, present: Tensor) -> None:
+        batch["context"] = self.critic.states.prepare(self._central_inputs(batch))[0]
+        batch["played"] = self._encoded(batch["actions"]) * present[..., None]
+        batch["acting"] = batch.having_future()[..., None].expand_as(batch["played"]).float()
+
+    def _joint(self, actors: Iterable[Any], batch: Batch) -> tuple[Tensor, list[Tensor]]:
+        """The joint action [L, B, A, O] with the team's part chosen afresh by `actors`, and their raw outputs."""
+        joint, raw = batch["played"].clone(), []
         for actor, (_, indices, _) in zip(actors, self.groups, strict=True):
             outputs, legal = run_actor(actor, batch, indices)
-            *logits, values = losses.slots(losses.masked(outputs, legal), actor.group.choices)
-            parts = [losses.gumbel_softmax(each, self.settings.temperature, self.generator) for each in logits]
-            parts.append(torch.where(actor.bounded, torch.tanh(values), values) * actor.free)
-            joint[:, :, indices, : outputs.shape[-1]] = torch.cat(parts, dim=-1).movedim(0, 2)
-            size = size + outputs.square().mean()
-        return joint * batch.having_future()[..., None], size
+            joint[:, :, indices, : outputs.shape[-1]] = self._actions(actor, outputs, legal).movedim(0, 2)
+            raw.append(outputs)
+        return joint * batch["acting"], raw
 
-    @torch.no_grad()
-    def _targets(self, sample: Sample, rewards: Tensor) -> Tensor:
-        later = sample.later
-        following, _ = self._joint(self.target_actors, later, self._encoded(later["actions"]))
-        values = self.target_critic(self.critic.states.prepare(self._central_inputs(later)), following[None])
-        bootstrap = sample.pick(self._bootstrap(later))
-        return losses.td_target(rewards, sample.steps, sample.pick(values), bootstrap, self.settings.discount)
+    def _actions(self, actor: Actor, outputs: Tensor, legal: Tensor | None) -> Tensor:
+        """An actor's actions as the critic takes them."""
+        if not actor.options:
+            return _squashed(actor, outputs)
+        *logits, values = losses.slots(losses.masked(outputs, legal), actor.group.choices)
+        parts = [losses.gumbel_softmax(each, self.settings.temperature, self.generator) for each in logits]
+        return torch.cat([*parts, _squashed(actor, values)] if actor.group.bounds else parts, dim=-1)
 
-    def _valued(self, now: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The state and the joint action as the critic takes them, and its value of them."""
-        state = self.critic.states.prepare(self._central_inputs(now))
-        played = self._encoded(now["actions"]) * now["alive"][..., None]
-        return state, played, self.critic(state, played[None])
+    def _later_values(self, later: Batch) -> Tensor:
+        return self.target_critic(later["context"], self._joint(self.target_actors, later)[0]).amin(0)
 
-    def _learn(self, sample: Sample, rewards: Tensor) -> None:
-        now, counted = sample.now, (sample.steps > 0)[..., None]
+    def _learn(self, sample: Sample) -> None:
+        now = sample.now
+        state, played, counted = now["context"], now["played"], now["counted"]
         # Of two jobs that run together, only one draws random numbers.
-        targets, (state, played, values) = self._together(
-            lambda: self._targets(sample, rewards), lambda: self._valued(now)
+        targets, values = self._together(lambda: self._targets(sample), lambda: self.critic(state, played))
+        error = losses.squared_error(values, targets, counted)
+        (fresh, raw), _ = self._together(
+            lambda: self._joint(self.actors, now), lambda: self._descend(error, self._critic_optimiser)
         )
-        error = losses.weighted_mean((values - targets).square(), counted)
-        (fresh, size), _ = self._together(
-            lambda: self._joint(self.actors, now, played), lambda: self._descend(error, self._critic_optimiser)
-        )
-        climbed = self.critic(state, torch.where(self._steered[:, None, None, :, None], fresh, played))
-        self._descend(
-            self.settings.output_penalty * size - losses.weighted_mean(climbed, counted), self._actor_optimiser
-        )
+        if not self.settings.team_reward:  # each actor climbs its own channel, where the others act as they did
+            fresh = torch.where(self._members[:, None, None, :, None], fresh, played)
+        with fixed_weights():
+            climbed = losses.weighted_mean(self.critic(state, fresh), counted)
+        size = sum((outputs * outputs).sum() / outputs.numel() for outputs in raw)
+        self._descend(self.settings.output_penalty * size - climbed, self._actor_optimiser)
+
+
+def _squashed(actor: Actor, values: Tensor) -> Tensor:
+    """Continuous outputs on [-1, 1] where they have bounds, and 0 where the bounds leave no room."""
+    squashed = values.tanh() if actor.bounded.all() else torch.where(actor.bounded, values.tanh(), values)
+    return squashed if actor.free.all() else squashed * actor.free

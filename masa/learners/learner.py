@@ -1,7 +1,7 @@
 """What all learners share. A learner trains one team."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from masa.core.batched import BatchedEnv
 from masa.core.jit import together
+from masa.learners import losses
 from masa.learners.adam import Adam
 from masa.learners.buffers import Batch, Replay, Sample, check_room
 from masa.learners.settings import OffPolicySettings, Settings
@@ -19,6 +20,7 @@ from masa.policies.perceptron import make_network
 from masa.policies.trained import columns
 
 _WIDEST_RANGE = 1e12
+_BYTES_OF_A_DRAW = 2**23
 
 
 class Learner(nn.Module):
@@ -140,8 +142,8 @@ class Learner(nn.Module):
 def run_actor(actor: Actor, batch: Batch, indices: Any) -> tuple[Tensor, Tensor | None]:
     """An actor's raw outputs over sequences [n, L, B, O], and the masks that go with them."""
     network = actor.network
-    memory = batch.of("memory", indices, network.memory_size)[:, 0] if network.memory_size else None
-    outputs, _ = network(batch.of("obs", indices, actor.group.inputs), memory, batch["t"] == 0)
+    past = (batch.of("memory", indices, network.memory_size)[:, 0], batch["t"] == 0) if network.memory_size else ()
+    outputs, _ = network(batch.of("obs", indices, actor.group.inputs), *past)
     return outputs, batch.of("legal", indices, actor.options) if "legal" in batch else None
 
 
@@ -164,11 +166,43 @@ class OffPolicyLearner(Learner):
         self.replay.reserve(example)
         drawn = 2 * settings.batch_size * sum(each[0, 0].nbytes for each in example.values())
         check_room(f"An update of {settings.batch_size:,} steps", drawn, example["t"].device, "Lower batch_size.")
+        self._updates_of_a_draw = max(_BYTES_OF_A_DRAW // drawn, 1)
         self.to(example["t"].device)
 
-    def _learn(self, sample: Sample, rewards: Tensor) -> None:
-        """One update. `rewards` [L, B, C] are the sample's returns by channel, in the units that values have."""
+    def _derive(self, batch: Batch, present: Tensor) -> None:
+        """Add the columns that updates need and no weight affects. `present` [L, B, A] are the agents in play."""
         raise NotImplementedError
+
+    def _learn(self, sample: Sample) -> None:
+        """Make one update."""
+        raise NotImplementedError
+
+    def _samples(self, updates: int, scale: float) -> Iterator[Sample]:
+        """A sample for each update, with `returns` [L, B, C] by channel and multiplied by `scale`.
+
+        Many are drawn and prepared at once, since a small operation takes torch longer to start than to do.
+        """
+        settings, sequences = self.settings, -(-self.settings.batch_size // self._length)
+        for done in range(0, updates, self._updates_of_a_draw):
+            drawn = sequences * min(self._updates_of_a_draw, updates - done)
+            sample = self.replay.sample(drawn, self._length, settings.n_step, settings.discount, self.generator)
+            now, later = sample.now, sample.later
+            now["counted"] = (sample.steps > 0)[..., None].float()
+            now["carried"] = losses.bootstrap_weights(
+                sample.steps, sample.pick(self._bootstrap(later)), settings.discount
+            )
+            self._derive(now, now["alive"])
+            self._derive(later, later.having_future())
+            yield from sample._replace(returns=self._rewards(sample.returns) * scale).split(sequences)
+
+    def _later_values(self, later: Batch) -> Tensor:
+        """[L, B, C] the target networks' value of each row."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def _targets(self, sample: Sample) -> Tensor:
+        """[L, B, C] the n-step targets."""
+        return sample.returns + sample.now["carried"] * sample.pick(self._later_values(sample.later))
 
     def _together(self, *jobs: Callable[[], Any]) -> list[Any]:
         """On small batches the jobs are mostly Python, which threads would only take turns at."""
@@ -195,10 +229,8 @@ class OffPolicyLearner(Learner):
                 copied.copy_(statistic)
             pairs += [(old.data, new.data) for old, new in zip(target.parameters(), network.parameters(), strict=True)]
         self.owed += float(running.sum()) * settings.replay_ratio / settings.batch_size
-        for _ in range(int(self.owed)):
-            sequences = -(-settings.batch_size // self._length)
-            sample = self.replay.sample(sequences, self._length, settings.n_step, settings.discount, self.generator)
-            self._learn(sample, self._rewards(sample.returns) * scale)
+        for sample in self._samples(int(self.owed), scale):
+            self._learn(sample)
             for follower, source in pairs:
                 follower.lerp_(source, settings.target_rate)
         self.owed %= 1

@@ -37,9 +37,9 @@ def n_step_returns(rewards: Tensor, linked: Tensor, discount: float, n: int) -> 
     return (rewards.unfold(0, n, 1)[:length] * weights[:, :, None]).sum(-1), going.sum(-1)
 
 
-def td_target(returns: Tensor, steps: Tensor, later: Tensor, bootstrap: Tensor, discount: float) -> Tensor:
-    """The n-step target [L, B, C]: `returns`, then the value `later` after so many `steps` unless it has terminated."""
-    return returns + (discount ** steps.to(returns.dtype))[..., None] * later * bootstrap
+def bootstrap_weights(steps: Tensor, bootstrap: Tensor, discount: float) -> Tensor:
+    """[L, B, C] what a value counts for in an n-step target, after so many `steps` [L, B]: 0 if it has terminated."""
+    return (discount ** steps.float())[..., None] * bootstrap
 
 
 def masked(scores: Tensor, legal: Tensor | None) -> Tensor:
@@ -56,22 +56,31 @@ def slots(scores: Tensor, choices: Sequence[int]) -> Sequence[Tensor]:
 
 def chosen_value(values: Tensor, actions: Tensor, choices: Sequence[int]) -> Tensor:
     """The Q-value [...] of `actions` [..., M]. With several slots it is the sum of theirs."""
+    if len(choices) == 1:
+        return values.gather(-1, actions.long()).squeeze(-1)
     first = torch.tensor([0, *choices[:-1]], device=values.device).cumsum(0)
     return values.gather(-1, actions.long() + first).sum(-1)
 
 
 def best_actions(values: Tensor, legal: Tensor | None, choices: Sequence[int]) -> Tensor:
     """The legal actions [..., M] with the highest Q-values."""
-    return torch.stack([each.argmax(-1) for each in slots(masked(values, legal), choices)[:-1]], dim=-1)
+    return torch.stack([each.max(-1).indices for each in slots(masked(values, legal), choices)[:-1]], dim=-1)
 
 
 def gumbel_softmax(logits: Tensor, temperature: float, generator: torch.Generator) -> Tensor:
     """A one-hot sample whose gradient is that of its softmax relaxation (Jang et al., 2017)."""
     uniform = torch.rand(logits.shape, generator=generator, dtype=logits.dtype).clamp_(min=1e-20).to(logits.device)
-    soft = torch.softmax((logits - uniform.log_().neg_().log_()) / temperature, dim=-1)
-    return torch.zeros_like(soft).scatter_(-1, soft.argmax(-1, keepdim=True), 1) + (soft - soft.detach())
+    noisy = (logits - uniform.log_().neg_().log_()) / temperature
+    # Torch's softmax over a few options is ten times quicker along the first axis than along the last.
+    soft = noisy.movedim(-1, 0).softmax(0).movedim(0, -1)
+    return torch.zeros_like(soft).scatter_(-1, noisy.detach().max(-1, keepdim=True).indices, 1) + (soft - soft.detach())
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
     """The mean over the entries with weight, and 0 if there are none."""
     return (values * weights).sum() / weights.expand_as(values).sum().clamp(min=1)
+
+
+def squared_error(values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """The weighted mean of the squared differences."""
+    return weighted_mean(torch.nn.functional.mse_loss(values, targets.expand_as(values), reduction="none"), weights)

@@ -16,7 +16,7 @@ class Independent(nn.Module):
         self.network = baseline
 
     def forward(self, values: Tensor, context: Tensor) -> Tensor:
-        return values + self.network(context)[0][..., 0].movedim(0, -1)
+        return values + self.network(context)[0].squeeze(-1).movedim(0, -1)
 
 
 class Additive(Independent):
@@ -31,12 +31,13 @@ class Monotonic(nn.Module):
 
     def __init__(self, agents: int, state: int, width: int, generator: torch.Generator) -> None:
         super().__init__()
-        self._sizes = [agents * width, width, width, 1]
+        self._sizes = [*[width] * (agents + 2), 1]
         self.network = make_network(1, state, sum(self._sizes), Architecture(hidden=(2 * width,)), generator)
 
     def forward(self, values: Tensor, context: Tensor) -> Tensor:
-        weights = self.network(context)[0][0]
-        first, first_bias, second, second_bias = weights.split(self._sizes, dim=-1)
-        hidden = (values[..., None] * first.abs().unflatten(-1, (values.shape[-1], -1))).sum(-2) + first_bias
+        *first, hidden, second, second_bias = self.network(context)[0].squeeze(0).split(self._sizes, dim=-1)
+        for value, weights in zip(values.split(1, dim=-1), first, strict=True):
+            hidden = hidden.addcmul(value, weights.abs())
         # Averaging in place of summing keeps the slope near 1 at any width, as in the other mixers.
-        return (functional.elu(hidden) * (1 + second).abs()).mean(-1, keepdim=True) + second_bias
+        total = (functional.elu(hidden) * (1 + second).abs()).sum(-1, keepdim=True)
+        return second_bias.add(total, alpha=1 / hidden.shape[-1])

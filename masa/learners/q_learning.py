@@ -38,6 +38,9 @@ class QLearner(OffPolicyLearner):
         self._build_targets(example, self._mixer(self._context(example).shape[-1]))
         self._optimiser(self.actors.parameters(), critic=False)
         self._optimiser(self.critic.parameters(), critic=True)
+        places = torch.cat([torch.arange(len(self.team))[places] for _, _, places in self.groups])
+        self._order = places.argsort().to(example["t"].device)
+        """Where each member of the team stands when the groups are put end to end."""
 
     def _mixer(self, context: int) -> nn.Module:
         raise NotImplementedError
@@ -66,37 +69,36 @@ class QLearner(OffPolicyLearner):
         for network in self.critic.children():
             cast(Network, network).observe(self._context(batch))
 
+    def _derive(self, batch: Batch, present: Tensor) -> None:
+        batch["context"], batch["present"] = self._context(batch).movedim(0, 2), present[..., self.indices].float()
+
+    def _mixed(self, mixer: nn.Module, chosen: list[Tensor], batch: Batch) -> Tensor:
+        """[L, B, C] from the Q-values [n, L, B] of each group's agents."""
+        values = chosen[0] if len(chosen) == 1 else torch.cat(chosen)[self._order]
+        return mixer(values.movedim(0, 2) * batch["present"], batch["context"].movedim(2, 0))
+
     def _later_values(self, later: Batch) -> Tensor:
         """[L, B, C] the target networks' value of the best actions that are legal in those very rows."""
-        values = later["state"].new_zeros((*later["t"].shape, len(self.team)))
-        for (actor, indices, places), target in zip(self.groups, self.target_actors, strict=True):
+        chosen = []
+        for (actor, indices, _), target in zip(self.groups, self.target_actors, strict=True):
             scores, legal = run_actor(cast(Actor, target), later, indices)
             choosing = run_actor(actor, later, indices)[0] if self.settings.double_q else scores
             best = losses.best_actions(choosing, legal, actor.group.choices)
-            values[:, :, places] = losses.chosen_value(scores, best, actor.group.choices).movedim(0, 2)
-        return self.target_critic(values * later.having_future()[..., self.indices], self._context(later))
+            chosen.append(losses.chosen_value(scores, best, actor.group.choices))
+        return self._mixed(self.target_critic, chosen, later)
 
-    @torch.no_grad()
-    def _targets(self, sample: Sample, rewards: Tensor) -> Tensor:
-        later, bootstrap = sample.pick(self._later_values(sample.later)), sample.pick(self._bootstrap(sample.later))
-        return losses.td_target(rewards, sample.steps, later, bootstrap, self.settings.discount)
-
-    def _values(self, now: Batch, alive: Tensor) -> Tensor:
-        values = now["state"].new_zeros(alive.shape)
-        for actor, indices, places in self.groups:
+    def _values(self, now: Batch) -> Tensor:
+        chosen = []
+        for actor, indices, _ in self.groups:
             actions = now.of("actions", indices, len(actor.group.choices))
-            chosen = losses.chosen_value(run_actor(actor, now, indices)[0], actions, actor.group.choices)
-            values[:, :, places] = chosen.movedim(0, 2)
-        return self.critic(values * alive, self._context(now))
+            chosen.append(losses.chosen_value(run_actor(actor, now, indices)[0], actions, actor.group.choices))
+        return self._mixed(self.critic, chosen, now)
 
-    def _learn(self, sample: Sample, rewards: Tensor) -> None:
-        alive = sample.now["alive"][..., self.indices]
-        targets, values = self._together(
-            lambda: self._targets(sample, rewards), lambda: self._values(sample.now, alive)
-        )
-        error = values - targets
-        counted = (sample.steps > 0)[..., None] & (True if self.settings.team_reward else alive)
-        self._descend(losses.weighted_mean(error.square(), counted), *self.optimisers)
+    def _learn(self, sample: Sample) -> None:
+        now = sample.now
+        targets, values = self._together(lambda: self._targets(sample), lambda: self._values(now))
+        counted = now["counted"] if self.settings.team_reward else now["counted"] * now["present"]
+        self._descend(losses.squared_error(values, targets, counted), *self.optimisers)
 
 
 class IQL(QLearner):

@@ -23,7 +23,7 @@ T, F = True, False
 @pytest.mark.parametrize(("has_future", "target"), [(True, 10), (False, 1)], ids=["truncated", "terminated"])
 def test_a_time_limit_bootstraps_and_a_termination_does_not(has_future, target):
     advantage = losses.advantages(tensor([1.0]), tensor([0.0, 10]), tensor([T, has_future]), tensor([T, F]), 0.9, 0.95)
-    td = losses.td_target(tensor([[[1.0]]]), tensor([[1]]), tensor([[[10.0]]]), tensor([[[has_future]]]), 0.9)
+    td = 1 + 10 * losses.bootstrap_weights(tensor([[1]]), tensor([[[has_future]]]), 0.9)
     assert advantage.item() == td.item() == pytest.approx(target)
 
 

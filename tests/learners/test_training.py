@@ -170,6 +170,7 @@ def test_the_q_target_uses_the_mask_of_the_next_step():
         actor.network.head.bias.data[:] = torch.tensor([1.0, 2, 3])
     learner.target_critic.network.head.weight.data.zero_()
     batch["legal"][:, :, 0, :3] = torch.tensor([[True, True, True], [True, False, False]])[:, None]
+    learner._derive(batch, batch.having_future())
     assert learner._later_values(batch)[:, 0, 0].tolist() == [3, 1]
 
 
