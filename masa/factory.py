@@ -7,6 +7,7 @@ from typing import Any
 from pettingzoo import ParallelEnv
 
 from masa.adapters.foreign import as_batched
+from masa.adapters.kinds import as_parallel
 from masa.adapters.workers import checked_workers
 from masa.core.batched import chain
 from masa.core.budgets import Budget, listed
@@ -18,7 +19,7 @@ from masa.wrappers.labelled import LabelledParallelEnv
 
 @suggests_keywords
 def make_marl_env(
-    env: str | ParallelEnv | Callable[..., ParallelEnv],
+    env: Any,
     constraint: str = "cmg",
     *,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -34,8 +35,9 @@ def make_marl_env(
     """Stack `env -> LabelledParallelEnv -> ConstrainedMarkovGameEnv -> attacks`, and return the top as a ParallelEnv.
 
     Args:
-        env: An id of ours or of PettingZoo's registry, a ParallelEnv, or a function that makes one. An instance is
-            a single world; the other two can run many side by side, which trains and evaluates faster.
+        env: An id, an environment, or a function that makes one. It may have the interface of PettingZoo's
+            ParallelEnv, of PyMARL, or of Gymnasium with Tuple spaces. A function that takes `num_envs` makes VMAS's.
+            An instance is a single world; the other two can run many side by side, which is faster.
         constraint: `"cmg"`, the constrained Markov game.
         env_kwargs: Arguments for the id or the function.
         budgets: Replace the environment's default budgets.
@@ -64,9 +66,11 @@ def make_marl_env(
         given = {name: getattr(entry, name) if value is None else value for name, value in given.items()}
         env = entry.make
     if env_kwargs:
-        if isinstance(env, ParallelEnv):
-            raise ValueError(f"env_kwargs cannot apply to {env}, which is already made. Pass its class or its id.")
-        env = functools.partial(env, **env_kwargs) if callable(env) else env
+        if not callable(env):
+            raise ValueError(
+                f"env_kwargs cannot apply to {as_parallel(env)}, which is already made. Pass its class or its id."
+            )
+        env = functools.partial(env, **env_kwargs)
     budgets = None if given["budgets"] is None else listed(given["budgets"])
     labelled = LabelledParallelEnv(as_batched(env) if callable(env) else env, given["label_fn"], **labelling(budgets))
     if workers is not None or timeout is not None:

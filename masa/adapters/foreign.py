@@ -7,16 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo import ParallelEnv
 
 from masa.adapters.hosts import Hosts, Maker, Slot
 from masa.adapters.instances import Instances
+from masa.adapters.kinds import ParallelMaker, as_parallel, makes_batches
 from masa.adapters.workers import WorkerError
 from masa.adapters.world import ForeignFrame, ForeignWorld, declared, detached, has_own
 from masa.core.agent_spaces import AgentSpaces
 from masa.core.batched import BatchedEnv, ByAgent, chain, functions_in
 from masa.core.fork import Fork
-from masa.core.functions import SharedStateError, check_constants, most_worlds
+from masa.core.functions import SharedStateError, check_constants, most_worlds, tell_once
 from masa.core.step import Start, Step
 from masa.core.teams import checked_teams
 
@@ -30,20 +31,23 @@ def as_batched(env: Any) -> BatchedEnv:
     if isinstance(env, ParallelEnv):
         # This includes our own classes where a user has overridden step or reset, which arrays would bypass.
         return ForeignEnv(env)
-    if callable(env):
-        made = _parallel(env())
-        layer = as_batched(made)
-        return ForeignEnv(made, Maker(env)) if layer is not made else layer
-    return _parallel(env)
+    if not callable(env):
+        return ForeignEnv(as_parallel(env))
+    if makes_batches(env):
+        return _from_vmas(Maker(env))
+    made = as_parallel(env())
+    layer = as_batched(made)
+    return ForeignEnv(made, ParallelMaker(env)) if layer is not made else layer
 
 
-def _parallel(env: Any) -> Any:
-    if isinstance(env, AECEnv):
-        raise TypeError(f"{env} is an AEC environment. Use its parallel_env(), or pettingzoo.utils.aec_to_parallel.")
-    if not isinstance(env, ParallelEnv):
-        hint = f" Make one with make_marl_env({env!r})." if isinstance(env, str) else ""
-        raise TypeError(f"Expected a PettingZoo ParallelEnv or a function that returns one, not {env!r}.{hint}")
-    return env
+def _from_vmas(make: Maker) -> BatchedEnv:
+    """One batch if the scenario keeps its worlds apart, and otherwise an instance for each world."""
+    from masa.adapters.vmas import VmasEnv  # it imports torch, which takes seconds
+
+    if (reason := (batch := VmasEnv(make)).obstacle()) is None:
+        return batch
+    tell_once(make.fn, f"This VMAS scenario plays world by world, which is slow. {reason}.")
+    return ForeignEnv(VmasEnv(make), Maker(functools.partial(VmasEnv, make)))
 
 
 def adapter_in(env: Any) -> "ForeignEnv | None":

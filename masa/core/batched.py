@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, spaces
 from pettingzoo import ParallelEnv
 
 from masa.core.agent_spaces import AgentSpaces
@@ -42,7 +42,7 @@ def chain(env: Any) -> Iterator[Any]:
 
 
 def _is_env(thing: Any) -> bool:
-    return not isinstance(thing, type) and all(hasattr(type(thing), name) for name in ("reset", "step", "action_space"))
+    return isinstance(thing, Env) or all(hasattr(type(thing), name) for name in ("reset", "step", "action_space"))
 
 
 class BatchedEnv(ParallelEnv):

@@ -34,6 +34,8 @@ _BY_PREFIX = {
     "football": Extra(("gfootball_engine",), "masa.envs.football.build"),
     "metadrive": Extra(("metadrive",), 'pip install "masa-marl[metadrive]"'),
     "traffic": Extra(("sumo", "libsumo"), 'pip install "masa-marl[sumo]"'),
+    "highway": Extra(("highway_env",), 'pip install "masa-marl[highway]"'),
+    **{name: Extra((name,), f'pip install "masa-marl[{name}]"') for name in ("lbforaging", "rware", "vmas")},
     "smac": Extra(("smac.env",), "pip install git+https://github.com/oxwhirl/smac.git"),
     "smacv2": Extra(("smacv2",), "pip install git+https://github.com/oxwhirl/smacv2.git"),
 }

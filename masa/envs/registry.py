@@ -1,15 +1,19 @@
 """Environments by id."""
 
 import functools
+import importlib
 import pkgutil
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
 import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport
 
-from masa.core.checks import plain, suggests_keywords, unknown
+from masa.adapters.foreign import as_batched
+from masa.core.checks import one_of, plain, suggests_keywords, unknown
 from masa.envs.extras import require
 
 BUILT_IN = {
@@ -61,6 +65,12 @@ BUILT_IN = {
     "smac": ("masa.envs.pymarl:SMAC", "The maps of SMAC, on your own StarCraft II"),
     "smacv2": ("masa.envs.pymarl:SMACv2", "The random teams of SMACv2, on your own StarCraft II"),
 }
+_REGISTERED_BY = {
+    "rware": "rware",
+    "Foraging": "lbforaging",
+    **dict.fromkeys(("highway-", "intersection-", "merge-", "racetrack-", "roundabout-"), "highway_env"),
+}
+"""How Gymnasium ids begin, and the module whose import registers them."""
 _CLASSES_OF_FUNCTIONS = {"any_robot": ("BatchedRobot", "EngineRobot")}
 
 
@@ -122,9 +132,13 @@ def registered() -> dict[str, str]:
 
 
 def find(id: str) -> Entry:
-    """Our entry for `id`, or else PettingZoo's, where the version and the namespace may be left out."""
+    """Our entry for `id`, or else VMAS's, Gymnasium's or PettingZoo's. The last needs no version or namespace."""
     if plain(id) in _ENTRIES:
         return _ENTRIES[plain(id)]
+    if id.startswith("vmas/"):
+        return _from_vmas(id)
+    if (entry := from_gymnasium(id)) is not None:
+        return entry
     specs = sorted(pettingzoo.parallel_registry.values(), key=lambda spec: -(spec.version or 0))
     for spec in specs:
         spellings = (spec.id, f"{spec.namespace}/{spec.name}", spec.name, f"{spec.name}-v{spec.version}")
@@ -132,6 +146,35 @@ def find(id: str) -> Entry:
             return Entry(spec.id, functools.partial(_from_pettingzoo, spec.id))
     hint = " mpe2's own environments are registered by `import mpe2`." if plain(id).startswith("mpe") else ""
     raise ValueError(unknown("environment", id, [*registered(), *(spec.id for spec in specs)]) + hint)
+
+
+def _from_vmas(id: str) -> Entry:
+    require(id.partition("/")[0])
+    vmas = importlib.import_module("vmas")
+    scenario = one_of("VMAS scenario", id.partition("/")[2], vmas.scenarios + vmas.mpe_scenarios + vmas.debug_scenarios)
+    return Entry(id, functools.partial(_vmas_scenario, scenario))
+
+
+def _vmas_scenario(scenario: str, **kwargs: Any) -> Any:
+    return as_batched(functools.partial(importlib.import_module("vmas").make_env, scenario, **kwargs))
+
+
+def from_gymnasium(id: str) -> Entry | None:
+    """The entry for an id in Gymnasium's registry, before which `module:` may name the package that registers it."""
+    module, _, name = id.rpartition(":")
+    if not re.search(r"-v\d+$", name):
+        return None
+    if not module and (module := next((m for start, m in _REGISTERED_BY.items() if name.startswith(start)), "")):
+        require(module)
+    if module:
+        importlib.import_module(module)
+    if name in gymnasium.registry:
+        # Gymnasium's checker warns at every list of rewards.
+        make = functools.partial(gymnasium.make, gymnasium.spec(name), disable_env_checker=True)
+        return Entry(f"{module}:{name}" if module else name, make)
+    if module:
+        raise ValueError(unknown("environment", name, [each for each in gymnasium.registry if each[0] == name[0]]))
+    return None
 
 
 def _from_pettingzoo(id: str, **kwargs: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import masa
 from masa.core.checks import unknown
+from masa.envs.registry import from_gymnasium
 from masa.wrappers.registry import find_attack
 from masa.wrappers.spec import AttackSpec
 
@@ -28,9 +29,11 @@ def is_reference(text: str) -> bool:
 def imported(reference: str) -> Any:
     """What `module:name` names, with the current directory importable. It must come from the user, never a result."""
     module, _, path = reference.partition(":")
+    here = make_importable()
+    if module and (entry := from_gymnasium(reference)) is not None:
+        return entry.maker
     if not is_reference(reference) or (module.endswith(".py") and Path(module).exists()):
         raise ValueError(f"Expected module:name, such as my_env:make for make in my_env.py; got {reference!r}.")
-    here = make_importable()
     try:
         found = importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -13,6 +13,7 @@ import masa
 from masa.adversaries.scales import Scales
 from masa.core.batched import BatchedEnv
 from masa.core.files import versions
+from masa.core.sources import library_version
 from masa.envs.registry import BUILT_IN
 from masa.experiments.attacks import attacked, conditions_of
 from masa.experiments.conditions import Condition
@@ -71,6 +72,7 @@ class EnvSetup:
         key = key_of(
             masa.__version__,
             None if spec.source in BUILT_IN or ":" in spec.source else versions()["pettingzoo"],
+            *filter(None, [spec.source.startswith("vmas/") and library_version("vmas")]),
             [
                 self._code[each]
                 for each in (spec.source, spec.label_fn, spec.cost_fn, *cost_functions(spec.budgets.values()))

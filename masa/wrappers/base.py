@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import cloudpickle
 import numpy as np
+from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from masa.adapters.foreign import as_batched
@@ -27,7 +28,7 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
 
     def __init__(self, env: Any) -> None:
         inner = self.inner = as_batched(env)
-        self.env = inner if callable(env) else env
+        self.env = env if isinstance(env, ParallelEnv) else inner
         self.layout, self.teams, self.ledger = inner.layout, inner.teams, inner.ledger
         self.factors, self.horizon, self.batched = inner.factors, inner.horizon, inner.batched
         self.statistics, self.repeatable, self.redraws = inner.statistics, inner.repeatable, inner.redraws

@@ -72,14 +72,15 @@ class ConstrainedMarkovGameEnv(Wrapper):
         self._chosen, kept = self._with_inner_budgets(given, beneath)
         self.ledger = Ledger(self._chosen or self._default_budgets(beneath), self.possible_agents, bool(kept))
         base = innermost(self.inner)
-        if not self.costs_replaced and isinstance(base, Simulator) and type(base).__module__.startswith("masa."):
+        if not self.costs_replaced and isinstance(base, Simulator) and type(base).__module__.startswith("masa.envs."):
             usual = base.default_budgets(self.team)
             self.ledger.expecting_cost = [each.name for each in self.budgets if each.expect_cost and each not in usual]
         own = declared(self.inner, "cost_fn")
         self.cost_fn = (own or unsafe_cost) if cost_fn is None else cost_fn
         is_own = cost_fn is None and own is not None and beneath is None and self.has_instances
         self._costs = function_cost(self.cost_fn, "cost_fn", ("labels", *SOURCES), self.inner, is_own)
-        self._reads_infos = isinstance(base, ForeignEnv) and not self.costs_replaced and beneath is None
+        reports_costs = isinstance(base, ForeignEnv) or "cost" in base.quantities
+        self._reads_infos = reports_costs and not self.costs_replaced and beneath is None
         self._beneath, self._accounts = beneath, Accounts(self.ledger, kept, self.inner)
         sources = [*[self._costs] * (not self._inherits), *self._accounts.sources]
         self.functions = [function for source in sources for function in source.functions]
@@ -170,6 +171,8 @@ class ConstrainedMarkovGameEnv(Wrapper):
 
     def _as_reported(self, cost: np.ndarray, step: Step, wanted: np.ndarray) -> np.ndarray:
         """An environment's `info["cost"]` is the cost where it has no labels, and must agree with them where it has."""
+        if not self.has_instances:
+            return np.where(wanted, self.inner.measure("cost"), 0)  # which the labeller has checked
         for world, frame in enumerate(self.inner.frames):
             for a, agent in self.layout.among(wanted, world):
                 if "cost" not in (info := frame.infos.get(agent) or {}) or agent in frame.absent:

@@ -95,6 +95,10 @@ class LabelledParallelEnv(Wrapper):
         return self._labelled(step, step.present, np.zeros(step.present.shape, np.int64))
 
     def _labelled(self, step: Step, wanted: np.ndarray, ids: np.ndarray) -> Step:
+        if self._labellers is None and self.optional and not self.has_instances and "cost" not in self.quantities:
+            self.found_none |= bool(step.t.any())  # the arrays hold neither, so there is no need to read every info
+            ids[wanted] = self._table.intern(UNLABELLED)
+            return step.replace(labels=ids, label_table=self._table)
         for world, frame in enumerate(self.inner.frames if self.has_instances else ()):
             if frame.hides_steps:
                 _refuse_hidden_steps(innermost(self).env)

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from masa.core.agent_spaces import AgentSpaces
 from masa.core.budgets import Budget
 from masa.core.choosing import is_legal
+from masa.core.masked_actions import MaskedDiscrete, illegal_action
 from masa.core.simulator import Simulator
-from masa.envs.masked_actions import MaskedDiscrete, illegal_action
 
 
 def usual_losses(allies: int) -> int:

@@ -12,6 +12,7 @@ from masa.core.checks import count, flag, number
 from masa.core.fork import Fork
 from masa.core.jit import over_worlds
 from masa.core.labels import LabelTable
+from masa.core.masked_actions import MaskedDiscrete
 from masa.core.simulator import Outcome
 from masa.envs.combat.army import Army, army_layout
 from masa.envs.combat.battle import KILL_REWARD, LABELS, UNDECIDED, WIN_REWARD, WON, Scoring, fight
@@ -19,7 +20,6 @@ from masa.envs.combat.field import FIRST_TARGET, SIDE, UNIT, Rules
 from masa.envs.combat.observations import observe, sizes, write_state
 from masa.envs.combat.starts import start_units
 from masa.envs.combat.units import FACTORS, HEAL, KINDS, kind_table
-from masa.envs.masked_actions import MaskedDiscrete
 from masa.envs.parts import episode_length
 
 MOST_UNITS = 100

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from masa.adapters.pymarl import PyMARLEnv
+from masa.adapters.pymarl_driver import GameRestartedError
 from masa.core.lazy import exports
-from masa.envs.pymarl.adapter import PyMARLEnv
-from masa.envs.pymarl.driver import GameRestartedError
 
 if TYPE_CHECKING:
     from masa.envs.pymarl.starcraft import SMAC, SMACv2

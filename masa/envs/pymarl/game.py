@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from masa.adapters.engine import Engine, Frame
+from masa.adapters.pymarl_driver import Driver, GameRestartedError, View
 from masa.envs.combat import battle
 from masa.envs.combat.field import NO_OP, SIDE, UNIT, Rules
 from masa.envs.parts import bits
-from masa.envs.pymarl.driver import Driver, GameRestartedError, View
 
 LABELS = (*battle.LABELS, "interrupted")
 _BIT = dict(zip(LABELS, bits(LABELS), strict=True))

@@ -8,12 +8,11 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from masa.adapters.pymarl_driver import Driver, View
 from masa.core.actions import ActionCodec
 from masa.core.batched import ByAgent
 from masa.core.checks import known_agents, suggests_keywords
-from masa.envs.masked_actions import MaskedDiscrete, illegal_action
-from masa.envs.parts import unbounded
-from masa.envs.pymarl.driver import Driver, View
+from masa.core.masked_actions import MaskedDiscrete, illegal_action
 
 
 class PyMARLEnv(ParallelEnv):
@@ -40,9 +39,9 @@ class PyMARLEnv(ParallelEnv):
         agents = self.possible_agents = [f"agent_{a}" for a in range(driver.agents)]
         self.agents: list[str] = []
         self._masks = np.ones((driver.agents, driver.actions), np.int8)
-        self.observation_spaces = {agent: unbounded(*driver.obs_shape) for agent in agents}
+        self.observation_spaces = {agent: spaces.Box(-np.inf, np.inf, driver.obs_shape) for agent in agents}
         self.action_spaces = {agent: MaskedDiscrete(self._masks, a) for a, agent in enumerate(agents)}
-        self.state_space = unbounded(*driver.state_shape)
+        self.state_space = spaces.Box(-np.inf, np.inf, driver.state_shape)
         self._codecs = [ActionCodec(agent, space) for agent, space in self.action_spaces.items()]
         self._state: np.ndarray | None = None
 
