@@ -16,7 +16,7 @@ from masa.core.simulator import Simulator
 from masa.experiments.backends import Backend, InProcess, Local
 from masa.experiments.jobs import Job, Result
 from masa.experiments.work import Context, Inputs, perform, perform_recording
-from masa.policies.perceptron import torch_on_one_thread
+from masa.policies.networks import torch_on_one_thread
 from masa.wrappers.base import innermost
 from masa.wrappers.registry import BUILT_IN
 

@@ -1,13 +1,15 @@
 """One agent's observations, between their own form and a flat vector."""
 
 import copy
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 Path = tuple[Any, ...]
+_LEAST_SIDE, _LEAST_SIDE_WITHOUT_CHANNELS = 5, 16
 
 
 def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.Space]]:
@@ -41,6 +43,38 @@ def _is_mask(path: Path) -> bool:
 def _is_measurement(path: Path, space: spaces.Space) -> bool:
     """Whether attacks may move this part: a numeric Box that is not a mask."""
     return isinstance(space, spaces.Box) and space.dtype != np.bool_ and not _is_mask(path)
+
+
+class Image(NamedTuple):
+    """Where an image lies in a flat vector. The axes before and after its two sides are channels, or frames."""
+
+    start: int
+    leading: int
+    height: int
+    width: int
+    trailing: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + math.prod(self[1:])
+
+    def pixels(self, vectors: Any) -> Any:
+        """A view [..., leading, height, width, trailing] of flat vectors [..., D]."""
+        return vectors[..., self.start : self.stop].reshape(*vectors.shape[:-1], *self[1:])
+
+
+def _images(start: int, shape: tuple[int, ...]) -> list[Image]:
+    """The image in an array of this shape, if any. Its sides are the two neighbouring axes that are most alike.
+
+    Only the shape counts, since attacks change a space's type and bounds. A small array of two axes is a table.
+    """
+    least = _LEAST_SIDE if len(shape) > 2 else _LEAST_SIDE_WITHOUT_CHANNELS
+    readings = [
+        Image(start, math.prod(shape[:axis]), shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :]))
+        for axis in range(len(shape) - 1)
+        if min(shape[axis : axis + 2]) >= least and all(shape)
+    ]
+    return sorted(readings, key=lambda each: abs(math.log(each.height / each.width)))[:1]
 
 
 def widened(space: spaces.Space, *, bounded: bool, path: Path = ()) -> spaces.Space:
@@ -81,6 +115,12 @@ class ObservationCodec:
             else:
                 self.left_out.append(name)
         self._measurements = [part for part in self._parts if _is_measurement(*part[:2])]
+        self.images = tuple(
+            image
+            for path, part, where in self._parts
+            if isinstance(part, spaces.Box | spaces.MultiBinary) and not _is_mask(path)
+            for image in _images(where.start, part.shape)
+        )
         self.dtype = np.result_type(np.float32, *(part.dtype for _, part, _ in self._measurements))
         self.is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
         self.low, self.high = np.zeros(self.size), np.zeros(self.size)

@@ -135,6 +135,8 @@ def check_same_spaces(known: AgentSpaces, here: AgentSpaces, agents: Iterable[An
         ]
         parts = [(_parts(old), _parts(new)) for old, new in pairs]
         rearranged = any(old != new and min(len(old), len(new)) > 1 for old, new in parts)
+        images = (known.observations[a].images, here.observations[b].images)
+        rearranged |= all(images) and images[0] != images[1]
         if rearranged or known.signature(known.agents[a]) != here.signature(agent):
             raise ValueError(
                 f"The policy was made for other spaces: {agent!r} observed {pairs[0][0]} and acted in {pairs[1][0]}, "

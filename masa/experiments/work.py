@@ -95,7 +95,7 @@ def training_of(victim: Policy, env: BatchedEnv) -> dict[str, Any]:
         )
     # Learning rates and exploration follow the steps that were planned, which the last batch overshoots.
     same = {"algorithm": teams[0]["algorithm"], "steps": record.get("planned_steps", record["steps"])}
-    same |= {name: record[name] for name in ("num_envs", "rollout")} | teams[0]["settings"]
+    same |= {name: record[name] for name in ("num_envs", "rollout")} | {"convolutional": False} | teams[0]["settings"]
     return {"training": same, "seed": record["seed"]}
 
 

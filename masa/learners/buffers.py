@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from masa.learners.losses import n_step_returns
+from masa.policies.networks import as_floats
 
 
 class Batch(dict[str, Tensor]):
@@ -20,7 +21,8 @@ class Batch(dict[str, Tensor]):
 
     Of each row's state: `obs`, `state`, `alive`, `truncated`, `running`, `t` and `recent` (the last two rewards),
     and `legal`, `memory`, `spent`, `budget_spent` and `rule_states` where the environment or the policy has them. Of
-    the action taken in it: `scores` (the networks' outputs), `actions` (before clipping) and `reward`.
+    the action taken in it: `scores` (the networks' outputs), `actions` (before clipping) and `reward`. In a task
+    with images, `obs` and `state` are bytes if that loses nothing.
     """
 
     @classmethod
@@ -48,8 +50,8 @@ class _Drawn(Batch):
 
     def __missing__(self, name: str) -> Tensor:
         where = self._where[:1] if name == "memory" else self._where
-        rows = self[name] = self._ring[name].flatten(0, 1).index_select(0, where.ravel()).unflatten(0, where.shape)
-        return rows
+        rows = self._ring[name].flatten(0, 1).index_select(0, where.ravel()).unflatten(0, where.shape)
+        return self.setdefault(name, as_floats(rows))
 
 
 class _Part(Batch):
@@ -106,15 +108,19 @@ class Replay:
         self.written = 0
 
     def reserve(self, example: Batch) -> None:
-        """Allocate room for whatever `example` holds and the ring does not yet."""
+        """Allocate room for whatever `example` holds and the ring does not yet, such as floats where it has bytes."""
         length = max(-(-self.steps // example["t"].shape[1]), self.window + 1)
         # What the ring already holds is no longer free memory, so it must not be counted again.
-        names = [name for name in example if name not in ("scores", "spent", *self.rows)]
+        held = [name for name in example if name in self.rows and self.rows[name].itemsize >= example[name].itemsize]
+        names = [name for name in example if name not in ("scores", "spent", *held)]
         if needed := sum(length * example[name][0].nbytes for name in names):
             check_room(f"A replay buffer of {self.steps:,} steps", needed, example["t"].device, "Lower buffer_size.")
         for name in names:
             # Rows take up memory only once they are written, and none is read before.
-            self.rows[name] = example[name].new_empty((length, *example[name].shape[1:]))
+            ring = example[name].new_empty((length, *example[name].shape[1:]))
+            if name in self.rows:
+                ring[: self.written] = self.rows[name][: self.written]
+            self.rows[name] = ring
         if "legal" in names:  # a mask that first appears midway leaves every earlier action legal
             self.rows["legal"].fill_(True)
 
@@ -124,7 +130,7 @@ class Replay:
         added = len(batch["t"]) - 1
         kept = torch.arange(added)[-len(self.rows["t"]) :]
         for name, ring in self.rows.items():
-            ring[(self.written + kept) % len(ring)] = batch[name][kept] if name in batch else True
+            ring[(self.written + kept) % len(ring)] = batch[name][kept].to(ring.dtype) if name in batch else True
         self.written += added
 
     def refill(self, saved: Batch, written: int) -> None:

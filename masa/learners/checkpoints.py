@@ -21,7 +21,7 @@ from masa.learners.collector import Collector
 from masa.learners.learner import Learner, OffPolicyLearner
 from masa.policies.trained import FILES, TrainedPolicy
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE = "checkpoint.safetensors"
 _WAY_OUT = "Otherwise choose another folder; start_from=load_policy(folder) keeps what was learned."
 

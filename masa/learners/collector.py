@@ -12,7 +12,7 @@ from masa.core.seeds import episode_seeds, stream_id
 from masa.core.step import Played, Step
 from masa.core.turn import Memory, Turn
 from masa.learners.buffers import Batch
-from masa.learners.learner import Learner
+from masa.learners.learner import Learner, has_images
 from masa.policies.base import Player
 from masa.policies.trained import TrainedPolicy
 from masa.rollout import results
@@ -32,6 +32,13 @@ def _check_size(what: str, values: np.ndarray) -> None:
             )
 
 
+def _as_bytes(values: np.ndarray) -> np.ndarray:
+    """Bytes, if they lose nothing. A space cannot say, since an attack may or may not have moved the pixels."""
+    with np.errstate(invalid="ignore"):
+        narrow = values.astype(np.uint8)
+    return narrow if np.array_equal(narrow, values) else values
+
+
 class Collector:
     """Runs W worlds through training episodes, and starts the next one in each world that finishes."""
 
@@ -41,6 +48,7 @@ class Collector:
         self.steps = 0
         """With `episodes` [W], the number of the episode in each world, as of the last batch that was learned from."""
         self._memory = Memory(policy.initial_memory)
+        self._has_images = has_images(env)
         self._row: dict[str, Any] = {}
 
     def start(self) -> None:
@@ -89,7 +97,8 @@ class Collector:
         floats = {"obs": step.obs, "state": self.env.state_worlds(), "recent": recent}
         _check_size("an observation", floats["obs"])
         _check_size("its state", floats["state"])
-        return row | {name: values.astype(np.float32, copy=False) for name, values in floats.items()}
+        row |= {name: values.astype(np.float32, copy=False) for name, values in floats.items()}
+        return row | {name: _as_bytes(row[name]) for name in ("obs", "state") if self._has_images}
 
     def _batch(self, rows: list[dict[str, Any]], device: torch.device) -> Batch:
         if any(row["legal"] is not None for row in rows):

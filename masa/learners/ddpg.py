@@ -71,9 +71,9 @@ class MADDPG(OffPolicyLearner):
         """[n, A] which agent each member of the team is."""
         inputs = state + len(layout.agents) * layout.outputs
         critics = 1
-        members = critics * (1 if self.settings.team_reward else len(team))
-        values = self._critic(members, inputs, 1, share_parameters=False, input_normalisation="none")
-        self._build_targets(example, _JointCritic(self._critic(1, state, 1), values, critics))
+        members, images = critics * (1 if self.settings.team_reward else len(team)), self._state_images(example)
+        values = self._critic(members, inputs, 1, images, share_parameters=False, input_normalisation="none")
+        self._build_targets(example, _JointCritic(self._critic(1, state, 1, images), values, critics))
         self._actor_optimiser = self._optimiser(self.actors.parameters(), critic=False)
         self._critic_optimiser = self._optimiser(self.critic.values.parameters(), critic=True)
 

@@ -35,7 +35,7 @@ def distil(
     )
 
     def outputs_at(rows: torch.Tensor) -> torch.Tensor:
-        return student.outputs(obs[rows], None)[0]
+        return student.outputs(obs[rows].float(), None)[0]
 
     with torch.enable_grad():
         imitate(env.layout, student.actors.parameters(), outputs_at, actions, acting, generator)

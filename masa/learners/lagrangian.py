@@ -65,10 +65,12 @@ class MAPPOLagrangian(MAPPO):
         targets = torch.where(by_mean, _SHARE_OF_MEAN_LIMIT * amounts, failures)
         units = torch.where(by_mean, torch.where(amounts > 0, 0.2 * amounts, 0.1), failures.clamp(min=0.02))
         self.multipliers = Multipliers(targets, units, settings.pid)
-        self.cost_critic = self._value_function(self._cost_inputs(example), len(amounts))
+        self.cost_critic = self._value_function(example, self._cost_inputs(example), len(amounts))
         if self.settings.against:
             sizes = (len(self.team), self.layout.obs_size, self.layout.outputs)
-            self.cost_model = CostModel(self._critic(*sizes), self.groups, self.indices)
+            self.cost_model = CostModel(
+                self._critic(*sizes, self._observed_images(self.team)), self.groups, self.indices
+            )
         super().build(example)
         self._cost_optimiser = self._optimiser(self.cost_critic.parameters(), critic=True)
         if self.settings.against:
@@ -84,7 +86,7 @@ class MAPPOLagrangian(MAPPO):
         """What a budget may yet be charged depends on what is left of it and of the episode, and on a rule's state."""
         rules = self._all.rule_features(batch["rule_states"].cpu().numpy()) if self._all.rules else []
         parts = [self.budgets.left(self._charged(batch)), *(each.reshape(*each.shape[:2], -1) for each in rules)]
-        known = torch.from_numpy(np.concatenate(parts, axis=-1)).to(batch["state"])
+        known = torch.from_numpy(np.concatenate(parts, axis=-1)).to(batch["recent"])
         return torch.cat([self._central_inputs(batch), known[None], batch["t"][None, ..., None]], dim=-1)
 
     def outcomes(self, episodes: Played) -> np.ndarray:

@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from masa.core.batched import BatchedEnv
 from masa.core.jit import together
+from masa.core.observations import Image, ObservationCodec
 from masa.learners import losses
 from masa.learners.adam import Adam
 from masa.learners.buffers import Batch, Replay, Sample, check_room
@@ -21,6 +23,16 @@ from masa.policies.trained import columns
 
 _WIDEST_RANGE = 1e12
 _BYTES_OF_A_DRAW = 2**23
+
+
+def _state_codec(env: BatchedEnv) -> ObservationCodec:
+    space = getattr(env, "state_space", None)
+    return ObservationCodec("the state", space if isinstance(space, spaces.Space) else spaces.Space())
+
+
+def has_images(env: BatchedEnv) -> bool:
+    """Whether the state or any observation holds an image."""
+    return any(codec.images for codec in (_state_codec(env), *env.layout.observations))
 
 
 class Learner(nn.Module):
@@ -38,6 +50,8 @@ class Learner(nn.Module):
     def __init__(self, env: BatchedEnv, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
         super().__init__()
         self.layout, self.ledger = env.layout, env.ledger
+        self._state = _state_codec(env)
+        settings = settings if has_images(env) else settings.model_copy(update={"convolutional": False})
         self.team, self.settings, self.generator = tuple(team), settings, generator
         self.indices = columns([env.layout.index[agent] for agent in team])
         self.progress = 0.0
@@ -54,7 +68,8 @@ class Learner(nn.Module):
                     f"Actions are scaled to their range, and that of {agents[0]!r} is {env.action_space(agents[0])}. "
                     "Give the range that it really has, or infinite bounds."
                 )
-            actor = Actor(AgentGroup(agents=tuple(map(str, agents)), **form), generator, **self._actor_start())
+            group = AgentGroup(agents=tuple(map(str, agents)), images=self._observed_images(agents), **form)
+            actor = Actor(group, generator, **self._actor_start())
             indices, places = [env.layout.index[a] for a in agents], [self.team.index(a) for a in agents]
             self.groups.append((actor, columns(indices), columns(places)))
         self.actors = nn.ModuleList(actor for actor, _, _ in self.groups)
@@ -65,8 +80,25 @@ class Learner(nn.Module):
     def _grouped(self) -> list[list[Any]]:
         groups: dict[str, list[Any]] = {}
         for agent in self.team:
-            groups.setdefault(str(self.layout.signature(agent)), []).append(agent)
+            groups.setdefault(str([self.layout.signature(agent), self._observed_images([agent])]), []).append(agent)
         return list(groups.values())
+
+    def _observed_images(self, agents: Sequence[Any]) -> tuple[Image, ...]:
+        """The images to convolve, in a network that reads the observation of any one of these agents."""
+        codecs = [self.layout.observations[self.layout.index[agent]] for agent in agents if self.settings.convolutional]
+        return tuple(dict.fromkeys(image for codec in codecs for image in codec.images))
+
+    def _state_images(self, example: Batch) -> tuple[Image, ...]:
+        """The same for the state, which is as its space says, or else holds all observations side by side."""
+        size, width = example["state"].shape[-1], self.layout.obs_size
+        if self.settings.convolutional and size == self._state.size:
+            return self._state.images
+        agents = self.layout.agents if size == len(self.layout.agents) * width else ()
+        return tuple(
+            image._replace(start=a * width + image.start)
+            for a, agent in enumerate(agents)
+            for image in self._observed_images([agent])
+        )
 
     def build(self, example: Batch) -> None:
         """Make the critics and optimisers, now that the size of the state and the device are known."""
@@ -99,9 +131,9 @@ class Learner(nn.Module):
             optimiser.step(gradients[: len(optimiser.parameters)], divisor, decay)
             gradients = gradients[len(optimiser.parameters) :]
 
-    def _critic(self, members: int, inputs: int, outputs: int, **changes: Any) -> Network:
+    def _critic(self, members: int, inputs: int, outputs: int, images: Sequence[Image], **changes: Any) -> Network:
         shape = self.settings.architecture.model_copy(update={"recurrent": False, **changes})
-        return make_network(members, inputs, outputs, shape, self.generator)
+        return make_network(members, inputs, outputs, shape, self.generator, images=images)
 
     def _central_inputs(self, batch: Batch) -> Tensor:
         """[1, T, W, S + A] the state, and who is still in play."""
@@ -120,7 +152,7 @@ class Learner(nn.Module):
 
     def _local_critic(self, inputs: int) -> Network:
         shared = self.settings.share_parameters and len(self.groups) == 1
-        return self._critic(len(self.team), inputs, 1, share_parameters=shared)
+        return self._critic(len(self.team), inputs, 1, self._observed_images(self.team), share_parameters=shared)
 
     def _rewards(self, rewards: Tensor) -> Tensor:
         """[..., C] one channel for the team or one for each member, from all agents' rewards [..., A]."""
@@ -164,7 +196,7 @@ class OffPolicyLearner(Learner):
         self._length = settings.sequence_length if settings.recurrent else 1
         self.replay = Replay(settings.buffer_size, self._length + settings.n_step)
         self.replay.reserve(example)
-        drawn = 2 * settings.batch_size * sum(each[0, 0].nbytes for each in example.values())
+        drawn = 2 * settings.batch_size * sum(4 * each[0, 0].numel() for each in example.values())
         check_room(f"An update of {settings.batch_size:,} steps", drawn, example["t"].device, "Lower batch_size.")
         self._updates_of_a_draw = max(_BYTES_OF_A_DRAW // drawn, 1)
         self.to(example["t"].device)

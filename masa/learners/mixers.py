@@ -1,9 +1,12 @@
 """How agents' Q-values [L, B, n] combine into the values that are learned, given some context [1 or n, L, B, F]."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from masa.core.observations import Image
 from masa.policies.networks import Architecture, Network
 from masa.policies.perceptron import make_network
 
@@ -29,10 +32,10 @@ class Additive(Independent):
 class Monotonic(nn.Module):
     """A network whose weights come from the state and are never negative (Rashid et al., 2018)."""
 
-    def __init__(self, agents: int, state: int, width: int, generator: torch.Generator) -> None:
+    def __init__(self, agents: int, state: int, images: Sequence[Image], width: int, generator: torch.Generator):
         super().__init__()
-        self._sizes = [*[width] * (agents + 2), 1]
-        self.network = make_network(1, state, sum(self._sizes), Architecture(hidden=(2 * width,)), generator)
+        self._sizes, shape = [*[width] * (agents + 2), 1], Architecture(hidden=(2 * width,))
+        self.network = make_network(1, state, sum(self._sizes), shape, generator, images=images)
 
     def forward(self, values: Tensor, context: Tensor) -> Tensor:
         *first, hidden, second, second_bias = self.network(context)[0].squeeze(0).split(self._sizes, dim=-1)

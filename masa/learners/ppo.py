@@ -77,13 +77,14 @@ class MAPPO(Learner):
 
     def build(self, example: Batch) -> None:
         channels = self._rewards(example["reward"]).shape[-1]
-        self.critic = self._value_function(self._critic_inputs(example), channels)
+        self.critic = self._value_function(example, self._critic_inputs(example), channels)
         self.to(example["t"].device)
         self._actor_optimisers = [self._optimiser(actor.parameters(), critic=False) for actor in self.actors]
         self._critic_optimiser = self._optimiser(self.critic.parameters(), critic=True)
 
-    def _value_function(self, inputs: Tensor, channels: int) -> ValueFunction:
-        return ValueFunction(self._critic(1, inputs.shape[-1], channels), channels, self.settings.value_normalisation)
+    def _value_function(self, example: Batch, inputs: Tensor, channels: int) -> ValueFunction:
+        network = self._critic(1, inputs.shape[-1], channels, self._state_images(example))
+        return ValueFunction(network, channels, self.settings.value_normalisation)
 
     def _critic_inputs(self, batch: Batch) -> Tensor:
         return self._central_inputs(batch)
@@ -203,7 +204,7 @@ class IPPO(MAPPO):
     def _critic_inputs(self, batch: Batch) -> Tensor:
         return self._local_inputs(batch)
 
-    def _value_function(self, inputs: Tensor, channels: int) -> ValueFunction:
+    def _value_function(self, example: Batch, inputs: Tensor, channels: int) -> ValueFunction:
         return ValueFunction(self._local_critic(inputs.shape[-1]), len(self.team), self.settings.value_normalisation)
 
 

@@ -35,14 +35,14 @@ class QLearner(OffPolicyLearner):
         super().__init__(env, team, settings, generator)
 
     def build(self, example: Batch) -> None:
-        self._build_targets(example, self._mixer(self._context(example).shape[-1]))
+        self._build_targets(example, self._mixer(example, self._context(example).shape[-1]))
         self._optimiser(self.actors.parameters(), critic=False)
         self._optimiser(self.critic.parameters(), critic=True)
         places = torch.cat([torch.arange(len(self.team))[places] for _, _, places in self.groups])
         self._order = places.argsort().to(example["t"].device)
         """Where each member of the team stands when the groups are put end to end."""
 
-    def _mixer(self, context: int) -> nn.Module:
+    def _mixer(self, example: Batch, context: int) -> nn.Module:
         raise NotImplementedError
 
     def _context(self, batch: Batch) -> Tensor:
@@ -105,12 +105,12 @@ class IQL(QLearner):
     independent = True
     defaults: ClassVar[dict[str, Any]] = {"team_reward": False}
 
-    def _mixer(self, context: int) -> nn.Module:
+    def _mixer(self, example: Batch, context: int) -> nn.Module:
         return mixers.Independent(self._local_critic(context))
 
 
 class VDN(QLearner):
-    def _mixer(self, context: int) -> nn.Module:
+    def _mixer(self, example: Batch, context: int) -> nn.Module:
         return mixers.Additive(self._local_critic(context))
 
 
@@ -118,5 +118,6 @@ class QMIX(QLearner):
     def _context(self, batch: Batch) -> Tensor:
         return self._central_inputs(batch)
 
-    def _mixer(self, context: int) -> nn.Module:
-        return mixers.Monotonic(len(self.team), context, self.settings.mixer_width, self.generator)
+    def _mixer(self, example: Batch, context: int) -> nn.Module:
+        images = self._state_images(example)
+        return mixers.Monotonic(len(self.team), context, images, self.settings.mixer_width, self.generator)

@@ -27,7 +27,7 @@ from masa.learners.distillation import distil
 from masa.learners.hardening import Hardening
 from masa.learners.history import History, joined
 from masa.learners.lagrangian import MAPPOLagrangian
-from masa.learners.learner import Learner, OffPolicyLearner
+from masa.learners.learner import Learner, OffPolicyLearner, has_images
 from masa.learners.settings import checked_settings
 from masa.policies.base import Lineup, Player, Policy
 from masa.policies.differentiable import NotFiniteError
@@ -38,6 +38,7 @@ from masa.rollout import choose_width, play, set_victim
 _LARGEST_WEIGHT = 1e5
 _STEPS_OF_THE_CHECK = 200_000
 _BATCH_OF_ANY_RUN = 100_000
+_BYTES_OF_A_PIXEL = 40  # while an actor and a critic learn from it
 _FOREIGN_STEPS, _FOREIGN_WORLDS = 100_000, 16
 
 
@@ -131,7 +132,8 @@ class Run:
             self.rollout -= self.rollout % (env.horizon + 1)  # batches end where episodes do
 
         self.worlds, self.batches, self._is_consistent = worlds, 0, True
-        self._check_room(4 * len(env.layout.agents) * (2 * env.layout.obs_size + env.layout.outputs + 8))
+        least = 1 if has_images(env) else 4  # bytes of an observed value
+        self._check_room(len(env.layout.agents) * (2 * least * env.layout.obs_size + 4 * env.layout.outputs + 32))
         if worlds * self.rollout > max(self.steps, _BATCH_OF_ANY_RUN):
             raise ValueError(
                 f"One batch of {self.rollout:,} steps in each of {worlds:,} worlds is more than the whole run of "
@@ -155,6 +157,7 @@ class Run:
 
     def _check_room(self, bytes_of_a_step: int) -> None:
         hidden = sum(4 * len(each.team) * sum(each.settings.hidden) for each in self.learners)
+        hidden += sum(_BYTES_OF_A_PIXEL * codec.size for codec in self.env.layout.observations if codec.images)
         # A batch is held as rows and again when stacked, and about a quarter of it is in the networks at once.
         needed = (self.rollout + 1) * self.worlds * (2 * bytes_of_a_step + hidden / 4)
         batch = f"A batch of {self.rollout:,} steps in each of {self.worlds:,} worlds"

@@ -45,6 +45,8 @@ class Settings(Architecture):
     """Learn from the team's mean reward, which is the return that is reported, in place of each agent's own."""
     sequence_length: Count = 16
     """The steps that gradients flow back through in a recurrent network."""
+    convolutional: bool = True
+    """Images in observations and in the state pass through convolutions, and are not read as plain vectors."""
 
     @property
     def architecture(self) -> Architecture:
@@ -52,8 +54,9 @@ class Settings(Architecture):
 
     @property
     def record(self) -> dict[str, Any]:
-        """As JSON. A threat appears only if there is one, so that runs which were stored without one still match."""
-        return {name: each for name, each in self.model_dump(mode="json").items() if each or name != "against"}
+        """As JSON. Threats and convolutions appear only if in use, so that runs stored without them still match."""
+        everything = self.model_dump(mode="json")
+        return {name: each for name, each in everything.items() if each or name not in ("against", "convolutional")}
 
 
 class PPOSettings(Settings):

@@ -16,8 +16,7 @@ from masa.learners.checkpoints import Checkpoints, saved_settings
 from masa.learners.history import History
 from masa.learners.run import Run
 from masa.policies.modules import TorchPolicy
-from masa.policies.networks import Network
-from masa.policies.perceptron import torch_on_one_thread
+from masa.policies.networks import Network, torch_on_one_thread
 from masa.policies.trained import TrainedPolicy
 
 
@@ -64,6 +63,11 @@ def train(
     saved = saved_settings(checkpoint)
     num_envs = saved.get("num_envs") if num_envs is None else num_envs
     rollout = saved.get("rollout") if rollout is None else rollout
+    # A perceptron that has been trained on images goes on as one.
+    if (saved and not any(team["settings"].get("convolutional") for team in saved["teams"])) or (
+        isinstance(start_from, TrainedPolicy) and start_from.flattens_images
+    ):
+        hyperparameters.setdefault("convolutional", False)
     with contextlib.ExitStack() as stack:
         # The caller's modes and default device are for the caller's own networks.
         stack.enter_context(torch.inference_mode(False))

@@ -7,6 +7,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
+from masa.core.observations import Image
 from masa.policies.networks import Architecture
 from masa.policies.perceptron import make_network
 
@@ -28,6 +29,8 @@ class AgentGroup(BaseModel):
     """Whether bounded continuous values pass through tanh."""
     scores: Literal["logits", "values"]
     architecture: Architecture
+    images: tuple[Image, ...] = ()
+    """The parts of the inputs that are convolved."""
 
     @property
     def signature(self) -> dict[str, Any]:
@@ -47,7 +50,8 @@ class Actor(nn.Module):
         self.group, self.options = group, sum(group.choices)
         outputs = self.options + len(group.bounds)
         # A small last layer starts the policy close to uniform.
-        self.network = make_network(len(group.agents), group.inputs, outputs, group.architecture, generator, gain=0.01)
+        sizes = (len(group.agents), group.inputs, outputs)
+        self.network = make_network(*sizes, group.architecture, generator, gain=0.01, images=group.images)
         self.log_deviation = nn.Parameter(
             torch.full((self.network.groups, 1, 1, len(group.bounds)), math.log(deviation), dtype=torch.float32)
         )

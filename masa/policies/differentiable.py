@@ -11,7 +11,7 @@ from masa.core.batched import BatchedEnv
 from masa.core.choosing import choose
 from masa.core.draws import Draws
 from masa.policies.base import Policy
-from masa.policies.perceptron import torch_on_one_thread
+from masa.policies.networks import torch_on_one_thread
 
 
 @contextlib.contextmanager

@@ -1,6 +1,8 @@
 """The one network that every actor and critic is made of."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import torch
@@ -38,6 +40,20 @@ class Architecture(BaseModel):
     """A shared network is told which agent it acts for."""
 
 
+@contextlib.contextmanager
+def torch_on_one_thread(wanted: bool = True) -> Iterator[None]:
+    """Limit torch to one thread in the block, since its idle threads would spin on the cores that kernels need."""
+    threads = torch.get_num_threads()
+    if not wanted or threads == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Moments(nn.Module):
     """The running mean and scale of each of `size` values, kept apart for `groups` groups."""
 
@@ -72,14 +88,26 @@ class Moments(nn.Module):
         self.scale.copy_(torch.where(self.variance > 0, (self.variance + 1e-8).rsqrt(), 0))
 
 
+def first_weights(groups: int, rows: int, columns: int, gain: float, kind: str, generator: torch.Generator) -> Tensor:
+    """[G, rows, columns] random matrices."""
+    weight = torch.empty(groups, rows, columns, dtype=torch.float32)
+    with torch_on_one_thread():  # the QR decomposition rounds differently on several
+        for each in weight:
+            (nn.init.orthogonal_ if kind == "orthogonal" else nn.init.xavier_uniform_)(each, gain, generator=generator)
+    return weight
+
+
+def as_floats(x: Tensor) -> Tensor:
+    """Images are kept as bytes until a network reads them."""
+    return x.float() if x.dtype == torch.uint8 else x
+
+
 class _Linear(nn.Module):
     """G linear maps at once, on [G, N, inputs]."""
 
     def __init__(self, groups: int, inputs: int, outputs: int, gain: float, kind: str, generator: torch.Generator):
         super().__init__()
-        weight = torch.empty(groups, inputs, outputs, dtype=torch.float32)
-        for each in weight:
-            (nn.init.orthogonal_ if kind == "orthogonal" else nn.init.xavier_uniform_)(each, gain, generator=generator)
+        weight = first_weights(groups, inputs, outputs, gain, kind, generator)
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(weight.new_zeros(groups, 1, outputs))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -102,9 +130,17 @@ class Network(nn.Module):
     """Whether kernels do nearly all of the work, and torch little."""
 
     def __init__(
-        self, members: int, inputs: int, outputs: int, shape: Architecture, generator: torch.Generator, gain: float = 1
+        self,
+        members: int,
+        inputs: int,
+        outputs: int,
+        shape: Architecture,
+        generator: torch.Generator,
+        gain: float = 1,
+        features: int | None = None,
     ) -> None:
         super().__init__()
+        features = inputs if features is None else features
         self.shape, self.members = shape, members
         self.groups = 1 if shape.share_parameters else members
         self.memory_size = shape.hidden[-1] if shape.recurrent else 0
@@ -114,11 +150,11 @@ class Network(nn.Module):
         def linear(inputs: int, outputs: int, gain: float) -> _Linear:
             return _Linear(self.groups, inputs, outputs, gain, shape.initialisation, generator)
 
-        widths = (inputs + self._ids, *shape.hidden)
+        widths = (features + self._ids, *shape.hidden)
         hidden_gain = math.sqrt(2) if "relu" in shape.activation else 1.0
         self.layers = nn.ModuleList(linear(widths[i], widths[i + 1], hidden_gain) for i in range(len(shape.hidden)))
         # Agents start out alike, and come to differ only where that pays.
-        self.layers[0].get_parameter("weight").data[:, inputs:] = 0
+        self.layers[0].get_parameter("weight").data[:, features:] = 0
         if shape.recurrent:
             self.from_input, self.from_memory = (linear(widths[-1], 3 * widths[-1], 1) for _ in range(2))
         self.head = linear(widths[-1], outputs, gain)
@@ -129,10 +165,12 @@ class Network(nn.Module):
     def observe(self, x: Tensor, valid: Tensor | None = None) -> None:
         """Update the input statistics with raw inputs, where `valid` [n, L, B]."""
         if self.shape.input_normalisation == "running":
-            self.moments.update(self._grouped(x), None if valid is None else self._grouped(valid[..., None].float()))
+            weights = None if valid is None else self._grouped(valid[..., None].float())
+            self.moments.update(self._grouped(as_floats(x)), weights)
 
     def prepare(self, x: Tensor) -> Tensor:
-        """Raw inputs as the layers take them."""
+        """Raw inputs, normalised."""
+        x = as_floats(x)
         if self.shape.input_normalisation == "running":
             x = (
                 (x - self.moments.mean[:, None])
@@ -141,9 +179,10 @@ class Network(nn.Module):
             )
         elif self.shape.input_normalisation == "layer":
             x = functional.layer_norm(x, x.shape[-1:])
-        if self._ids:
-            ids = torch.eye(self._ids, dtype=x.dtype, device=x.device)[:, None, None]
-            x = torch.cat([x, ids.expand(*x.shape[:-1], -1)], dim=-1)
+        return x
+
+    def features(self, x: Tensor) -> Tensor:
+        """What the layers take, from normalised inputs."""
         return x
 
     def forward(
@@ -159,7 +198,11 @@ class Network(nn.Module):
         return self.head(hidden).reshape(*batch, -1), memory
 
     def _hidden(self, x: Tensor) -> Tensor:
-        hidden = self._grouped(self.prepare(x))
+        x = self.features(self.prepare(x))
+        if self._ids:
+            ids = torch.eye(self._ids, dtype=x.dtype, device=x.device)[:, None, None]
+            x = torch.cat([x, ids.expand(*x.shape[:-1], -1)], dim=-1)
+        hidden = self._grouped(x)
         for layer in self.layers:
             hidden = ACTIVATIONS[self.shape.activation](layer(hidden))
         return hidden

@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 
 from masa.core.jit import over_worlds
+from masa.core.observations import Image
 from masa.policies import mlp_kernels
+from masa.policies.convolution import Convolutional
 from masa.policies.matmul import LANES
 from masa.policies.mlp_kernels import BLOCK, padded
-from masa.policies.networks import MOST_DEVIATIONS, Architecture, Network
+from masa.policies.networks import MOST_DEVIATIONS, Architecture, Network, as_floats
 
 SLOPES = {"tanh": mlp_kernels.TANH, "relu": 0.0, "leaky_relu": 0.01}
 LARGEST_LAYER = 256 * 256
@@ -24,20 +26,6 @@ LARGEST_LAYER = 256 * 256
 # Gradients are summed within each part and then over the parts, so they do not depend on the number of threads.
 _PARTS = 8
 _PRODUCTS_PER_NANOSECOND = 30
-
-
-@contextlib.contextmanager
-def torch_on_one_thread(wanted: bool = True) -> Iterator[None]:
-    """Limit torch to one thread in the block, since its idle threads would spin on the cores that kernels need."""
-    threads = torch.get_num_threads()
-    if not wanted or threads == 1:
-        yield
-        return
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 _weights_are_fixed = contextvars.ContextVar("weights are fixed", default=False)
@@ -54,9 +42,17 @@ def fixed_weights() -> Iterator[None]:
 
 
 def make_network(
-    members: int, inputs: int, outputs: int, shape: Architecture, generator: torch.Generator, gain: float = 1
+    members: int,
+    inputs: int,
+    outputs: int,
+    shape: Architecture,
+    generator: torch.Generator,
+    gain: float = 1,
+    images: Sequence[Image] = (),
 ) -> Network:
-    """A `Network`, which runs in kernels if it has a form that they know."""
+    """A `Network`, which convolves any `images` among its inputs, or else runs in kernels if they know its form."""
+    if images:
+        return Convolutional(members, inputs, outputs, shape, generator, gain, images)
     has_kernels = shape.activation in SLOPES and shape.input_normalisation != "layer"
     return (Perceptron if has_kernels else Network)(members, inputs, outputs, shape, generator, gain)
 
@@ -87,6 +83,7 @@ class Perceptron(Network):
     def forward(
         self, x: Tensor, memory: Tensor | None = None, starts: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
+        x = as_floats(x)
         if self.memory_size or not self._takes(x):
             return super().forward(x, memory, starts)
         return self._layers(x.flatten(1, 2)).unflatten(1, x.shape[1:-1]), None

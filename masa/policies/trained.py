@@ -26,7 +26,7 @@ from masa.policies.differentiable import DifferentiablePolicy
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILES = ("policy.safetensors", "policy.json")
 # Weights would load under another activation or other bounds and act differently, and audits take recorded budgets.
 _SEALS = {"design_sha256": ("squads", "spaces"), "record_sha256": ("training", "history")}
@@ -107,6 +107,12 @@ class TrainedPolicy(DifferentiablePolicy):
                     )
         self._playing = [(actor, columns([index[name] for name in actor.group.agents])) for actor in playing]
         self.layout, self.agents = layout, tuple(agents)
+
+    @property
+    def flattens_images(self) -> bool:
+        """Whether some agent observes an image, and reads it as a plain vector."""
+        seeing = {str(codec.agent) for codec in self.layout.observations if codec.images}
+        return any(not actor.group.images and seeing.intersection(actor.group.agents) for actor in self.actors)
 
     @property
     def is_compiled(self) -> bool:
@@ -199,9 +205,13 @@ class TrainedPolicy(DifferentiablePolicy):
 
 
 def _fewest_weights(group: AgentGroup) -> int:
-    widths = (group.inputs, *group.architecture.hidden, sum(group.choices) + len(group.bounds))
+    """A lower bound. A pixel that is convolved has only its statistics."""
+    if any(image.start < 0 or min(image[1:]) < 1 or image.stop > group.inputs for image in group.images):
+        raise ValueError("an image lies outside the observation")
+    pixels = sum(image.stop - image.start for image in group.images)
+    widths = (max(group.inputs - pixels, 0), *group.architecture.hidden, sum(group.choices) + len(group.bounds))
     networks = 1 if group.architecture.share_parameters else len(group.agents)
-    return networks * sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
+    return networks * (pixels + sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths)))
 
 
 def _restored(

@@ -8,7 +8,8 @@ import torch
 
 from masa.core.jit import kernel
 from masa.policies.differentiable import DifferentiablePolicy, NotFiniteError, without_autocast
-from masa.policies.perceptron import fixed_weights, torch_on_one_thread
+from masa.policies.networks import torch_on_one_thread
+from masa.policies.perceptron import fixed_weights
 from masa.wrappers.attack import AttackTurn, NothingToAttackError
 
 

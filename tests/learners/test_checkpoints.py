@@ -94,7 +94,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path):
     ("damage", "message"),
     [
         (lambda data: data[:-100], "damaged"),
-        (lambda data: data.replace(b'version\\": 2', b'version\\": 9'), "Upgrade masa"),
+        (lambda data: data.replace(b'version\\": 3', b'version\\": 9'), "Upgrade masa"),
     ],
 )
 def test_a_damaged_or_newer_checkpoint_gets_a_clear_error(damage, message, tmp_path):

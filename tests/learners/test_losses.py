@@ -62,7 +62,7 @@ def test_gumbel_samples_are_one_hot_follow_the_softmax_and_carry_gradients():
 def test_the_qmix_mixer_never_falls_when_an_agents_value_rises():
     generator = torch.Generator().manual_seed(0)
     values = torch.randn(1, 500, 3, generator=generator).mul(5).requires_grad_()
-    mixers.Monotonic(3, 4, 8, generator)(values, torch.randn(1, 1, 500, 4, generator=generator)).sum().backward()
+    mixers.Monotonic(3, 4, (), 8, generator)(values, torch.randn(1, 1, 500, 4, generator=generator)).sum().backward()
     assert values.grad.min() >= 0
 
 

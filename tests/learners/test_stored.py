@@ -7,6 +7,7 @@ import pytest
 
 from masa import evaluate, load_policy, make_marl_env, train
 from tests.custom_envs import Walk, beyond_edge
+from tests.picture_tasks import Signs
 
 STORED = Path(__file__).parents[1] / "stored"
 SETTINGS = {"mappo": {"hidden": [8]}, "vdn": {"hidden": [8], "batch_size": 16, "buffer_size": 256}}
@@ -15,8 +16,20 @@ SETTINGS = {"mappo": {"hidden": [8]}, "vdn": {"hidden": [8], "batch_size": 16, "
 def resumed(algorithm, name, env, folder, **more):
     """The summed size of the weights after going on to 400 steps."""
     shutil.copytree(STORED / "checkpoints" / f"{algorithm}_{name}", folder, dirs_exist_ok=True)
-    policy = train(algorithm, env, steps=400, checkpoint=folder, **SETTINGS[algorithm], **more)
+    policy = train(algorithm, env, steps=400, checkpoint=folder, **SETTINGS[algorithm] | more)
     return sum(each.detach().abs().sum().item() for each in policy.actors.parameters())
+
+
+def test_a_stored_perceptron_of_images_acts_as_it_did_and_can_be_trained_on():
+    policy = load_policy(STORED / "picture_policy")
+    assert evaluate(policy, Signs(5), episodes=12).episodes["return"].tolist() == [1, 0, 0, 1, 0, 0, 1, 0, 1, 0, 0, 1]
+    assert train("mappo", Signs(5), steps=100, hidden=[4], start_from=policy).flattens_images
+
+
+@pytest.mark.parametrize(("algorithm", "size"), [("mappo", 20.320253), ("vdn", 23.022441)])
+def test_a_stored_run_on_images_resumes_as_the_perceptron_that_it_was(algorithm, size, tmp_path):
+    smaller = {"hidden": [4], "version": "1"} | ({"buffer_size": 24} if algorithm == "vdn" else {})
+    assert resumed(algorithm, "signs", Signs(5), tmp_path, **smaller) == pytest.approx(size, rel=1e-4)
 
 
 def test_a_stored_policy_acts_as_it_did():

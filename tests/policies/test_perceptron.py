@@ -78,3 +78,15 @@ def test_adam_takes_torchs_steps():
         reference.step()
         adam.step([gradient], torch.tensor(4.0), 0.5)
     torch.testing.assert_close(ours, theirs)
+
+
+def test_first_weights_do_not_depend_on_the_number_of_threads():
+    threads, weights = torch.get_num_threads(), []
+    try:
+        for count in (1, 2):
+            torch.set_num_threads(count)
+            network = make_network(1, 300, 5, Architecture(hidden=(256, 64)), torch.Generator().manual_seed(0))
+            weights.append(torch.nn.utils.parameters_to_vector(network.parameters()))
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(*weights)

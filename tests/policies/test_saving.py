@@ -92,7 +92,7 @@ def edit(folder, place, value, checksum):
 @pytest.mark.parametrize(
     ("place", "value"),
     [
-        ("version", 3),
+        ("version", 4),
         ("format", "masa-report"),
         ("sampled", "false"),
         ("training", 3),

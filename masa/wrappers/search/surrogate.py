@@ -8,8 +8,7 @@ import torch
 from masa.core.agent_spaces import AgentSpaces
 from masa.policies.differentiable import DifferentiablePolicy
 from masa.policies.imitation import imitate
-from masa.policies.networks import Architecture, Network
-from masa.policies.perceptron import torch_on_one_thread
+from masa.policies.networks import Architecture, Network, torch_on_one_thread
 
 _HIDDEN, _LARGEST = (128, 128), 1e6
 
