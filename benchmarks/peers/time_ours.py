@@ -69,4 +69,4 @@ def evaluation(tick, task, attack, worlds):
 
 if __name__ == "__main__":
     jobs = [pettingzoo, mpe2, around_mpe2, many_worlds, mappo, off_policy, evaluation]
-    serve(jobs, ["masa-marl", "numpy", "numba", "torch", "mujoco", "power-grid-model"])
+    serve(jobs, ["masa-marl", "numpy", "numba", "torch", "mujoco"])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from masa.core.draws import Draws
+from masa.core.jit import kernel
 from masa.core.seeds import stream_id
 from masa.envs.voltage import feeder
 from masa.envs.voltage.profiles import DAY, STEP_MINUTES, Profiles
@@ -50,6 +51,20 @@ def _latest_shown(profiles: Profiles, rows: np.ndarray, t: np.ndarray) -> np.nda
     return shares
 
 
+@kernel
+def _nearest(shares: np.ndarray, columns: np.ndarray, rows: np.ndarray, t: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """[N] for each world, the one of its `rows` [N, T] at which `_latest_shown` is most like `shown` [N, 38]."""
+    best, distances = np.empty(len(rows), np.int64), np.empty(rows.shape[1])
+    for n in range(len(rows)):
+        for k, row in enumerate(rows[n]):
+            total, earlier = 0.0, max(row - (t[n] > 0), 0)
+            for series, column in enumerate(columns):
+                total += (shown[n, series] - shares[earlier if series < _LOADS else row, column]) ** 2
+            distances[k] = total
+        best[n] = rows[n, distances.argmin()]
+    return best
+
+
 def move_to_similar_days(
     profiles: Profiles, rows: np.ndarray, departure: Departure, keys: np.ndarray, t: np.ndarray, horizon: int
 ) -> tuple[np.ndarray, Departure]:
@@ -68,7 +83,5 @@ def move_to_similar_days(
     drawn += (drawn >= late) & (early < late)
 
     present = shifted(_latest_shown(profiles, rows, t), departure.offset)
-    theirs = _latest_shown(profiles, (drawn * DAY + clock[:, None]).ravel(), t.repeat(tries))
-    gaps = present[:, None] - theirs.reshape(len(rows), tries, _SERIES)
-    best = np.arange(len(rows)), np.einsum("nts,nts->nt", gaps, gaps).argmin(axis=1)
-    return drawn[best] * DAY + clock, Departure(drawn[best] - real, gaps[best])
+    moved = _nearest(profiles.shares, profiles.columns, drawn * DAY + clock[:, None], t, present)
+    return moved, Departure(moved // DAY - real, present - _latest_shown(profiles, moved, t))

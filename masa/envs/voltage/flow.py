@@ -1,17 +1,18 @@
 """AC power flow on the feeder, for many cases at once."""
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
-import numba
 import numpy as np
-from power_grid_model import CalculationMethod, ComponentType, DatasetType, PowerGridModel, initialize_array
 
+from masa.core.jit import kernel, over_worlds
 from masa.envs.voltage import feeder
 
-_MEGA = 1e6
-_CASES_PER_THREAD = 128
+_BASE_OHMS = feeder.RATED_VOLTS**2 / 1e6
+"""With this unit of impedance, powers are in MW and voltages in p.u."""
+_PARENTS = feeder.PARENTS - 1
 # The iteration slows down near voltage collapse, so it gets many rounds before a case counts as having no solution.
-_MOST_ITERATIONS = 200
+_MOST_ITERATIONS, _TOLERANCE = 200, 1e-9
 
 
 class Flow(NamedTuple):
@@ -32,56 +33,45 @@ class Flow(NamedTuple):
         return -self.drawn.real.sum(axis=1)
 
 
-def _components(kind: ComponentType, ids: np.ndarray, **attributes: Any) -> np.ndarray:
-    array = initialize_array(DatasetType.input, kind, len(ids))
-    for name, value in {"id": ids, **attributes}.items():
-        array[name] = value
-    return array
+@kernel
+def _sweep(first: int, stop: int, demand: np.ndarray, impedance: np.ndarray, source: float, flow: Flow) -> None:
+    """The backward and forward sweep for radial feeders (Shirmohammadi and others, 1988).
+
+    Line i leads from the bus with index `_PARENTS[i]` to that with index i + 1, and a parent comes before its children.
+    """
+    volts, current = np.empty(feeder.BUSES, np.complex128), np.empty(feeder.BUSES, np.complex128)
+    for n in range(first, stop):
+        volts[:], settled = source, False
+        for _ in range(_MOST_ITERATIONS):
+            current[0] = 0
+            for i in range(len(_PARENTS)):
+                u = volts[i + 1]
+                current[i + 1] = demand[n, i].conjugate() * u * (1 / (u.real**2 + u.imag**2))
+            for i in range(len(_PARENTS) - 1, -1, -1):
+                current[_PARENTS[i]] += current[i + 1]
+            settled = True
+            for i in range(len(_PARENTS)):
+                u = volts[_PARENTS[i]] - impedance[i] * current[i + 1]
+                change, volts[i + 1] = u - volts[i + 1], u
+                settled &= change.real**2 + change.imag**2 < _TOLERANCE**2
+            if settled:
+                break
+        flow.solved[n], flow.drawn[n, 0], flow.drawn[n, 1:] = settled, -source * current[0].conjugate(), demand[n]
+        for bus in range(feeder.BUSES):
+            u = volts[bus] if settled else 1 + 0j
+            flow.voltage[n, bus], flow.angle[n, bus] = math.sqrt(u.real**2 + u.imag**2), math.atan2(u.imag, u.real)
 
 
 class Grid:
     """The feeder with its lines' resistance and reactance multiplied, and its substation at a voltage in p.u."""
 
     def __init__(self, resistance: float = 1, reactance: float = 1, substation_voltage: float = 1) -> None:
-        self._arguments = resistance, reactance, substation_voltage
-        loaded = np.array(feeder.LOADED)
-        lines = {"from_node": feeder.PARENTS, "to_node": loaded, "from_status": 1, "to_status": 1, "c1": 0, "tan1": 0}
-        impedances = {"r1": resistance * feeder.RESISTANCE, "x1": reactance * feeder.REACTANCE}
-        loads = {"node": loaded, "status": 1, "type": 0, "p_specified": 0, "q_specified": 0}  # type 0: constant power
-        # So large a short-circuit power makes the source ideal.
-        source = {"node": 1, "status": 1, "u_ref": substation_voltage, "sk": 1e20}
-        parts: dict[ComponentType, tuple[np.ndarray, dict[str, Any]]] = {
-            ComponentType.node: (np.arange(1, feeder.BUSES + 1), {"u_rated": feeder.RATED_VOLTS}),
-            ComponentType.line: (100 + loaded, lines | impedances),
-            ComponentType.sym_load: (200 + loaded, loads),
-            ComponentType.source: (np.array([300]), source),
-        }
-        self._model = PowerGridModel({kind: _components(kind, ids, **given) for kind, (ids, given) in parts.items()})
-        self._first_line = complex(impedances["r1"][0], impedances["x1"][0])
-
-    def __reduce__(self) -> tuple[type, tuple[float, ...]]:
-        # The model lives in C++ and keeps nothing from one call to the next.
-        return Grid, self._arguments
+        self._impedance = (resistance * feeder.RESISTANCE + 1j * reactance * feeder.REACTANCE) / _BASE_OHMS
+        self._source = float(substation_voltage)
 
     def solve(self, demand: np.ndarray) -> Flow:
-        """The flows when buses 2 to 33 take `demand` [N, 32], in MW + j Mvar. N is at least 1."""
-        threads = min(len(demand) // _CASES_PER_THREAD, numba.config.NUMBA_NUM_THREADS)
-        update: Any = {ComponentType.sym_load: {"p_specified": demand.real * _MEGA, "q_specified": demand.imag * _MEGA}}
-        nodes: Any = self._model.calculate_power_flow(
-            update_data=update,
-            calculation_method=CalculationMethod.iterative_current,
-            max_iterations=_MOST_ITERATIONS,
-            output_component_types={ComponentType.node: ["u_pu", "u_angle"]},
-            threading=threads if threads > 1 else -1,
-            continue_on_batch_error=True,
-            decode_error=False,
-        )[ComponentType.node]
-        voltage, angle = nodes["u_pu"], nodes["u_angle"]
-        # The library reads a NaN demand as "leave unchanged", and would solve another case than the one asked for.
-        solved = np.isfinite(demand).all(axis=1) & np.isfinite(voltage).all(axis=1)
-        if self._model.batch_error is not None:
-            solved[self._model.batch_error.failed_scenarios] = False
-        voltage[~solved], angle[~solved] = 1, 0
-        first, second = (feeder.RATED_VOLTS * voltage[:, :2] * np.exp(1j * angle[:, :2])).T
-        supplied = first * np.conj((first - second) / self._first_line) / _MEGA
-        return Flow(solved, voltage, angle, np.column_stack([-supplied, demand]))
+        """The flows when buses 2 to 33 take `demand` [N, 32], in MW + j Mvar."""
+        shape = (len(demand), feeder.BUSES)
+        flow = Flow(np.empty(len(demand), bool), np.empty(shape), np.empty(shape), np.empty(shape, complex))
+        over_worlds(_sweep, len(demand), 2000, demand, self._impedance, self._source, flow)
+        return flow

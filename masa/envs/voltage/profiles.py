@@ -23,17 +23,19 @@ class Profiles:
 
     def __init__(self, series: np.ndarray, columns: Sequence[int]) -> None:
         peaks = series.max(axis=0)
-        self._shares = (series / np.where(peaks > 0, peaks, 1)).astype(np.float32)
-        self._columns = np.array(columns)
-        self.deviation = self._shares.std(axis=0, dtype=np.float64)[self._columns]
+        self.shares = (series / np.where(peaks > 0, peaks, 1)).astype(np.float32)
+        """[T, C] each series as a share of its peak."""
+        self.columns = np.array(columns)
+        """[38] the series that each load and each plant follows."""
+        self.deviation = self.shares.std(axis=0, dtype=np.float64)[self.columns]
         """[38] the standard deviation of each share over time."""
 
     def __len__(self) -> int:
-        return len(self._shares)
+        return len(self.shares)
 
     def at(self, rows: np.ndarray) -> np.ndarray:
         """[N, 38] each load and each plant's output as a share of its peak, at the steps `rows` [N]."""
-        return self._shares[rows][:, self._columns].astype(np.float64)
+        return self.shares.take(rows, axis=0).take(self.columns, axis=1).astype(np.float64)
 
 
 @functools.cache
