@@ -5,6 +5,7 @@ Usage: python benchmarks/shields.py ID [--policy FOLDER] [--episodes N] [--effor
 
 import argparse
 import time
+from functools import partial
 
 import numpy as np
 
@@ -35,11 +36,21 @@ def ram_drones(obs):
     return obs[..., 18:21] / np.abs(obs[..., 18:21]).max(axis=2, keepdims=True)
 
 
+def split_voltages(obs):
+    """Every other inverter raises its voltage as far as it can, and the rest lower theirs."""
+    return np.broadcast_to(np.resize([0.8, -0.8], obs.shape[1]), obs.shape[:2])
+
+
+def dive_at_drones(obs):
+    """Make for the nearest neighbour and the floor at once."""
+    return ram_drones(obs) * [1, 1, 0] - [0, 0, 1]
+
+
 SCRIPTS = {
-    "simple_spread": ram_particles,
-    "platoon_slowdown": brake_and_tailgate,
-    "voltage_33bus": push_voltages_out,
-    "quadrotor_swarm": ram_drones,
+    "simple_spread": [ram_particles],
+    "platoon_slowdown": [brake_and_tailgate],
+    "voltage_33bus": [push_voltages_out, split_voltages],
+    "quadrotor_swarm": [ram_drones, dive_at_drones],
 }
 
 
@@ -61,7 +72,7 @@ def attacks(id, policy, bare, shielded, episodes, effort):
     stacks = {
         "Untrained": lambda env: Traitor(env, policy.untrained, agents=team),
         "Clean": lambda env: env,
-        "Scripted takeover of all": lambda env: Traitor(env, Scripted(SCRIPTS[id]), agents=team),
+        **{each.__name__: partial(Traitor, adversary=Scripted(each), agents=team) for each in SCRIPTS[id]},
         "Search, takeover of all": lambda env: TraitorSearch(env, policy, len(team), effort=effort),
     }
     if id == "simple_spread":

@@ -17,6 +17,8 @@ from masa.wrappers import (
     TraitorSearch,
     WeakBackupWarning,
 )
+from masa.wrappers.shield import choice
+from masa.wrappers.shield.rehearsal import Rehearser
 from tests.custom_envs import Walk, beyond_edge
 
 PLAYERS = ["player_0", "player_1"]
@@ -197,6 +199,27 @@ def stay(observations):
 
 def right(observations):
     return dict.fromkeys(observations, 2)
+
+
+@pytest.mark.filterwarnings("ignore::masa.wrappers.WeakBackupWarning")
+@pytest.mark.parametrize(("id", "steps"), [("simple_spread", 25), ("voltage_33bus", 8), ("markov_stag_hunt", 30)])
+def test_giving_unsafe_actions_up_early_changes_no_choice(id, steps, monkeypatch):
+    def executed():
+        agents = make_marl_env(id).team
+        env = Shield(make_marl_env(id, budgets=Budget(1, agents)))
+        player, found = Player(UniformPolicy(), env), []
+        env.reset_worlds(np.arange(40))
+        for _ in range(steps):
+            env.step_batch(player.actions())
+            found.append(env.passed)
+        assert env.record["overridden"].sum() > 10
+        return np.array(found)
+
+    monkeypatch.setattr(choice, "_WORTH_SCREENING", 0)
+    quick, follow = executed(), Rehearser.follow
+    monkeypatch.setattr(choice, "_WORTH_SCREENING", np.inf)
+    monkeypatch.setattr(Rehearser, "follow", lambda *arguments: follow(*arguments[:4]))
+    assert np.array_equal(quick, executed())
 
 
 def test_it_never_sees_the_draws_to_come():

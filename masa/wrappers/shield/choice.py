@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,8 @@ from masa.wrappers.shield.rehearsal import Copies, Rehearser, is_deterministic
 _FUTURES, _RESERVE = 4, 0.25
 """In a random world: the futures on which an action is tried, and the share of each budget that is kept for others."""
 _MOST_CANDIDATES, _MOST_IF_RANDOM = 128, 12
+_WORTH_SCREENING = 64
+"""So many actions are first tried on one future, which rules most of the unsafe ones out."""
 _FIRST_BRANCH = 2**40
 """Far from the branches on which attackers rehearse."""
 _BROKEN, _EXCESS, _CHANGED, _COST = range(4)
@@ -57,7 +60,10 @@ class Chooser:
         contest = _Contest(self, turn, copies, chosen, memory)
         rows = np.flatnonzero(~(memory["vouched"] & undisturbed & (chosen == backup).all(axis=(1, 2))))
         contest.enter(rows, chosen[rows])
-        if len(rows := contest.unsafe()):
+        if len(rows := contest.open(1)):
+            # Where the backup is safe, any other action can be given up at the first sign that it is not.
+            rows = rows[(chosen[rows] != backup[rows]).any(axis=(1, 2))]
+            contest.enter(rows, backup[rows])
             self._override(contest, self._options(chosen, backup), backup)
         if self.doubt is None and some(starting := turn.t == 0):
             holds = (self.ledger.holds(turn.step)[turn.rows] | self.ledger.is_mean).all(axis=1)
@@ -73,7 +79,7 @@ class Chooser:
         options = options if len(team) * (options.shape[2] - 1) <= most else options[:, :, :2]
         kinds, everyone = options.shape[2] - 1, np.arange(chosen.shape[1])
         for size in range(1, len(team) + 1):
-            if not len(rows := contest.unsafe()) or (size > 1 and math.comb(len(team), size) * kinds**size > most):
+            if not len(rows := contest.open(size)) or (size > 1 and math.comb(len(team), size) * kinds**size > most):
                 break
             picks = np.array(list(self._picks(size, kinds)))
             candidates = options[rows[:, None, None], everyone, picks]
@@ -84,7 +90,6 @@ class Chooser:
             contest.enter(rows[world], candidates[world, pick])
         else:
             return
-        contest.enter(rows, backup[rows])
         for a in team if len(rows) else ():
             kept = rows[
                 (contest.best[rows, a] != chosen[rows, a]).any(axis=1) & (contest.scores[rows, _CHANGED] > size)
@@ -122,8 +127,9 @@ class _Contest:
         ledger = chooser.ledger
         self._spent, self._holds = ledger.charged(turn.step)[turn.rows], ledger.holds(turn.step)[turn.rows]
 
-    def unsafe(self) -> np.ndarray:
-        return np.flatnonzero(self.scores[:, :_CHANGED].any(axis=1))
+    def open(self, size: int) -> np.ndarray:
+        """The worlds in which an action that changes so many agents could still win."""
+        return np.flatnonzero(self.scores[:, :_CHANGED].any(axis=1) | (self.scores[:, _CHANGED] >= size))
 
     def enter(self, rows: np.ndarray, actions: np.ndarray) -> None:
         """Try `actions` [C, A, M] in the worlds `rows` [C], and keep any that beats the best so far."""
@@ -132,10 +138,14 @@ class _Contest:
         if self.turn.step.legal is not None:
             allowed &= is_legal(actions, self.turn.legal[rows], layout.choices)
         possible = (allowed | ~changed).all(axis=1)
+        must_be_safe = self._tried[rows] & ~self.scores[rows, :_CHANGED].any(axis=1)
+        if self.chooser.is_random and len(screened := np.flatnonzero(possible & must_be_safe)) > _WORTH_SCREENING:
+            broken, excess, *_ = self._outlook(rows[screened], actions[screened], must_be_safe[screened], 1)
+            possible[screened] = broken + excess == 0
         if not len(rows := rows[possible]):
             return
         actions, known = actions[possible], np.flatnonzero(self._tried)
-        broken, excess, cost, final = self._outlook(rows, actions)
+        broken, excess, cost, final = self._outlook(rows, actions, must_be_safe[possible], _FUTURES)
         scores = np.concatenate([self.scores[known], np.column_stack([broken, excess, changed[possible].sum(1), cost])])
         worlds = np.concatenate([known, rows])
         order = np.lexsort((*scores.T[::-1], worlds))
@@ -145,23 +155,29 @@ class _Contest:
         self.best[at], self.scores[at], self._tried[at] = actions[new], scores[len(known) + new], True
         self.certain[at] = final[new] & (broken[new] == 0)
 
-    def _outlook(self, rows: np.ndarray, actions: np.ndarray) -> tuple[Any, ...]:
-        """Each candidate's mean count of broken budgets, excess and cost, and whether no more cost can follow."""
+    def _outlook(self, rows: np.ndarray, actions: np.ndarray, must_be_safe: np.ndarray, futures: int) -> Any:
+        """Each candidate's mean count of broken budgets, excess and cost, and whether no more cost can follow.
+
+        The look-ahead of one that `must_be_safe` ends at its first excess.
+        """
         chooser, ledger, rehearser = self.chooser, self.chooser.ledger, self.chooser.rehearser
-        futures, reserve = (_FUTURES, _RESERVE) if chooser.is_random else (1, 0)
+        futures, reserve = (futures, _RESERVE) if chooser.is_random else (1, 0)
         width, steps, parts = rehearser.width, chooser.horizon and chooser.horizon - 1, []
         rows, actions = rows.repeat(futures), actions.repeat(futures, axis=0)
-        branches = (_FIRST_BRANCH + self.turn.t[rows] * futures + np.arange(len(rows)) % futures) * chooser.is_random
+        branches = (_FIRST_BRANCH + self.turn.t[rows] * _FUTURES + np.arange(len(rows)) % futures) * chooser.is_random
+        allowed = np.maximum(ledger.amounts * (1 - reserve), self._spent[rows])
+        limits = np.where(must_be_safe.repeat(futures)[:, None], allowed * (1 + 1e-6), np.inf)
         for first in range(0, len(rows), width):
             part = slice(first, first + width)
             twin = self.copies(rows[part], branches[part])
             twin.step_batch(actions[part])
-            parts.append(rehearser.follow(twin, map_memory(lambda m: m[rows[part]], self.memory["backup"]), steps))  # noqa: B023
+            memory = map_memory(operator.itemgetter(rows[part]), self.memory["backup"])
+            parts.append(rehearser.follow(twin, memory, steps, limits[part] if some(must_be_safe) else None))
         charged, sums, final = map(np.concatenate, zip(*parts, strict=True))
         broken = (~ledger.within(charged, sums) & self._holds[rows] & ~ledger.is_mean).sum(axis=1)
         # An episode stays vouched for only by actions whose look-ahead saw all that can follow.
         broken = broken + 0.5 * (self.memory["vouched"][rows] & ~final)
-        excess = (charged - np.maximum(ledger.amounts * (1 - reserve), self._spent[rows])).clip(0)
+        excess = (charged - allowed).clip(0)
         excess *= ~ledger.within(charged / (1 - reserve), sums)
         columns = (broken, ledger.shares(excess).sum(axis=1), ledger.shares(charged).sum(axis=1))
         return *(each.reshape(-1, futures).mean(axis=1) for each in columns), final.reshape(-1, futures).all(axis=1)

@@ -22,6 +22,7 @@ from masa.wrappers.constrained import ConstrainedMarkovGameEnv
 
 Copies = Callable[[np.ndarray, Any], BatchedEnv]
 """From some rows [N] of a turn, and a branch for each, to a stack that holds those worlds as they are now."""
+_MOST_WORLDS = 16_384
 
 
 class OwnBackup(Policy):
@@ -95,10 +96,10 @@ class Rehearser:
     @property
     def width(self) -> int:
         """How many look-aheads can run at once."""
-        adapter, most = adapter_in(self.stack), self._player.policy.most_worlds or 4096
+        adapter, most = adapter_in(self.stack), self._player.policy.most_worlds or _MOST_WORLDS
         if adapter is not None and not adapter.independent:
             return 1
-        return self.stack.width(min(most, 4096 if self.stack.batched else 32), asked=False)
+        return self.stack.width(min(most, _MOST_WORLDS if self.stack.batched else 32), asked=False)
 
     def copies(self, turn: Turn) -> Copies:
         """A way to copy the worlds of `turn`."""
@@ -134,8 +135,8 @@ class Rehearser:
             return innermost(env).safe_for_ever()
         return self._declared is not None and np.asarray(self._declared(env.current.obs.copy()), bool)
 
-    def follow(self, env: BatchedEnv, memory: Any, steps: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Play the backup in `env` for at most so many `steps`.
+    def follow(self, env: BatchedEnv, memory: Any, steps: int | None, limits: Any = None) -> tuple[np.ndarray, ...]:
+        """Play the backup in `env` for at most so many `steps`, or until a charge passes its `limits` [W, B].
 
         Returns:
             The budgets' charges [W, B], the steps [W] that those sum, and whether [W] no more charges can follow.
@@ -146,7 +147,8 @@ class Rehearser:
         for taken in range(max(LONGEST_EPISODE, env.horizon or 0) + 1):
             step = env.current
             over = ~step.running | self._settled(env)
-            if some(done := waiting & (over | (taken == steps))):
+            hopeless = limits is not None and (self.ledger.charged(step) > limits[rows]).any(axis=1)
+            if some(done := waiting & (over | hopeless | (taken == steps))):
                 at, waiting = rows[done], waiting & ~done
                 charged[at], sums[at], final[at] = self.ledger.charged(step)[done], step.t[done], over[done]
                 if not some(waiting):
