@@ -6,12 +6,16 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing import current_process
+from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import cloudpickle
+import psutil
 
 from masa.core.checks import count, number
 from masa.core.files import Location
@@ -58,21 +62,25 @@ class Worker:
     """
 
     def __init__(self, folder: Location | None = None, **variables: str) -> None:
-        if os.name != "posix":
-            raise RuntimeError("Worker processes need Linux or macOS. On Windows, use WSL.")
         self.line, theirs = Pipe()
         paths = os.pathsep.join(map(os.path.abspath, sys.path))
         with theirs:
-            program = f"from {__name__} import serve; serve({theirs.fileno()})"
+            handle = theirs.fileno() if os.name == "posix" else None
+            program = f"from {__name__} import serve; serve({os.getpid()}, {handle})"
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-X", "faulthandler", "-c", program],
                 stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[] if handle is None else [handle],
                 cwd=folder,
                 # Its own group keeps Ctrl-C for the parent, and lets whatever an engine starts be ended with it.
-                start_new_session=True,
+                start_new_session=handle is not None,
                 env=os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"} | variables,
             )
+            if handle is None and (stdin := self.process.stdin):  # Windows inherits no descriptors
+                # The worker fetches its end of the line as multiprocessing's own do, which may take this key.
+                stdin.write(ForkingPickler.dumps(bytes(current_process().authkey)))
+                stdin.write(ForkingPickler.dumps(theirs))
+                stdin.flush()
 
     def send(self, calls: Sequence[tuple[Callable[..., Any], Sequence[Any]]]) -> None:
         """Ask for some calls, each a function with its arguments. Take a `reply` for each before sending more."""
@@ -97,7 +105,7 @@ class Worker:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """What `function` returns in the worker, however long it takes. Its errors are raised here."""
         self.send([(function, arguments)])
-        while not self.line.poll(1):
+        while not wait([self.line], 1):
             if self.process.poll() is not None:
                 self.line.close()  # a process that it forked may still hold the line open
                 break
@@ -108,8 +116,8 @@ class Worker:
 
     def kill(self) -> None:
         """Stop it at once, from any thread. The thread that waits for it gets a `WorkerError`."""
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        if os.name == "posix" or self.process.poll() is None:  # a group outlives its leader, and keeps its number
+            _kill_with_children(self.process.pid)
 
     def end(self, patience: float = SECONDS_TO_CLOSE) -> None:
         """Let it run its exit handlers for so many seconds, and then kill it with whatever it has started."""
@@ -121,19 +129,38 @@ class Worker:
             pass
 
 
-def _end_with_parent() -> None:
-    """Have the kernel send this process group a fatal SIGIO when the parent's end of stdin closes.
+def _kill_with_children(pid: int) -> None:
+    # macOS denies permission for a group in which all have ended.
+    with contextlib.suppress(ProcessLookupError, PermissionError, psutil.NoSuchProcess):
+        if os.name == "posix":
+            os.killpg(pid, signal.SIGKILL)
+        else:
+            for process in (*psutil.Process(pid).children(recursive=True), psutil.Process(pid)):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
 
-    A thread that watched for that would need the interpreter, which an engine that hangs may never give back.
+
+def _outlast(parent: int) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        psutil.Process(parent).wait()
+    _kill_with_children(os.getpid())
+
+
+def _end_with_parent(parent: int) -> None:
+    """Have Linux send this process group a fatal SIGIO when the parent's end of stdin closes.
+
+    Elsewhere a thread watches the parent. It needs the interpreter, which an engine that hangs may never give back.
     """
-    import fcntl
+    if sys.platform == "linux":
+        import fcntl
 
-    if sys.platform != "linux":  # elsewhere the signal is ignored unless it is handled
-        signal.signal(signal.SIGIO, lambda *_: os.killpg(0, signal.SIGKILL))
-    fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)
-    os.dup(0)  # kept open for good, while engines that read stdin find it empty
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)
+        os.dup(0)  # kept open for good
+    else:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows sends Ctrl-C to all that share the console
+        threading.Thread(target=_outlast, args=[parent], daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # engines that read stdin find it empty
 
 
 def _answer(function: Callable[..., Any], arguments: Sequence[Any]) -> bytes:
@@ -147,11 +174,15 @@ def _answer(function: Callable[..., Any], arguments: Sequence[Any]) -> bytes:
         return pickle.dumps((RuntimeError(f"{type(error).__name__}: {error}"), frames))
 
 
-def serve(handle: int) -> None:
-    """The life of a worker: answer call by call until the line closes."""
-    _end_with_parent()
-    os.set_inheritable(handle, False)
-    line = Connection(handle)
+def serve(parent: int, handle: int | None) -> None:
+    """The life of a worker: answer call by call until the line closes. With no `handle`, the line comes on stdin."""
+    if handle is None:
+        current_process().authkey = pickle.load(sys.stdin.buffer)
+        line = pickle.load(sys.stdin.buffer)
+    else:
+        os.set_inheritable(handle, False)
+        line = Connection(handle)
+    _end_with_parent(parent)
     with contextlib.suppress(EOFError, ConnectionError):
         # A line with more to read than one message closed before the signal was set up.
         while (message := line.recv_bytes()) and not line.poll():

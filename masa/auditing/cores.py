@@ -69,7 +69,7 @@ def _copy_of(context: Context) -> bytes:
 def backend_for(context: Context, jobs: Sequence[Job], missing: Sequence[Job]) -> Iterator[Backend]:
     """Workers if they are safe and the `missing` jobs outweigh starting them, and otherwise this process."""
     is_portable = _is_portable(context, jobs)
-    if is_portable and sys.platform != "win32" and (workers := _workers_for(context.env, missing)) > 1:
+    if is_portable and (workers := _workers_for(context.env, missing)) > 1:
         with contextlib.closing(Local(f"{__name__}:perform_copy", Path.cwd(), workers)) as local:
             local.shared = _copy_of(context)
             yield local

@@ -95,6 +95,7 @@ def train(
 
 def checked_device(name: Any) -> torch.device:
     try:
-        return torch.zeros(1, device=name).cpu().to(name).device
+        # Learners keep some numbers in float64, which Apple's mps lacks.
+        return torch.zeros(1, dtype=torch.float64, device=name).cpu().to(name).device
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise ValueError(f"device={name!r} is not available here ({error}). Use device='cpu'.") from error

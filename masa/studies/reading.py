@@ -93,7 +93,7 @@ def _path(value: Any) -> str:
     """Check text that may be a path, and turn its backslashes into slashes."""
     if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):
         raise ValueError(f" is {value!r}. {_SLASHES}")
-    if re.match(r"[A-Za-z]:[\\/]", given := _text(value)):
+    if re.match(r"[A-Za-z]:[\\/]", given := _text(value)) and not Path(given).is_absolute():
         raise ValueError(f"{given} is on a Windows drive. Give the path from the study's folder.")
     return given.replace("\\", "/")
 

@@ -74,7 +74,7 @@ class Grid:
         built = MemoryFile()
         command = [os.path.join(sumo.SUMO_HOME, "bin", "netconvert"), "--no-turnarounds", "--xml-validation=never"]
         command += [f"--output-file={built.path}", *(f"--{kind}-files={file.path}" for kind, file in files.items())]
-        handles = [file.handle for file in (built, *files.values())]
+        handles = [handle for file in (built, *files.values()) for handle in file.inherited]
         done = subprocess.run(command, capture_output=True, text=True, pass_fds=handles)
         if done.returncode:
             raise RuntimeError(f"SUMO's netconvert could not build the grid: {done.stderr.strip()}")
