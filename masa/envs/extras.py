@@ -28,6 +28,8 @@ class MissingEngineError(ModuleNotFoundError, RuntimeError):
 
 
 _MUJOCO = Extra(("mujoco", "gymnasium_robotics"), 'pip install "masa-marl[mujoco]"')
+# Left to itself, pip would add a protobuf that breaks TensorBoard, and a pygame that writes over pygame-ce.
+_SMAC = "pip install --no-deps pysc2 s2clientprotocol protobuf absl-py portpicker websocket-client git+https://{}"
 _BY_PREFIX = {
     "mamujoco": _MUJOCO,
     "hands": _MUJOCO,
@@ -36,8 +38,8 @@ _BY_PREFIX = {
     "traffic": Extra(("sumo", "libsumo"), 'pip install "masa-marl[sumo]"'),
     "highway": Extra(("highway_env",), 'pip install "masa-marl[highway]"'),
     **{name: Extra((name,), f'pip install "masa-marl[{name}]"') for name in ("lbforaging", "rware", "vmas")},
-    "smac": Extra(("smac.env",), "pip install git+https://github.com/oxwhirl/smac.git"),
-    "smacv2": Extra(("smacv2",), "pip install git+https://github.com/oxwhirl/smacv2.git"),
+    "smac": Extra(("smac.env",), _SMAC.format("github.com/oxwhirl/smac.git")),
+    "smacv2": Extra(("smacv2",), _SMAC.format("github.com/oxwhirl/smacv2.git")),
 }
 
 

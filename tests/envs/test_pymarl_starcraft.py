@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import os
 import subprocess
 import sys
 import time
@@ -11,11 +12,13 @@ import numpy as np
 import pytest
 
 from masa import audit, evaluate, make_marl_env
+from masa.envs.extras import extra_of
 from masa.envs.pymarl import GameRestartedError
 from masa.policies.base import UniformPolicy
 from tests import pymarl_envs
 
 STOP, EAST = 1, 4
+PROTOBUF = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -27,6 +30,7 @@ def packages(tmp_path_factory):
     pymarl_envs.install(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
+        patch.setenv(PROTOBUF, "upb")  # so that tests of TensorBoard keep the usual one
         for name in ours():
             patch.delitem(sys.modules, name)
         yield folder
@@ -198,3 +202,14 @@ def test_a_seed_draws_smacv2s_teams_and_every_win_returns_20():
 def test_bad_arguments_are_refused(id, arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make_marl_env(id, env_kwargs=arguments)
+
+
+@pytest.mark.parametrize(("id", "version", "mode"), [("smac", 7, "python"), ("smacv2", 4, "python"), ("smac", 3, None)])
+def test_the_game_keeps_whichever_protobuf_is_installed(id, version, mode, tmp_path, monkeypatch):
+    (folder := tmp_path / f"protobuf-{version}.20.dist-info").mkdir()
+    (folder / "METADATA").write_text(f"Name: protobuf\nVersion: {version}.20\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delenv(PROTOBUF)
+    with game(id):
+        assert os.environ.get(PROTOBUF) == mode
+    assert "--no-deps" in extra_of(id).arguments

@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import os
 import pkgutil
 from collections.abc import Mapping
+from importlib import metadata
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +23,13 @@ from masa.envs.pymarl.game import LABELS, GameEngine, open_game
 
 _RACES = {f"10gen_{each.race}": each.kinds for each in DrawnArmies.__subclasses__()}
 _PLANS = {each.plan.name: each.plan for each in SmacMap.__subclasses__()}
+
+
+def _allow_old_messages() -> None:
+    """From version 4, protobuf loads the game's messages only in pure Python. Workers inherit the choice."""
+    protobuf = next(iter(metadata.distributions(name="protobuf")), None)
+    if protobuf and int(protobuf.version.partition(".")[0]) >= 4:
+        os.environ.setdefault("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "python")
 
 
 class StarCraft(Army, EngineSimulator):
@@ -88,6 +97,7 @@ class SMAC(StarCraft):
         render_mode: str | None = None,
         **arguments: Any,
     ) -> None:
+        _allow_old_messages()
         maps = pkgutil.resolve_name("smac.env.starcraft2.maps.smac_maps:get_smac_map_registry")()
         arguments["map_name"] = one_of("SMAC map", map_name, maps)
         super().__init__(arguments, max_cycles, restart_as_loss, render_mode)
@@ -117,6 +127,7 @@ class SMACv2(StarCraft):
         render_mode: str | None = None,
         **arguments: Any,
     ) -> None:
+        _allow_old_messages()
         map_name = one_of("SMACv2 map", map_name, _RACES)
         if capability_config is None:
             capability_config = _published_capabilities(map_name, 5 if n_units is None else n_units, n_enemies)
