@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test docs test-all engines bench
+.PHONY: demo test docs test-all test-lowest engines bench
 
 # Each demo gets a folder of its own, so that none overwrites another.
 demo: $(VENV)/installed
@@ -26,6 +26,16 @@ docs: $(VENV)/installed-dev
 # Python 3.11 and some system packages, which the football build names before it starts.
 test-all:
 	$(MAKE) VENV=.venv-all engines test
+
+# Each dependency at the lower bound that pyproject.toml gives it. PyPI's torch for Linux brings several GB of CUDA,
+# which LOWEST avoids if it names an environment that already has that version. TESTS narrows what is run.
+LOWEST ?= .venv-lowest
+test-lowest:
+	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
+	$(PYTHON) tests/lowest.py > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/python -m pip install --quiet --requirement $(LOWEST)/lowest.txt
+	NUMBA_CACHE_DIR=$(abspath $(LOWEST))/kernels PYTHONPATH=$(CURDIR) $(LOWEST)/bin/python -m pytest --quiet \
+		$(or $(TESTS),--ignore tests/manual --ignore tests/test_notebooks.py --ignore tests/test_imports.py)
 
 engines: $(VENV)/installed-dev
 	$(BIN)/python -m masa.envs.football.build
