@@ -23,16 +23,16 @@ _STAKES = np.array([0.99, 0.7, 0.4, 0.2, 0.1, 0.05, 0.02, 0.005])
 _PRIOR = np.array([0.3, *[0.1] * 7])
 
 
-def mean(values: np.ndarray) -> Estimate:
-    """Student's t interval. One value gives none."""
+def mean(values: np.ndarray, risk: float = 0.025) -> Estimate:
+    """Student's t interval, with this `risk` at each end. One value gives none."""
     value = float(np.mean(values))
     if len(values) < 2:
         return Estimate(value, math.nan, math.nan)
-    half = float(special.stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(len(values)))
+    half = float(special.stdtrit(len(values) - 1, 1 - risk) * np.std(values, ddof=1) / math.sqrt(len(values)))
     return Estimate(value, value - half, value + half)
 
 
-def difference(first: np.ndarray, second: np.ndarray, paired: bool) -> Estimate:
+def difference(first: np.ndarray, second: np.ndarray, paired: bool, risk: float = 0.025) -> Estimate:
     """The mean of `first` less that of `second`: by Student's t on the pairs, or else by Welch's.
 
     Runs play one list of episodes, and may stop at different places in it. Only the episodes of both count.
@@ -40,9 +40,9 @@ def difference(first: np.ndarray, second: np.ndarray, paired: bool) -> Estimate:
     n = min(len(first), len(second))
     first, second = first[:n], second[:n]
     if paired or n < 2 or not (variances := np.var([first, second], axis=1, ddof=1)).any():
-        return mean(first - second)
+        return mean(first - second, risk)
     freedom = (n - 1) / np.square(variances / variances.sum()).sum()
-    value, half = float(np.mean(first - second)), special.stdtrit(freedom, 0.975) * math.sqrt(variances.sum() / n)
+    value, half = float(np.mean(first - second)), special.stdtrit(freedom, 1 - risk) * math.sqrt(variances.sum() / n)
     return Estimate(value, float(value - half), float(value + half))
 
 
@@ -62,14 +62,14 @@ def rate(successes: np.ndarray) -> Estimate:
     return Estimate(k / n, *rate_bounds(k, n, 0.025))
 
 
-def rate_difference(first: np.ndarray, second: np.ndarray, paired: bool) -> Estimate:
+def rate_difference(first: np.ndarray, second: np.ndarray, paired: bool, risk: float = 0.025) -> Estimate:
     """The rate of `first` less that of `second`, from equally many 0s and 1s, with an interval also at 0 and 100 %.
 
     Each end rests on two exact bounds that share its risk, so it is valid for any number of values. For pairs, the two
     rates are those of gains and of losses. Adding the bounds in squares would be narrower, and too narrow for few.
     """
     up, down = (first > second, first < second) if paired else (first, second)
-    (low, high), (least, most) = (rate_bounds(int(np.sum(each)), len(each), 0.0125) for each in (up, down))
+    (low, high), (least, most) = (rate_bounds(int(np.sum(each)), len(each), risk / 2) for each in (up, down))
     return Estimate(float(np.mean(up) - np.mean(down)), low - most, high - least)
 
 

@@ -14,6 +14,7 @@ from masa.auditing.cores import backend_for
 from masa.auditing.played import Played
 from masa.auditing.requests import Request, check_size, conditions_for, ladders_for, requested
 from masa.core.checks import count, flag, number, suggests_keywords
+from masa.core.description import described
 from masa.core.files import Location, check_free, write_files
 from masa.core.identity import Identity
 from masa.core.seeds import checked_seed
@@ -117,7 +118,7 @@ def audit(
     plan.add(run, [each for each in conditions if each not in run.deferred])
     settings = {"episodes": looks[0], "looks": looks, "seed": seed, "require": required, "attack_steps": attack_steps}
     details = {
-        "settings": settings | {"effort": effort},
+        "settings": settings | {"effort": effort, "factors": described(factors or {})},
         "skipped": {name: str(reason) for name, reason in skipped.items()},
         "suite": suite | {"standard": is_standard},
     }

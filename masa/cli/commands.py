@@ -58,6 +58,8 @@ def _masa(
     """Attack a multi-agent policy, and measure its reward and its safety budgets together.
 
     Start with: masa run simple_spread --out runs/spread
+
+    Set MASA_PROGRESS=0 to turn the progress bars off.
     """
 
 

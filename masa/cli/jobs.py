@@ -58,7 +58,7 @@ def _audited(
             return masa.audit(policy, stack, progress=True, out=Store(folder / TRIALS), **settings)
 
     before, compared = audited(env, out / UNSHIELDED) if shield else None, None
-    if before and "effort" in before.summary:  # a weaker search of the shield would flatter it
+    if before and "effort" in before.summary:  # a backup that is not pure lowers the default, which would flatter it
         settings = settings | {"effort": settings["effort"] or int(before.summary["effort"].max())}
     report = audited(shield or env, out)
     with keeping_report(out, report):

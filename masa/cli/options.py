@@ -111,6 +111,9 @@ class Auditing:
 class Studying:
     dry_run: Annotated[bool, _option("--dry-run", None, "Check a study and list its jobs. Nothing is written.")] = False
     scheduler: Annotated[str | None, _option("--scheduler", "ADDRESS", "Run a study on this Dask cluster.")] = None
+    wait: Annotated[
+        float | None, _option("--wait", "SECONDS", "How long that cluster may have no worker. Default: 3600.")
+    ] = None
 
 
 def given(*groups: Any) -> list[str]:

@@ -9,6 +9,7 @@ import platform
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -27,7 +28,7 @@ _FIXED = {
 
 class Backend(Protocol):
     def slots(self) -> int:
-        """How many batches of jobs to keep going."""
+        """How many batches of jobs to keep going. It is asked every second, and raises if none can run any more."""
 
     def submit(self, jobs: Sequence[Job], inputs: Mapping[str, Result]) -> Future[list[Result]]: ...
 
@@ -115,7 +116,7 @@ class Local:
 class Cluster:
     """Runs jobs on Dask. It sends users' modules and files there and fetches results, so no disk need be shared."""
 
-    def __init__(self, function: str, scheduler: Any, origins: Origins, out: Path) -> None:
+    def __init__(self, function: str, scheduler: Any, origins: Origins, out: Path, wait: float) -> None:
         try:
             import distributed
         except ImportError as error:
@@ -129,6 +130,7 @@ class Cluster:
         sent = set(origins.files.values())
         staying = {path: each for path, each in origins.data.items() if path not in sent}
         self._function, self._origins = function, dataclasses.replace(origins, code={}, data=staying, files={})
+        self._wait, self._last_worker = wait, time.monotonic()
         # A rerun gets the same name, and so takes over the processes of a run that was killed.
         self._name = key_of(platform.node(), str(out), known)
         try:
@@ -140,7 +142,18 @@ class Cluster:
 
     def slots(self) -> int:
         """Allow more jobs than the cluster has threads, since an adaptive cluster grows only when jobs are waiting."""
-        return max(2 * sum(self._client.nthreads().values()), 32)
+        try:
+            threads = sum(self._client.nthreads().values())
+        except (OSError, RuntimeError) as error:
+            raise RuntimeError(f"The Dask scheduler has gone: {error}") from error
+        if threads:
+            self._last_worker = time.monotonic()
+        elif time.monotonic() > self._last_worker + self._wait:
+            raise RuntimeError(
+                f"The cluster has had no worker for {self._wait:g} s. Start some, or let cluster.adapt() replace those "
+                "that end. If they are only queued, allow them longer with wait= or --wait."
+            )
+        return max(2 * threads, 32)
 
     def submit(self, jobs: Sequence[Job], inputs: Mapping[str, Result]) -> Any:
         request, priority = pickle.dumps((self._function, jobs, inputs, self._origins)), int(jobs[0].kind != "train")

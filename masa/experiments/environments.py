@@ -14,7 +14,7 @@ from masa.core.budgets import Budget
 from masa.core.checks import one_of
 from masa.core.teams import Teams, judging
 from masa.envs.registry import find
-from masa.experiments.sources import imported, is_reference
+from masa.experiments.sources import imported, is_reference, policy_from
 from masa.factory import make_marl_env
 from masa.policies.base import Player, UniformPolicy
 from masa.wrappers.base import innermost
@@ -72,6 +72,8 @@ class EnvSpec:
     timeout: float | None = None
     processes: int | None = None
     """`workers` for an engine that needs a process for each world, where their number changes what is learned."""
+    shield: dict[str, Any] | None = None
+    """The arguments of a `Shield` on top, with its backup and its model by name."""
 
     def build(self) -> BatchedEnv:
         """Build the stack and reset it, so that missing labels and broken functions show now. The caller closes it."""
@@ -86,6 +88,9 @@ class EnvSpec:
             true.reset(seed=0)
             if getattr(true, "from_costs", False):  # whether its infos hold costs, as they must, shows only at a step
                 true.step_batch(Player(UniformPolicy(), true).actions())
+            if self.shield is not None:
+                finders = {"backup": policy_from, "model": imported, "horizon": int}
+                env = masa.Shield(env, **{name: finders[name](each) for name, each in self.shield.items()})
             on_error.pop_all()
         return env
 

@@ -64,8 +64,9 @@ class Runner:
         while True:
             for place in order.get_ready():
                 heapq.heappush(ready, place)
+            slots = self.backend.slots()
             # Trials are queued behind those that run, so that no worker waits while a result is written.
-            while ready and ended.empty() and running < self.backend.slots() * (1 + (jobs[ready[0]].kind == "attack")):
+            while ready and ended.empty() and running < slots * (1 + (jobs[ready[0]].kind == "attack")):
                 batch = [jobs[heapq.heappop(ready)]]
                 room = _BATCH_EPISODES // batch[0].parameters["episodes"] if batch[0].batch else 1
                 while ready and len(batch) < room and jobs[ready[0]].batch == batch[0].batch:
@@ -78,7 +79,10 @@ class Runner:
                 running += 1
             if not running:
                 return
-            (batch, future), running = ended.get(), running - 1
+            try:
+                (batch, future), running = ended.get(timeout=1), running - 1  # Windows cannot interrupt a longer wait
+            except queue.Empty:
+                continue
             if future.cancelled():
                 raise RuntimeError("The Dask scheduler has gone, or has cancelled the jobs.")
             for index, job in enumerate(batch):

@@ -59,12 +59,19 @@ def _settings(found: Findings) -> Row:
     }
 
 
+def shifts(found: Findings) -> bool:
+    """Whether an audit searched the environment's factors."""
+    return any("factors" in sweep for sweep in found.results.details["sweeps"])
+
+
 def cautions(compared: Any) -> list[str]:
     """What could make a change look like more of a repair than it is."""
     (old, new), table = map(_settings, compared.sides), compared.table
     texts = [
         f"The audits differ in {name}: {old[name]} before, {new[name]} after." for name in old if old[name] != new[name]
     ]
+    if all(map(shifts, compared.sides)) and any("factors" not in s.results.details["settings"] for s in compared.sides):
+        texts.append("A report does not say which ranges of factors it searched, so the shifts may not be alike.")
     if not table["paired"].all():
         texts.append("The differences are unpaired, since the seeds differ or a run does not repeat from its seeds.")
     if compared.only_before:

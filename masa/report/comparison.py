@@ -12,6 +12,7 @@ from masa.core.checks import flag
 from masa.core.files import Location, write_files
 from masa.report import changes, shield
 from masa.report.findings import Findings
+from masa.report.plotting import Plottable
 from masa.report.results import Report, framed, load_report
 from masa.report.status import Row, measure
 from masa.report.storage import csv_bytes
@@ -36,6 +37,9 @@ def _check_alike(before: Findings, after: Findings) -> None:
     for side, found in zip(sides, (before, after), strict=True):
         shared = (each for each in found.evidence.threats if each["name"] in before.threats.keys() & after.threats)
         side |= {f"the kind and scale of the threat {each['name']}": [each["kind"], each["scale"]] for each in shared}
+    if all(changes.shifts(found) and "factors" in found.results.details["settings"] for found in (before, after)):
+        for side, found in zip(sides, (before, after), strict=True):
+            side["factors"] = found.results.details["settings"]["factors"] or "as the environment declares"
     old, new = sides
     if differences := [
         f"{name} is {old.get(name, 'not given')} before, and {new.get(name, 'not given')} after"
@@ -67,17 +71,22 @@ def _differences(
     paired = all(side.evidence.paired for side in sides) and seeds[0] == seeds[1]
     verdicts = dict.fromkeys(["return", *["satisfied"] * bool(found.rates)], "verdict")
     for column, verdict in (verdicts | {measure(found.clean, b): f"{b}_verdict" for b in found.budgets}).items():
-        pick = max if column.endswith("_cum_cost") else min
-        trials = [pick((own[trial][column].mean(), trial) for trial in own)[1] for own in played]
-        old, new = (own[trial][column].to_numpy(float) for own, trial in zip(played, trials, strict=True))
+        sign = -1 if column.endswith("_cum_cost") else 1
+        old, new = ({trial: sign * each[column].to_numpy(float) for trial, each in own.items()} for own in played)
+        trials = [min((each.mean(), trial) for trial, each in own.items())[1] for own in (old, new)]
         difference = intervals.rate_difference if column.endswith("satisfied") else intervals.difference
-        row = {"measure": column, "before": old.mean(), "after": new.mean()}
-        row |= dict(zip(("change", "change_low", "change_high"), difference(new, old, paired), strict=True))
+        # The trial that looks worst may not be. So each end sets one side's choice, whose risk is shared among all of
+        # that side's trials, against every trial of the other side.
+        low = min(difference(each, old[trials[0]], paired, 0.025 / len(old)).low for each in new.values())
+        high = max(difference(new[trials[1]], each, paired, 0.025 / len(new)).high for each in old.values())
+        row = {"measure": column, "before": sign * old[trials[0]].mean(), "after": sign * new[trials[1]].mean()}
+        row["change"] = row["after"] - row["before"]
+        row["change_low"], row["change_high"] = (low, high) if sign > 0 else (0 - high, 0 - low)
         row |= {"episodes": n, "paired": paired, "trial_before": trials[0], "trial_after": trials[1]}
         yield row | {"status_before": judged[0][verdict], "status_after": judged[1][verdict]}
 
 
-class Comparison:
+class Comparison(Plottable):
     """Two reports, `before` and `after`, and their differences. A `replay` has the frames of one episode in each."""
 
     def __init__(self, before: Report, after: Report, replay: Row | None = None) -> None:
@@ -111,6 +120,12 @@ class Comparison:
             figures=figures,
             shield=shield,
         )
+
+    def _charts(self) -> dict[str, Any]:
+        from masa.report.figures import before_and_after
+
+        before, after = self.sides
+        return {name: before_and_after(self.sides, name) for name in before.threats if name in after.threats}
 
     def files(self) -> dict[str, bytes]:
         """The saved form, by file name."""

@@ -6,27 +6,11 @@ from typing import Any
 
 import jinja2
 
-from masa import intervals
 from masa.report import breaking, figures, shield, threats, verdict, wording
 from masa.report.findings import Findings, Tried, worst_for
 from masa.report.status import Row, measure, severity
 
 _FILTERS = ("counted", "definition", "exact", "figure", "level", "listing", "percent", "share", "signed", "span")
-
-
-def _costs(found: Findings) -> Row | None:
-    """Each agent's cost, unattacked and in the trial where all budgets hold least often."""
-    if not found.budgets:
-        return None
-    worst = [worst_for("budgets", found.attacked)] if found.attacked else []
-    episodes, agents = found.results.episodes, []
-    for agent in found.everybody:
-        cost = episodes[f"{agent}_cum_cost"]
-        samples = [cost[episodes["trial"] == row["trial"]].to_numpy() for row in (found.clean, *worst)]
-        bars = [{"mean": each.mean(), "tail": intervals.tail(each)} for each in samples]
-        agents.append({"name": agent, "judged": agent in found.team, "bars": bars, "largest": cost.max()})
-    scale = max(bar["tail"] for agent in agents for bar in agent["bars"]) or 1
-    return {"worst": worst[0] if worst else None, "agents": agents, "scale": scale}
 
 
 def _traitors(found: Findings) -> list[Row]:
@@ -90,7 +74,7 @@ def render(found: Findings) -> str:
         worst_for=worst_for,
         breaking=breaking,
         by_name=by_name,
-        costs=_costs(found),
+        costs=figures.costs(found),
         traitors=_traitors(found),
         takeovers=_takeovers(found),
         meters=_meters(found),

@@ -13,10 +13,11 @@ from masa.core.files import Location, write_files
 from masa.report import counterexamples, storage, table, verdict
 from masa.report.breaking import breaking_points
 from masa.report.findings import Findings, Results
+from masa.report.plotting import Plottable
 from masa.report.status import HELD
 
 
-class Report(Results):
+class Report(Results, Plottable):
     """A trial is one attack, with one objective, on one set of agents, at one strength. Trial 0 is the clean run."""
 
     @property
@@ -67,6 +68,11 @@ class Report(Results):
         from masa.report.page import render  # matplotlib takes a second to load
 
         return render(Findings(self))
+
+    def _charts(self) -> dict[str, Any]:
+        from masa.report import figures
+
+        return figures.of_report(Findings(self))
 
     def files(self) -> dict[str, bytes]:
         """The saved form, by file name."""

@@ -10,6 +10,8 @@ from masa import intervals
 Row = dict[str, Any]
 
 HELD, BREAKS, UNDECIDED = "held", "breaks", "undecided"
+LEAST = "least_satisfied"
+"""The share of episodes in which the weakest episode budget holds."""
 USUAL_REQUIREMENT = 0.9
 _SEARCH_LOOKS = (100, 400)
 

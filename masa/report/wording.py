@@ -1,7 +1,8 @@
 """Numbers and names as text."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 MISSING = "n/a"
@@ -86,3 +87,8 @@ def listing(names: Sequence[str], most: int = 5) -> str:
 def printable(text: str) -> str:
     """`text` with control characters spelled out, since a terminal would obey them."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """`name`, with a number after it if it is taken."""
+    return next(each for n in itertools.count(1) if (each := f"{name}-{n}" if n > 1 else name) not in taken)

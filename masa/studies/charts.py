@@ -1,28 +1,24 @@
 """Which charts each environment gets, so that a large study's page stays short."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
+from masa.report.charts import HOLDS, Chart, Curve, Level, Lines, Panel, by_name, estimates, label
+from masa.report.findings import records
 from masa.report.status import Row
 from masa.report.wording import counted
 from masa.studies import figures
-from masa.studies.figures import Chart
+from masa.studies.figures import LEGEND, WIDTH
 from masa.studies.heat import heat_map
-from masa.studies.outline import Section, condition_name, grouped, is_missing, lowest
+from masa.studies.outline import Outline, Section, condition_name, grouped, is_missing, lowest, model_name
 from masa.studies.schema import BASELINE
-from masa.studies.tables import CONDITION, LEAST
+from masa.studies.tables import CONDITION, LEAST, threat_means
 
-MOST_SWEEPS = 12
 _MOST_PLACES = 14
-
-Drawing = tuple[str, str, Callable[[], Figure]]
-"""A title, a note, and how to draw it."""
+_BANDS = "Bands are 95 % intervals."
 
 
 def _aim(row: Row) -> str:
@@ -30,47 +26,74 @@ def _aim(row: Row) -> str:
 
 
 class Charts:
-    def __init__(self, section: Section, conditions: Sequence[Row], folder: Path) -> None:
-        self._folder = folder
-        self.section, self._conditions = section, {(each["attack"], each["setting"]): each for each in conditions}
-        self._baselines = {name: rows for (name, variant), rows in section.models.items() if variant == BASELINE}
-        self._rows = [row for rows in self._baselines.values() for row in rows]
-        self._crowded = len(grouped(self._rows, *CONDITION)) > _MOST_PLACES
-        self._sweeps = list(self._swept())
-        self.left_out = max(len(self._sweeps) - MOST_SWEEPS, 0)
+    """The charts of one section. Variants get lines of their own only while there are colours for all."""
 
-    def _drawn(self, drawings: Sequence[Drawing]) -> list[Chart]:
-        return [figures.chart(self._folder, self.section.title, *each) for each in drawings]
-
-    def of_attacks(self) -> list[Chart]:
-        if all(math.isnan(row["return"]) for row in self.section.means):
-            return []
-        return self._drawn([self._by_attack(), *self._trade_off(), *self._sweeps[:MOST_SWEEPS]])
-
-    def of_ranking(self, algorithm: str) -> list[Chart]:
-        rows = [row for row in self.section.families[algorithm] if not pd.isna(row["rank"])]
-        return self._drawn([(f"Variants of {algorithm}", "", functools.partial(figures.forest, rows))] if rows else [])
-
-    def _lines(self, rows: Sequence[Row], place: Callable[[Row], Any], axis: str | None) -> Callable[[], Figure]:
-        """Where an algorithm has several rows at one place, its worst is drawn."""
-        found = grouped([row | {"place": place(row)} for row in rows], "algorithm", "place")
-        places = list(dict.fromkeys(where for _, where in found))
-        places = sorted(places) if axis else places
-        series = {
-            column: {
-                name: [lowest(found[name, where], column) if (name, where) in found else None for where in places]
-                for name in self._baselines
-            }
-            for column in ("return", *([LEAST] if self.section.rates else []))
+    def __init__(self, section: Section, results: Any) -> None:
+        self.section, self._results = section, results
+        self._conditions = {(each["attack"], each["setting"]): each for each in results.manifest["conditions"]}
+        is_few = len(section.models) <= len(figures.COLOURS)
+        self._models = {
+            model_name(rows[0]): rows for key, rows in section.models.items() if is_few or key[1] == BASELINE
         }
-        return functools.partial(figures.lines, series, places, axis, self.section.required)
+        self._rows = [row | {"model": name} for name, rows in self._models.items() for row in rows]
+        self._crowded = len(grouped(self._rows, *CONDITION)) > _MOST_PLACES
+        has_results = not all(math.isnan(row["return"]) for row in section.means)
+        self.leading = [*self._threats(), self._by_attack(), *self._trade_off()] if has_results else []
+        self.sweeps = list(self._swept()) if has_results else []
+        ranked = {name: [row for row in rows if not pd.isna(row["rank"])] for name, rows in section.families.items()}
+        self.ranks = {name: figures.forest(f"Variants of {name}", rows) for name, rows in ranked.items() if rows}
 
-    def _by_attack(self) -> Drawing:
+    def _own(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows of a table that are of this environment and of models that are drawn, with the `model`'s name."""
+        own = table[table["environment"] == self.section.runs[0]["environment"]]
+        own = own.assign(model=[model_name(row) for row in records(own[["algorithm", "variant"]])])
+        return own[own["model"].isin(self._models)]
+
+    def _lines(self, title: str, note: str, rows: Sequence[Row], place: Callable[[Row], Any], axis: str = "") -> Chart:
+        """Places are numbers along `axis`, or else names. Where a model has several rows at one, its worst is drawn."""
+        found, section = grouped([row | {"place": place(row)} for row in rows], "model", "place"), self.section
+        places = list(dict.fromkeys(where for _, where in found))
+        names = [] if axis else [label(each) for each in places]
+        titles = {"return": "Return"} | ({LEAST: HOLDS} if section.rates else {})
+        titles |= {f"{name}_cum_cost": f"Mean cost of {label(name, 24)}" for name in section.mean_budgets[:2]}
+        limits = {f"{each['name']}_cum_cost": [Level("budget", each["amount"])] for each in section.runs[0]["budgets"]}
+        limits, panels = limits | {LEAST: [Level("required", section.required)]}, {}
+        for column, heading in titles.items():
+            curves, sign = [], -1 if column.endswith("_cum_cost") else 1
+            for index, name in enumerate(self._models):
+                own = sorted(where for model, where in found if model == name) if axis else places
+                worst = [lowest(found[name, where], column, sign) if (name, where) in found else None for where in own]
+                style = figures.style(index) | ({} if axis else {"linestyle": ":", "markersize": 4})
+                curves += [Curve(label(name, 24), own if axis else range(len(own)), estimates(worst, column), style)]
+            lines = Lines([each for each in curves if len(each.x)], column == LEAST, limits.get(column, ()), names)
+            panels[column] = Panel(heading, label(axis), lines)
+        below = 0.5 if axis else 0.3 + 0.042 * max(map(len, names))
+        return Chart(title, panels, note, WIDTH, 2.3, (0.7 if axis else 1.0, below, LEGEND))
+
+    def _threats(self) -> Iterator[Chart]:
+        table = self._own(self._results.threats)
+        table = threat_means(table[table["team"] == self.section.runs[0]["team"]], self.section.runs)
+        clean = [rows[0] | {"model": name} for name, rows in self._models.items()]
+        for (name,), rows in grouped(records(table), "threat").items():
+            note, axis = "Each point is the worst attack found up to that strength. " + _BANDS, f"Strength of {name}"
+            yield self._lines(f"{name} threat", note, [*clean, *rows], lambda row: row["strength"], axis)
+
+    def learning(self) -> Iterator[Chart]:
+        """A line for each seed. The pages of the runs have these curves, so the study's own page leaves them out."""
+        history, curves = self._own(self._results.history), []
+        for index, name in enumerate(self._models):
+            for _, own in history[history["model"] == name].groupby("seed"):
+                style = figures.style(index) | {"marker": "", "linewidth": 0.9}
+                curves.append(Curve(label(name), own["steps"], estimates(records(own[["return"]]), "return"), style))
+        if curves:
+            yield Chart("Learning", {"return": Panel("Return", "Training steps", Lines(curves))})
+
+    def _by_attack(self) -> Chart:
         note = "Each attack is shown at its worst setting. " if self._crowded else ""
         note += "Bars are 95 % intervals. A gap is an attack that does not apply or has results missing."
-        return "Return by attack", note, self._lines(self._rows, _aim if self._crowded else condition_name, None)
+        return self._lines("Return by attack", note, self._rows, _aim if self._crowded else condition_name)
 
-    def _trade_off(self) -> Iterator[Drawing]:
+    def _trade_off(self) -> Iterator[Chart]:
         rows = [row for row in self.section.attacked if not math.isnan(row[LEAST])]
         if not rows:
             return
@@ -84,19 +107,17 @@ class Charts:
         )
         if missing := sum(map(is_missing, self.section.attacked)):
             note += f" Not drawn, for missing results: {counted(missing, 'point')}."
-        yield (
-            "Reward robustness against budgets",
-            note,
-            functools.partial(figures.scatter, points, column, self.section.required),
-        )
+        yield figures.scatter("Reward robustness against budgets", note, points, column, self.section.required)
 
-    def _swept(self) -> Iterator[Drawing]:
+    def _swept(self) -> Iterator[Chart]:
         """Sweeps of more than two parameters get a heat map for each value of the others."""
         sweeps: dict[tuple[str, str, tuple[str, ...]], list[Row]] = {}
         for row in self._rows:
             condition = self._conditions[row["attack"], row["setting"]]
             values = condition["parameters"]
-            axes = tuple(sorted(condition["swept"], key=lambda name: isinstance(values[name], str | bool))[:2])
+            # Objectives have strengths and attackers of their own, so each gets a chart and not a row of a heat map.
+            swept = [name for name in condition["swept"] if name != "objective"]
+            axes = tuple(sorted(swept, key=lambda name: isinstance(values[name], str | bool))[:2])
             rest = ", ".join(f"{name}={each}" for name, each in values.items() if name not in axes)
             sweeps.setdefault((row["attack"], rest, axes), []).append(
                 row | {"at": tuple(values[name] for name in axes)}
@@ -105,12 +126,18 @@ class Charts:
         for (attack, rest, axes), rows in sweeps.items():
             title = f"{attack} {rest}".strip()
             if len(axes) == 2:
-                for (name,), own in grouped(rows, "algorithm").items():
-                    draw = functools.partial(
-                        heat_map, {r["at"]: r for r in own}, axes, self._baselines[name][0], required
-                    )
-                    note = "Red is below the unattacked return or the required share; grey is missing."
-                    yield f"{title} against {name}, by {' and '.join(axes)}", note, draw
-            elif axes and self._crowded and not any(isinstance(row["at"][0], str) for row in rows):
-                draw_lines = self._lines(rows, lambda row: row["at"][0], axes[0])
-                yield f"{title} by {axes[0]}", "Bands are 95 % intervals.", draw_lines
+                for (name,), own in grouped(rows, "model").items():
+                    cells, heading = {row["at"]: row for row in own}, f"{title} against {name}, by {' and '.join(axes)}"
+                    yield heat_map(heading, cells, axes, self._models[name][0], required)
+            elif axes and not any(isinstance(row["at"][0], str | bool) for row in rows):
+                yield self._lines(f"{title} by {axes[0]}", _BANDS, rows, lambda row: row["at"][0], axes[0])
+
+
+def of_study(outline: Outline) -> dict[str, Chart]:
+    """Every chart, with the sweeps that the page has no room for."""
+    every = (Charts(section, outline.results) for section in outline.sections)
+    return by_name(
+        (f"{own.section.title}: {chart.title}", chart)
+        for own in every
+        for chart in (*own.leading, *own.sweeps, *own.ranks.values(), *own.learning())
+    )

@@ -8,7 +8,7 @@ from typing import Any
 
 from masa.report.findings import records
 from masa.report.table import drawn, wrapped
-from masa.report.wording import counted, printable
+from masa.report.wording import counted, printable, unused
 from masa.studies import verdict
 from masa.studies.outline import POINTS, Entry, Outline, Sheet, condition_name, grouped, model_name
 from masa.studies.tables import CONDITION, FINISHED, STACK
@@ -82,13 +82,23 @@ def latex(outline: Outline) -> str:
     return "\n\n".join([r"% Needs \usepackage{booktabs,longtable}", _in_latex(_preface(outline)), *tables]) + "\n"
 
 
+def _in_marl_eval(names: dict[Any, str]) -> dict[Any, str]:
+    """marl-eval refuses commas, and would merge names that differ only in case."""
+    found: dict[Any, str] = {}
+    for key, name in names.items():
+        found[key] = unused(name.lower().replace(",", ";"), found.values())
+    return found
+
+
 def marl_eval(outline: Outline) -> dict[str, Any]:
-    """Export for marl-eval, with attacks as its tasks. It allows no gaps, so incomplete rows are left out."""
-    results, document = outline.results, {}
+    """Export for marl-eval, with attacks as its tasks. It allows no gaps, so only what all have is kept."""
+    results, document = outline.results, dict[str, Any]()
     stacks = grouped(records(results.summary), *STACK)
     for section, rows in zip(outline.sections, stacks.values(), strict=True):
         models = grouped(rows, "algorithm", "variant")
         whole = {key for key, own in models.items() if all(row["status"] == FINISHED for row in own)}
+        shared = set.intersection(*({row["seed"] for row in own} for own in models.values()))
+        names_of = _in_marl_eval({key: model_name(own[0]) for key, own in models.items()})
         steps = {
             (run["algorithm"], run["variant"], run["seed"]): record["training"]["steps"]
             for run in section.runs
@@ -96,16 +106,18 @@ def marl_eval(outline: Outline) -> dict[str, Any]:
         }
         names = ["return", *(["satisfied"] if section.rates else [])]
         tasks: dict[str, Any] = {}
-        for cells in grouped(rows, *CONDITION).values():
+        conditions = grouped([row for row in rows if row["seed"] in shared], *CONDITION)
+        tasks_of = _in_marl_eval({key: condition_name(own[0]) for key, own in conditions.items()})
+        for condition, cells in conditions.items():
             for key, seeds in (tried := grouped(cells, "algorithm", "variant")).items():
                 if len(tried) == len(models) and key in whole:
-                    runs = tasks.setdefault(condition_name(seeds[0]).lower(), {})[model_name(seeds[0])] = {}
+                    runs = tasks.setdefault(tasks_of[condition], {})[names_of[key]] = {}
                     for row in seeds:
                         values = {name: [row[name]] for name in names if not math.isnan(row[name])}
                         last = {"step_count": steps.get((*key, row["seed"]), 0), **values}
                         runs[f"seed_{row['seed']}"] = {"step_1": last, "absolute_metrics": values}
         if tasks:
-            document[section.title.lower()] = tasks  # marl-eval looks names up in lower case
+            document[unused(section.title.lower(), document)] = tasks
     return document
 
 

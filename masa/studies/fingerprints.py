@@ -14,7 +14,7 @@ import masa
 from masa.core.files import file_digest, files_named
 from masa.core.identity import Identity
 from masa.experiments.jobs import Origins, is_reusable, key_of
-from masa.experiments.sources import imported
+from masa.experiments.sources import imported, policy_from
 from masa.studies.folder import StudyFolder
 from masa.wrappers.registry import BUILT_IN
 from masa.wrappers.spec import AttackSpec
@@ -74,6 +74,13 @@ class Fingerprints:
         identity = Identity({name: policy}, _holds_study)
         source = name if "://" in name else self.code(name, version)
         return key_of(source, identity.digest, self._stand_in(identity, version))
+
+    def shield(self, arguments: Mapping[str, Any], version: str | None) -> str:
+        """A digest of a shield's arguments, with its backup and its model."""
+        backup = (name := arguments.get("backup")) and self.policy(name, policy_from(name), version)
+        return key_of(
+            arguments, backup, self.code(arguments.get("model"), version), self.files_among(arguments, version)
+        )
 
     def attack(self, name: str, spec: AttackSpec, values: Mapping[str, Any], version: str | None) -> str:
         """A digest of the code of a user's attack, and of the files that its parameters name."""

@@ -15,8 +15,18 @@ from masa.report.storage import INDEX, PAGE
 FORMAT_VERSION = 2
 MANIFEST, TABLES = "study.json", ("summary", "means", "comparisons", "ranking", "threats")
 DERIVED = (PAGE, *(f"{name}.csv" for name in TABLES), "tables.md", "tables.tex", "marl_eval.json")
-"""The files that can be made again from the results. So can those in `runs` and `figures` that `_OURS` matches."""
-_OURS = re.compile(r"([\w-]+-)?[0-9a-f]{20}\.(html|pdf)(\.\w+\.part)?")
+"""The files that can be made again from the results. So can those in `runs` and `figures` that `_is_ours` knows."""
+_OURS = re.compile(r"([\w-]+-)?[0-9a-f]{20}\.(html|pdf)|[\w-]+\.(html|pdf)\.[0-9a-f]{8}\.part")
+
+
+def signature(figure: Path) -> str:
+    """What a figure has among its keywords. It depends on the file's name, so a user's copy is never taken for ours."""
+    return key_of("masa", figure.name)
+
+
+def _is_ours(path: Path) -> bool:
+    is_figure = path.suffix == ".pdf" and path.is_file()
+    return bool(_OURS.fullmatch(path.name)) or (is_figure and signature(path).encode() in path.read_bytes())
 
 
 class StudyFolder(Store):
@@ -60,7 +70,7 @@ class StudyFolder(Store):
     def replace_derived(self, files: Mapping[str, bytes]) -> None:
         write_files(self.folder, files, overwrite=True)
         below = (path for name in ("runs", "figures") for path in self.folder.glob(f"{name}/*"))
-        for path in (*(self.folder / name for name in DERIVED), *(p for p in below if _OURS.fullmatch(p.name))):
+        for path in (*(self.folder / name for name in DERIVED), *filter(_is_ours, below)):
             if path.relative_to(self.folder).as_posix() not in files:
                 path.unlink(missing_ok=True)
 

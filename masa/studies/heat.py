@@ -1,5 +1,6 @@
 """Heat maps of two-way sweeps."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,12 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
-from matplotlib.figure import Figure
 
-from masa.report.charts import HOLDS, panels
+from masa.report.charts import HOLDS, Chart, Panel, label
 from masa.report.status import Row
 from masa.report.wording import exact, figure
-from masa.studies.figures import WIDTH, label
+from masa.studies.figures import WIDTH
 from masa.studies.tables import LEAST
 
 _SHADES = LinearSegmentedColormap.from_list("harm", ["#e0796b", "#ffffff", "#7fb0e0"]).with_extremes(bad="#c9cdd3")
@@ -33,16 +33,18 @@ def _numbers(axes: Axes, grid: np.ndarray, column: str) -> None:
             axes.text(x + 0.5, y + 0.5, text, ha="center", va="center_baseline", size=6.5, in_layout=False)
 
 
-def heat_map(cells: dict[tuple[Any, Any], Row], names: Sequence[str], clean: Row, required: float | None) -> Figure:
+def heat_map(
+    title: str, cells: dict[tuple[Any, Any], Row], names: Sequence[str], clean: Row, required: float | None
+) -> Chart:
     """The return, white at the clean one, and the weakest budget's share, white at the `required` one.
 
     `cells` are by their values of the parameters `names`, the first of which goes across.
     """
     across, up = (sorted({key[i] for key in cells}, key=lambda each: (isinstance(each, str), each)) for i in (0, 1))
     titles = {"return": f"Return (unattacked: {figure(clean['return'])})"}
-    titles |= {} if required is None else {LEAST: f"{HOLDS} (% of episodes)"}
-    drawn, all_axes = panels(list(titles.values()), WIDTH, min(0.27 * len(up) + 0.1, 3.4), (0.7, 0.45, 0.65))
-    for axes, column in zip(all_axes, titles, strict=True):
+    titles |= {} if required is None else {LEAST: f"{HOLDS} (per cent of episodes)"}
+
+    def draw(column: str, axes: Axes) -> None:
         grid = np.array([[cells[x, y][column] if (x, y) in cells else math.nan for x in across] for y in up])
         if column == LEAST:
             norm: Normalize = TwoSlopeNorm(min(max(required or 0, 1e-6), 1 - 1e-6), 0, 1)
@@ -54,10 +56,13 @@ def heat_map(cells: dict[tuple[Any, Any], Row], names: Sequence[str], clean: Row
         if max(grid.shape) <= _MOST_LABELS:
             _numbers(axes, grid, column)
         else:
-            drawn.colorbar(
+            axes.figure.colorbar(
                 mesh, ax=axes, pad=0.02, format=(lambda share, _: f"{100 * share:g}") if column == LEAST else None
             )
         axes.set_xticks(*_ticks(across), size=7)
         axes.set_yticks(*_ticks(up), size=7)
-        axes.set(xlabel=label(names[0]), ylabel=label(names[1]), frame_on=False)
-    return drawn
+        axes.set(ylabel=label(names[1]), frame_on=False)
+
+    panels = {key: Panel(own, label(names[0]), functools.partial(draw, key), True) for key, own in titles.items()}
+    note = "Red is below the unattacked return or the required share; grey is missing."
+    return Chart(title, panels, note, WIDTH, min(0.27 * len(up) + 0.1, 3.4), (0.7, 0.45, 0.65))

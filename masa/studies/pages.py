@@ -1,22 +1,27 @@
 """The study's page, and a page for each run."""
 
 import functools
+import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from masa.experiments.labels import labels_of
+from masa.report.charts import Chart
 from masa.report.findings import records
 from masa.report.page import templates_of
 from masa.report.status import Row
 from masa.report.storage import PAGE
+from masa.report.wording import unused
 from masa.studies import verdict
 from masa.studies.charts import Charts
+from masa.studies.figures import drawn
 from masa.studies.outline import Outline, Section, grouped, model_name, page_of
 from masa.studies.tables import RUN
 
-_MOST_POINTS = 200
+_MOST_POINTS, _MOST_SWEEPS = 200, 12
 _templates = functools.cache(templates_of)
 
 
@@ -56,6 +61,17 @@ def _about(outline: Outline, section: Section, run: Row, cells: list[Row]) -> di
     }
 
 
+def _pictures(folder: Path, files: dict[str, bytes], place: str, charts: Iterable[Chart]) -> list[Row]:
+    """What the page shows of each chart. Its PDF is added to `files`, under a name made of the words of its title."""
+    pictures = []
+    for chart in charts:
+        words = "-".join(re.findall(r"[a-z0-9_]+", f"{place} {chart.title}".lower()))[:100]
+        file = unused(f"figures/{words}", {each.removesuffix(".pdf") for each in files}) + ".pdf"
+        image, files[file] = drawn(chart, folder / file)
+        pictures.append({"title": chart.title, "note": chart.note, "image": image, "file": file})
+    return pictures
+
+
 def files(outline: Outline) -> dict[str, bytes]:
     results, templates = outline.results, _templates("masa.studies", "masa.report")
     cells, pages, sections = grouped(records(results.summary), *RUN), {}, []
@@ -64,14 +80,15 @@ def files(outline: Outline) -> dict[str, bytes]:
         for run in section.runs:
             about = _about(outline, section, run, cells[tuple(run[name] for name in RUN)])
             pages[page_of(run)] = templates.get_template("run.html").render(about, title=results.manifest["title"])
-        charts = Charts(section, results.manifest["conditions"], results.folder)
-        drawn, ranks = charts.of_attacks(), {name: charts.of_ranking(name) for name in section.families}
-        figures |= {chart.file: chart.pdf for own in (drawn, *ranks.values()) for chart in own}
+        charts = Charts(section, results)
+        pictures = functools.partial(_pictures, results.folder, figures, section.title)
+        shown, left_out = pictures([*charts.leading, *charts.sweeps[:_MOST_SWEEPS]]), len(charts.sweeps[_MOST_SWEEPS:])
+        ranks = {name: pictures([chart]) for name, chart in charts.ranks.items()}
         links = [
             [(run["seed"], page_of(run)) for run in runs]
             for runs in grouped(section.runs, "algorithm", "variant").values()
         ]
-        sections.append({"own": section, "charts": drawn, "ranks": ranks, "links": links, "left_out": charts.left_out})
+        sections.append({"own": section, "charts": shown, "ranks": ranks, "links": links, "left_out": left_out})
     finished = [record for record in results.records.values() if record]
     pages[PAGE] = templates.get_template("study.html").render(
         outline=outline,

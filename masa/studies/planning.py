@@ -49,6 +49,8 @@ class _Victim:
     training: TrainingConfig | None = None
     source: str | None = None
     policy: Policy | None = None
+    seeds: Sequence[int] = ()
+    """If it is one of a method's several policies, the seed that it stands for."""
 
     def title(self, place: str, seed: int) -> str:
         return f"{self.algorithm}{'' if self.variant == BASELINE else f' {self.variant}'} in {place}, seed {seed}"
@@ -73,7 +75,7 @@ class _Planner:
         self._worked: set[Any] = set()
         self._scales = functools.cache(lambda stack: scales_of(stack.env))
         self._check_names()
-        self.given = [(entry, self._given(entry)) for entry in study.policies]
+        self.given = [(entry, victim) for entry in study.policies for victim in self._given(entry)]
 
     def _check_names(self) -> None:
         study, entries = self.study, [each.entry for each in self.environments]
@@ -83,10 +85,12 @@ class _Planner:
             except RuntimeError as error:
                 raise ValueError(error) from None
         entry: Any
-        for entry in (*entries, *study.policies):
+        for entry in entries:
             with at(entry.key):
-                entry.name = entry.name if ":" in entry.name or isinstance(entry, PolicyEntry) else find(entry.name).id
+                entry.name = entry.name if ":" in entry.name else find(entry.name).id
             entry.label = entry.label or entry.name
+        for entry in study.policies:
+            entry.label = entry.label or entry.name[0]
         for each in self.environments:
             _check_labels("algorithm or policy", [*each.algorithms, *study.policies])
         _check_labels("environment", entries)
@@ -103,17 +107,22 @@ class _Planner:
                 entry.environments = [n if n in labels else one_of("environment", n, labels) for n in chosen]
         hyperparameters.check_names(self.environments, self.variants)
 
-    def _given(self, entry: PolicyEntry) -> _Victim:
-        with at(entry.key):
-            seed_globals(0)
-            policy = as_policy(found := policy_from(entry.name))
-            if type(policy) is TrainedPolicy:
-                key = key_of(masa.__version__, *(each.hex() for each in policy.files().values()))
-                self.plan.given[key] = Result({}, {}, policy.files())
-            else:
-                own = self.prints.policy(entry.name, found, entry.version)
-                key = key_of(own, self.prints.files(entry.files), entry.version)
-            return _Victim(entry.label, BASELINE, key, None, entry.name, policy)
+    def _given(self, entry: PolicyEntry) -> list[_Victim]:
+        found: dict[str, _Victim] = {}
+        for name, seed in zip(entry.name, self.study.seeds, strict=False):
+            with at(entry.key):
+                seed_globals(0)
+                policy = as_policy(own := policy_from(name))
+                if type(policy) is TrainedPolicy:
+                    key = key_of(masa.__version__, *(each.hex() for each in policy.files().values()))
+                    self.plan.given[key] = Result({}, {}, policy.files())
+                else:
+                    code = self.prints.policy(name, own, entry.version)
+                    key = key_of(code, self.prints.files(entry.files), entry.version)
+                if key in found:  # it would narrow the intervals over seeds
+                    raise ValueError(f"{found[key].source} and {name} are the same policy. Give each seed's once.")
+            found[key] = _Victim(entry.label, BASELINE, key, None, name, policy, [seed] if entry.name[1:] else ())
+        return list(found.values())
 
     @contextlib.contextmanager
     def _attempt(self, key: str, subject: Any, pairing: str) -> Iterator[None]:
@@ -175,7 +184,7 @@ class _Planner:
 
     def _add_runs(self, setup: EnvSetup, victim: _Victim, tried: Sequence[Tried]) -> None:
         entry, plan, policy = setup.entry, self.plan, victim.policy
-        for seed in self.study.seeds:
+        for seed in victim.seeds or self.study.seeds:
             own = plan.train(victim.training, victim.title(entry.label, seed), seed) if victim.training else victim.key
             for stack, conditions, ladders, skipped in tried:
                 about = {
@@ -203,29 +212,39 @@ class _Planner:
     def add(self, environment: Environment, cleanup: contextlib.ExitStack) -> None:
         entry = environment.entry
         setups: dict[str, EnvSetup] = {}
-        tried: dict[EnvSetup, list[Tried]] = {}
 
-        def setup_with(key: str, arguments: dict[str, Any]) -> EnvSetup:
-            if (name := key_of(arguments)) not in setups:
+        @functools.cache
+        def tried_in(setup: EnvSetup, owner: str, policy: Policy | None) -> list[Tried]:
+            return [self._tried(setup, stack, f"{owner} in ", policy) for stack in setup.stacks]
+
+        def setup_with(key: str, arguments: dict[str, Any], shield: dict[str, Any] | None = None) -> EnvSetup:
+            if (name := key_of(arguments, shield)) not in setups:
                 with at(key):
                     own = entry.model_copy(update={"arguments": entry.arguments | arguments})
-                    setups[name] = EnvSetup(own, self.prints, cleanup)
+                    setups[name] = EnvSetup(own, self.prints, cleanup, shield)
             return setups[name]
+
+        def add_runs(victim: _Victim, arguments: dict[str, Any], owner: str) -> None:
+            variant, setup = next(each for each in self.variants if each.label == victim.variant), None
+            if variant.shield is None:
+                setup = setup_with(entry.key, arguments)
+            else:
+                key, owner = f"{variant.key}.shield", f"{owner} with a shield"
+                with self._attempt(key, key, f"{victim.algorithm} {victim.variant} in {entry.label}"):
+                    setup = setup_with(key, arguments, variant.shield)
+            if setup is not None:
+                self._add_runs(setup, victim, tried_in(setup, owner, victim.policy))
 
         for algorithm in environment.algorithms:
             setup = setup_with(f"{algorithm.key}.arguments" if algorithm.arguments else entry.key, algorithm.arguments)
-            if setup not in tried:
-                owner = f"{algorithm.label} in " if algorithm.arguments else "a team in "
-                tried[setup] = [self._tried(setup, stack, owner, None) for stack in setup.stacks]
             for victim in list(self._trained(setup, environment, algorithm)):
-                self._add_runs(setup, victim, tried[setup])
+                add_runs(victim, algorithm.arguments, algorithm.label if algorithm.arguments else "a team")
         for given, victim in (pair for pair in self.given if entry.label in pair[0].environments):
             setup, fits = setup_with(entry.key, {}), None
-            with self._attempt(given.key, given.key, f"{given.label} in {entry.label}"):
+            with self._attempt(given.key, (given.key, victim.source), f"{given.label} in {entry.label}"):
                 fits = victim.policy and victim.policy.bound(env := setup.stacks[0].env, env.layout.agents)
-            if fits:
-                own = [self._tried(setup, stack, f"{given.label} in ", victim.policy) for stack in setup.stacks]
-                self._add_runs(setup, victim, own)
+            for variant in (each for each in self.variants if fits and (each.label == BASELINE or each.only_shields)):
+                add_runs(dataclasses.replace(victim, variant=variant.label), {}, given.label)
 
     def check(self) -> None:
         for (subject, _), fault in self._faults.items():

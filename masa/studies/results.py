@@ -9,6 +9,7 @@ import pandas as pd
 
 from masa.core.files import Location
 from masa.experiments.table import evidence_of, stacked
+from masa.report.plotting import Plottable
 from masa.report.results import framed
 from masa.report.status import HELD, USUAL_REQUIREMENT, Row, judge
 from masa.report.storage import PAGE, csv_bytes
@@ -25,7 +26,7 @@ def _error_in(trace: str) -> str:
     return found.group() if (found := re.search(r"^\S.*", last, re.MULTILINE)) else ""
 
 
-class StudyResults:
+class StudyResults(Plottable):
     """The tables, the verdict and the page of a study.
 
     A *run* is one victim with one seed and one team judged, and a *cell* is a run under one setting of one attack.
@@ -166,6 +167,11 @@ class StudyResults:
         outline = Outline(self)
         files = {f"{name}.csv": csv_bytes(getattr(self, name)) for name in TABLES}
         return files | exports.files(outline) | pages.files(outline)
+
+    def _charts(self) -> dict[str, Any]:
+        from masa.studies import charts
+
+        return charts.of_study(Outline(self))
 
     def html(self) -> str:
         """The study's page. Its links to runs and figures work only in the study's folder."""

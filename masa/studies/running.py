@@ -23,6 +23,7 @@ from masa.studies.schema import read_study
 from masa.wrappers.registry import BUILT_IN, attack_specs
 
 _PERFORM = "masa.studies.worker:perform"
+_USUAL_WAIT = 3600
 
 
 class FailedJobsWarning(UserWarning):
@@ -53,6 +54,7 @@ def run_study(
     *,
     workers: int | None = None,
     scheduler: Any = None,
+    wait: float | None = None,
     require: float | None = None,
     dry_run: bool = False,
     progress: bool | None = None,
@@ -66,6 +68,7 @@ def run_study(
         out: The folder for the results, the page and the exports.
         workers: Local processes; by default one for each core. It changes the speed and not the results.
         scheduler: The address of a Dask scheduler, or a cluster, to run the jobs on instead.
+        wait: The seconds that the cluster may be without any worker before the study stops; by default an hour.
         require: Replaces the study's share of episodes in which each budget must hold.
         dry_run: Only check the study. Nothing is written, and `jobs` and `skipped` say what would be done.
         progress: Show a bar; by default, in terminals and notebooks.
@@ -78,6 +81,9 @@ def run_study(
         raise ValueError("workers counts local processes, and a scheduler has its own. Give only one of them.")
     if isinstance(scheduler, str) and not scheduler.strip():
         raise ValueError("scheduler is empty. Give an address such as tcp://HOST:8786, or leave it out.")
+    if wait is not None and scheduler is None:
+        raise ValueError("wait is the time allowed for a cluster's workers to come, so it needs a scheduler.")
+    wait = _USUAL_WAIT if wait is None else number("wait", wait, 0)
     workers = None if workers is None else count("workers", workers, 1, 1024)
     folder = StudyFolder(out)
     folder.check_usable()
@@ -95,7 +101,7 @@ def run_study(
         backend: Local | Cluster = local
         if scheduler is not None:
             local.close()
-            backend = Cluster(_PERFORM, scheduler, local.shared, folder.folder)
+            backend = Cluster(_PERFORM, scheduler, local.shared, folder.folder, wait)
         runner = _StudyRunner(plan, folder, backend, heading)
         try:
             with contextlib.closing(backend):

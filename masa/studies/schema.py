@@ -79,7 +79,9 @@ class ThreatEntry(Named):
 
 
 class PolicyEntry(Named):
-    name: FileName
+    """Several names are the policies that one method gave with different seeds."""
+
+    name: Several[FileName]  # type: ignore[assignment]
     environments: Several[Text] = []
     files: Several[FileName] = []
     version: Name | None = None
@@ -96,6 +98,22 @@ class BudgetEntry(Named):
     expect_cost: Flag = True
 
 
+class ShieldEntry(Table):
+    backup: FileName | None = None
+    horizon: Annotated[int, checked(count, 1, 10**9)] | None = None
+    model: Text | None = None
+
+
+def _shield(value: Any) -> dict[str, Any] | None:
+    """`true` or a table, as the arguments of a `Shield`."""
+    if not isinstance(value, dict):
+        return {} if flag("", value) else None
+    try:
+        return ShieldEntry.read(value).model_dump(exclude={"key", "rest"}, exclude_none=True)
+    except StudyError as error:
+        raise StudyError(f".{error}") from None
+
+
 @dataclass
 class Training:
     """An algorithm, or what a variant changes in one."""
@@ -108,6 +126,12 @@ class Training:
     train_under: list[AttackEntry] = field(default_factory=list)
     arguments: dict[str, Any] = field(default_factory=dict)
     trick: bool = False
+    shield: dict[str, Any] | None = None
+
+    @property
+    def only_shields(self) -> bool:
+        """Whether this variant changes no training, so that it also applies to a policy that was trained before."""
+        return self.shield is not None and not (self.algorithm or self.steps or self.settings or self.train_under)
 
     def changed_by(self, other: "Training") -> "Training":
         return dataclasses.replace(
@@ -153,6 +177,7 @@ class AlgorithmEntry(Tuned, Named):
 class VariantEntry(Tuned, Named):
     algorithm: Algorithm | None = None
     train_under: Listed[AttackEntry] = []
+    shield: Annotated[dict[str, Any] | None, checked(lambda _, value: _shield(value))] = None
 
     def trainings(self) -> list[Training]:
         """Return a variant for each combination of the values that this entry sweeps over."""
@@ -162,7 +187,8 @@ class VariantEntry(Tuned, Named):
         for chosen in (dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())):
             words = [self.label or self.name, *(label_of(k, each) for k, each in chosen.items() if len(axes[k]) > 1)]
             settings = {name: (located[name][0], each) for name, each in chosen.items()}
-            found.append(Training(self.key, " ".join(words), self.algorithm, self.steps, settings, self.train_under))
+            own = self.algorithm, self.steps, settings, self.train_under
+            found.append(Training(self.key, " ".join(words), *own, shield=self.shield))
         return found
 
 
@@ -262,14 +288,30 @@ class Study(Shared):
         return Environment(entry, algorithms, self.located() | own.located())
 
 
+def _give_seeds(study: Study) -> None:
+    """Each of a method's several policies needs a seed of its own."""
+    for entry in (each for each in study.policies if each.name[1:]):
+        if not entry.label:
+            raise StudyError(f'{entry.key} has several names. Say which method they are of, with label = "...".')
+        if len(entry.name) > len(study.seeds):
+            if "seeds" in study.model_fields_set:
+                raise StudyError(
+                    f"{entry.key} has {len(entry.name)} names, and seeds has {len(study.seeds)}. Give a seed for "
+                    "each name, or leave seeds out."
+                )
+            study.seeds[:] = range(len(entry.name))
+
+
 def read_study(document: Any, title: str) -> Study:
     study = Study.read(document)
     if not study.environments:
         raise StudyError('The study has no environments. Start it with, for example: environments = ["simple_spread"]')
     study.title, variants, jobs = study.title or title, study.all_variants(), 0
     environments = [study.resolved(each) for each in study.environments]
-    if variants[1:] and study.policies and not any(each.algorithms for each in environments):
-        raise StudyError(f"{variants[1].key}: variants are of algorithms, and this study has only policies.")
+    training = [each for each in variants[1:] if not each.only_shields]
+    if training and study.policies and not any(each.algorithms for each in environments):
+        raise StudyError(f"{training[0].key}: variants are of algorithms, and this study has only policies.")
+    _give_seeds(study)
     # Count the jobs without expanding any sweep. The planner later counts tricks, defaults and fitted attackers too.
     for environment in environments:
         name = plain(environment.entry.label or environment.entry.name)

@@ -46,14 +46,18 @@ class Stack:
 
 
 class EnvSetup:
-    def __init__(self, entry: EnvironmentEntry, prints: Fingerprints, cleanup: contextlib.ExitStack) -> None:
+    def __init__(
+        self, entry: EnvironmentEntry, prints: Fingerprints, cleanup: contextlib.ExitStack, shield: Any = None
+    ) -> None:
         self.entry, self._prints, self._cleanup = entry, prints, cleanup
         # The user's code is identified before anything is built or played, since playing may change what it holds.
         given = [each.model_dump(exclude={"name", "label", "key", "rest"}) for each in entry.budgets]
         specs = [budget_spec(**each) for each in given]
         references = (entry.name, entry.label_fn, entry.cost_fn, *cost_functions(specs), None)
         self._code = {each: prints.code(each, entry.version) for each in references}
+        self._shield = [] if shield is None else [prints.shield(shield, entry.version)]
         own = {name: getattr(entry, name) for name in ("label_fn", "cost_fn", "reward_only", "timeout", "processes")}
+        own["shield"] = shield
         names = [each.label or each.name for each in entry.budgets]
         if len(set(names)) < len(names):
             raise ValueError(f"budgets has two called {max(names, key=names.count)!r}. Rename one.")
@@ -83,6 +87,7 @@ class EnvSetup:
             list(description["teams"].values()),
             description["budgets"],
             *filter(None, [version]),
+            *self._shield,
         )
         return Stack(spec, env, name, self.entry.label + (f" ({name})" if self.entry.teams else ""), key)
 

@@ -10,13 +10,12 @@ from scipy import special
 
 from masa import intervals
 from masa.experiments.table import baseline_of
-from masa.report.status import BREAKS, UNDECIDED, Evidence, Row, is_mean, worst
+from masa.report.status import BREAKS, LEAST, UNDECIDED, Evidence, Row, is_mean, worst
 
 STACK = ["environment", "team"]
 MODEL = [*STACK, "algorithm", "variant"]
 RUN = [*MODEL, "seed"]
 CONDITION = ["attack", "setting"]
-LEAST = "least_satisfied"
 ENDS = ("", "_low", "_high")
 FINISHED = "finished"
 
@@ -131,6 +130,19 @@ def means(cells: pd.DataFrame, statistics: Collection[str]) -> pd.DataFrame:
     counts = flags.groupby(keys, sort=False).sum().join(groups[verdicts].agg(_worst_given))
     labels = cells[described].drop_duplicates(keys).set_index(keys)
     return pd.concat([labels, table[["seeds"]], counts, table.drop(columns="seeds")], axis=1).copy().reset_index()
+
+
+def threat_means(threats: pd.DataFrame, runs: Sequence[Row]) -> pd.DataFrame:
+    """From the `threats` of these runs to each `model`'s means over seeds, at each strength of each threat."""
+    rates, costs = budget_names(runs, "episode"), [f"{name}_cum_cost" for name in budget_names(runs, "mean")]
+    keys, columns = ["model", "threat", "strength"], ["return", LEAST, *costs]
+    least = {LEAST + end: threats.reindex(columns=[f"{b}_satisfied{end}" for b in rates]).min(axis=1) for end in ENDS}
+    own = threats.assign(**least).reindex(columns=[*keys, "episodes", *(name + e for name in columns for e in ENDS)])
+    if own.empty:
+        return own
+    table, groups = over_seeds(own.drop(columns=f"{LEAST}_high"), keys, columns), own.groupby(keys, sort=False)
+    _widen_rate(table, LEAST, groups["episodes"].sum().to_numpy(float), np.ones(len(table), bool))
+    return table.reset_index()
 
 
 def standing(cells: pd.DataFrame) -> str:

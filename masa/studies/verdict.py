@@ -9,7 +9,7 @@ from masa.report.findings import records
 from masa.report.status import BREAKS, HELD, Row, worst
 from masa.report.verdict import doubts, labels, terms, unbroken_headline
 from masa.report.wording import counted, estimate, listing, percent
-from masa.studies.outline import Outline, model_name
+from masa.studies.outline import Outline, grouped, model_name
 from masa.studies.ranking import MISSING
 from masa.studies.schema import BASELINE
 from masa.studies.tables import FINISHED, LEAST, MODEL
@@ -32,9 +32,10 @@ def figures(outline: Outline) -> str:
     runs = outline.results.manifest["runs"]
     if len({run["seed"] for run in runs}) == 1:
         return "Figures are of one seed, with 95 % intervals over its episodes."
-    given = listing(list(dict.fromkeys(run["algorithm"] for run in runs if not run["training"])))
-    fixed = f" For {given} the policy is fixed, and seeds vary only the episodes and the attackers." * bool(given)
-    trained = any(run["training"] for run in runs)
+    sources = grouped([run for run in runs if not run["training"]], "algorithm")
+    single = [name for (name,), own in sources.items() if len({run["source"] for run in own}) == 1]
+    fixed = f" For {listing(single)} the policy is fixed, and seeds vary only the episodes and the attackers."
+    fixed, trained = fixed * bool(single), any(run["algorithm"] not in single for run in runs)
     return (
         f"Figures are means over {'training seeds' if trained else 'repeated evaluations'}, with 95 % intervals.{fixed}"
     )

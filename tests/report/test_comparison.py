@@ -7,6 +7,8 @@ import pytest
 from scipy import stats
 
 from masa import Shield, audit, compare, intervals, make_marl_env
+from masa.report.comparison import _differences
+from masa.report.findings import Findings
 from masa.wrappers import RandomAction
 
 
@@ -111,3 +113,34 @@ def test_names_stay_text_and_budgets_are_not_needed(audit_walk, reward_only):
     report = audit_walk(agents=("<b>ann", "bob"), attacks=["random_policy"])
     assert "&lt;b&gt;ann" in (page := compare(report, report).html()) and "<b>ann" not in page
     assert "only returns" in str(compared := compare(reward_only, reward_only)) and "only returns" in compared.html()
+
+
+@pytest.mark.parametrize("column", ["return", "satisfied"])
+def test_the_interval_of_a_threat_allows_for_picking_the_worst_of_many_equal_trials(broken, column):
+    """Nothing differs but the number of trials, so an interval that leaves out 0 is wrong."""
+    random, found, wrong = np.random.default_rng(0), Findings(broken), 0
+    within = [[{"trial": trial, "episodes": 200} for trial in range(count)] for count in (1, 40)]
+    for _ in range(30):
+        values = (random.random((41, 200)) < 0.5).astype(float)
+        tables = [
+            pd.DataFrame(dict.fromkeys(["return", "satisfied", "shared_satisfied"], v) | {"seed": 0}) for v in values
+        ]
+        rows = _differences([found] * 2, [found.clean] * 2, within, [tables[40:], tables])
+        own = next(each for each in rows if each["measure"] == column)
+        assert own["change_low"] <= own["change"] <= own["change_high"]
+        wrong += not own["change_low"] <= 0 <= own["change_high"]
+    assert wrong <= (2 if column == "return" else 0)
+
+
+def test_shifts_over_other_ranges_are_not_compared():
+    env, options = make_marl_env("simple_spread"), {"attacks": ["environment_shift"], "attack_steps": 50, "episodes": 2}
+    name, factor = next(iter(env.factors.items()))
+    usual, narrow = (
+        audit(lambda obs: dict.fromkeys(obs, 0), env, factors=factors, **options)
+        for factors in (None, {name: (factor.low, (factor.low + factor.high) / 2)})
+    )
+    with pytest.raises(ValueError, match=f"factors is as the environment declares before, and .*{name}.* after"):
+        compare(usual, narrow)
+    assert "ranges of factors" not in str(compare(narrow, narrow))
+    del usual.details["settings"]["factors"]
+    assert "does not say which ranges" in " ".join(str(compare(usual, narrow)).split())

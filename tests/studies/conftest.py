@@ -6,8 +6,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from masa.studies import running, worker
-from masa.studies.charts import Charts
+from masa.studies import pages, running, worker
 from tests.studies.kit import write_modules
 
 
@@ -42,7 +41,7 @@ class InProcess:
 
 @pytest.fixture
 def no_charts(monkeypatch):
-    monkeypatch.setattr(Charts, "_drawn", lambda *_: [])
+    monkeypatch.setattr(pages, "_pictures", lambda *_: [])
 
 
 @pytest.fixture

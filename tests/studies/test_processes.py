@@ -12,7 +12,9 @@ import psutil
 import pytest
 
 import masa
-from masa.adapters.workers import WorkerError
+from masa.adapters.workers import Worker, WorkerError
+from masa.cli import main
+from masa.core.progress import progress_bar
 from masa.experiments.backends import Local
 
 ROOT = Path(__file__).parents[2]
@@ -123,3 +125,34 @@ def test_a_cluster_with_no_shared_folder_gives_the_same_results_though_a_worker_
         assert psutil.Process(survivor.pid).children() == []
     assert len(results.ran) == 15
     assert outcome("out") == undisturbed
+
+
+def test_a_cluster_that_has_no_workers_is_not_waited_for_for_ever(desk):
+    from distributed import LocalCluster
+
+    Path("study.toml").write_text(STUDY)
+    here = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=0, **here) as cluster, pytest.raises(RuntimeError, match=r"no worker for 0\.5 s"):
+        masa.run_study("study.toml", "out", scheduler=cluster, wait=0.5)
+    with pytest.raises(ValueError, match="needs a scheduler"):
+        masa.run_study("study.toml", "out", wait=1)
+
+
+def test_a_worker_that_crashes_says_where(tmp_path, capfd):
+    with contextlib.closing(Local("", tmp_path, 1)) as pool, pytest.raises(WorkerError, match="Segmentation"):
+        pool.call("signal:raise_signal", 11)
+    assert "in _call" in capfd.readouterr().err
+
+
+def test_one_switch_turns_off_the_bars_of_python_commands_and_workers(desk, monkeypatch, capfd):
+    for value, bars in (("", 3), ("0", 0)):
+        monkeypatch.setenv("MASA_PROGRESS", value)
+        masa.train("mappo", masa.make_marl_env("chicken_matrix"), steps=64, hidden=[8], progress=True)
+        shown = ["%|" in capfd.readouterr().err]
+        with pytest.raises(SystemExit, match="0"):
+            main(["train", "chicken_matrix", "--steps", "64", "--out", f"out{value}"])
+        shown.append("%|" in capfd.readouterr().err)
+        worker = Worker()
+        worker.call(lambda: progress_bar(1, "Working", "", True).close())
+        worker.end()
+        assert sum([*shown, "%|" in capfd.readouterr().err]) == bars

@@ -11,11 +11,11 @@ import pytest
 import masa
 from masa.cli import main
 from masa.experiments.store import locked
-from masa.studies.charts import Charts
+from masa.studies import pages
 from masa.studies.running import FailedJobsWarning
 from tests.studies.kit import TINY
 
-DRAW = Charts._drawn
+DRAW = pages._pictures
 GIVEN = TINY | {"settings": {}}
 
 
@@ -70,7 +70,7 @@ def test_an_attack_that_was_skipped_or_a_budget_never_charged_leaves_the_study_u
 
 
 def test_a_study_judges_rules_and_mean_budgets_and_runs_again_when_a_cost_function_changes(desk, monkeypatch):
-    monkeypatch.setattr(Charts, "_drawn", DRAW)
+    monkeypatch.setattr(pages, "_pictures", DRAW)
     Path("prices.py").write_text("def price(action):\n    return action\n")
     mean = {"amount": 6, "cost": "prices:price", "kind": "mean", "max_cost": 8}
     study = GIVEN | {"policies": ["mine:swerve", "mine:straight"], "episodes": 40, "attacks": "random_policy"}
@@ -236,7 +236,7 @@ def test_an_edited_or_newer_record_is_refused(desk):
 
 
 def test_names_stay_text_and_inside_the_folder(desk, monkeypatch):
-    monkeypatch.setattr(Charts, "_drawn", DRAW)
+    monkeypatch.setattr(pages, "_pictures", DRAW)
     names = ["=cmd()", "<script>x</script>", "../../escape", r"$\frac{$ & 100% | é中"]
     study = TINY | {
         "title": names[1],
