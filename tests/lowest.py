@@ -8,4 +8,4 @@ project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 extras = project["optional-dependencies"]
 for requirement in (*project["dependencies"], *extras["dask"], *extras["tensorboard"]):
     print("{}=={}".format(*re.match(r"(.+?)>=([\w.]+)", requirement).groups()))
-print("mpe2", "pytest", sep="\n")
+print("mpe2", "pytest", "stable-baselines3", sep="\n")
