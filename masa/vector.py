@@ -9,9 +9,9 @@ import cloudpickle
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
-from pettingzoo.utils.wrappers import PadActionSpaceParallelV1, PadObservationsParallelV1
 from supersuit.vector import ConcatVecEnv, MarkovVectorEnv, ProcConcatVec
 
+from masa.adapters.padding import padded
 from masa.core.batched import ByAgent
 from masa.core.checks import count, one_of, suggests_keywords
 from masa.core.seeds import checked_seed, episode_seeds
@@ -88,22 +88,7 @@ def _rows(make: Callable[[], Any], index: int, copies: int, seed: int) -> Markov
     env = make()
     if not isinstance(env, ParallelEnv):
         raise TypeError(f"Expected a ParallelEnv, such as make_marl_env('chicken_matrix'), not {env!r}.")
-    return MarkovVectorEnv(_Copy(_padded(env), index, copies, seed))
-
-
-def _padded(env: Any) -> Any:
-    """`env` with one observation space and one action space for all agents."""
-    for kind, pad in (("observation", PadObservationsParallelV1), ("action", PadActionSpaceParallelV1)):
-        own = {agent: getattr(env, f"{kind}_space")(agent) for agent in env.possible_agents}
-        if any(space != own[env.possible_agents[0]] for space in own.values()):
-            try:
-                env = pad(env)
-            except AssertionError as error:
-                raise ValueError(
-                    f"The {kind} spaces {own} cannot be padded to one ({error}). Wrap the stack so that they are all "
-                    "Discrete, or all Boxes of one dtype and number of dimensions."
-                ) from error
-    return env
+    return MarkovVectorEnv(_Copy(padded(env), index, copies, seed))
 
 
 def _blank(space: spaces.Space, key: Any = None) -> Any:
@@ -145,15 +130,23 @@ class _Copy(ParallelEnv):
         episode = episode_seeds(self._seed, [self._episode * self._copies + self._index], training=True).item()
         self._episode += 1
         observations, infos = self.env.reset(seed=episode, options=self._options)
-        return self._filled(observations), infos
+        return self._filled(observations), self._infos(infos)
 
     def _filled(self, observations: ByAgent) -> ByAgent:
         return {agent: observations.get(agent, blank) for agent, blank in self._blanks.items()}
 
+    def _infos(self, given: ByAgent) -> ByAgent:
+        """An info for every row. If one has an action mask all do, so that trainers can stack them."""
+        infos = {agent: dict(given.get(agent) or {}) for agent in self.agents}
+        masks = [info["action_mask"] for info in infos.values() if isinstance(info.get("action_mask"), np.ndarray)]
+        for info in infos.values() if masks else ():
+            info.setdefault("action_mask", np.ones_like(masks[0]))
+        return infos
+
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         acting = {agent: actions[agent] for agent in self.env.agents}
         observations, rewards, terminations, truncations, infos = self.env.step(acting)
-        infos = {agent: dict(infos.get(agent) or {}) for agent in self.agents}
+        infos = self._infos(infos)
         over = all(terminations.get(agent) or truncations.get(agent) for agent in self.env.agents)
         # Whoever left earlier has no future to bootstrap from, however it left.
         cut = {agent: bool(over and truncations.get(agent) and not terminations.get(agent)) for agent in self.agents}

@@ -6,6 +6,7 @@ import threading
 import numpy as np
 import pytest
 from gymnasium import spaces
+from pettingzoo import ParallelEnv
 from supersuit.vector import ConcatVecEnv
 
 from masa import make_marl_env
@@ -157,3 +158,47 @@ def test_workers_close_their_copies(tmp_path):
 
     to_vector_env(Tidy, 2, num_cpus=2).close()
     assert len({path.name for path in tmp_path.iterdir()} - {str(os.getpid())}) == 2
+
+
+class Unlike(ParallelEnv):
+    """`short` has the actions 1 and 2 and leaves after a step, and `long` has 0 to 3. Each may play only its last."""
+
+    metadata, possible_agents = {}, ["short", "long"]
+
+    def __init__(self, in_info):
+        self.in_info, self.acts = in_info, {"short": spaces.Discrete(2, start=1), "long": spaces.Discrete(4)}
+
+    def action_space(self, agent):
+        return self.acts[agent]
+
+    def observation_space(self, agent):
+        size = int(self.acts[agent].n)
+        seen = spaces.Tuple([spaces.Box(0, 1, (size,)), spaces.Discrete(3)])
+        return spaces.Dict(seen=seen, **({} if self.in_info else {"action_mask": spaces.MultiBinary(size)}))
+
+    def shown(self):
+        masks = {agent: {"action_mask": np.eye(self.acts[agent].n, dtype=np.int8)[-1]} for agent in self.agents}
+        seen = {agent: {"seen": (np.ones(self.acts[agent].n, np.float32), 2)} for agent in self.agents}
+        return (seen, masks) if self.in_info else ({agent: seen[agent] | masks[agent] for agent in seen}, {})
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        return self.shown()
+
+    def step(self, actions):
+        (seen, infos), self.agents = self.shown(), ["long"]
+        return seen, actions, {agent: agent == "short" for agent in actions}, dict.fromkeys(actions, False), infos
+
+
+@pytest.mark.parametrize("in_info", [False, True])
+def test_padded_masks_allow_exactly_the_actions_that_they_did(in_info):
+    def masks(seen, infos):
+        return np.array([info["action_mask"] for info in infos] if in_info else seen["action_mask"])
+
+    vector = to_vector_env(make_marl_env(Unlike(in_info), label_fn=lambda obs: set()), 1)
+    seen, infos = vector.reset()
+    assert masks(seen, infos).tolist() == [[0, 0, 1, 0], [0, 0, 0, 1]]
+    assert seen["seen"][0].tolist() == [[1, 1, 0, 0], [1, 1, 1, 1]]
+    assert vector.step(masks(seen, infos).argmax(axis=1))[1].tolist() == [2, 3]
+    seen, *_, infos = vector.step(np.array([0, 3]))
+    assert masks(seen, infos).tolist() == [[1, 1, 1, 1], [0, 0, 0, 1]]
