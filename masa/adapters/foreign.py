@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from masa.adapters.world import ForeignFrame, ForeignWorld, declared, detached, 
 from masa.core.agent_spaces import AgentSpaces
 from masa.core.batched import BatchedEnv, ByAgent, chain, functions_in
 from masa.core.fork import Fork
-from masa.core.functions import SharedStateError, check_constants, most_worlds, tell_once
+from masa.core.functions import SharedStateError, most_worlds, tell_once
 from masa.core.step import Start, Step
 from masa.core.teams import checked_teams
 
@@ -46,8 +46,9 @@ def _from_vmas(make: Maker) -> BatchedEnv:
 
     if (reason := (batch := VmasEnv(make)).obstacle()) is None:
         return batch
-    tell_once(make.fn, f"This VMAS scenario plays world by world, which is slow. {reason}.")
-    return ForeignEnv(VmasEnv(make), Maker(functools.partial(VmasEnv, make)))
+    adapter = ForeignEnv(VmasEnv(make), Maker(functools.partial(VmasEnv, make)))
+    adapter.tell_slow(f"This VMAS scenario plays world by world, which is slow. {reason}.")
+    return adapter
 
 
 def adapter_in(env: Any) -> "ForeignEnv | None":
@@ -88,6 +89,7 @@ class ForeignEnv(BatchedEnv):
     """
 
     batched, has_instances = False, True
+    slow_because: str | None = None
 
     def __init__(self, env: ParallelEnv, make: Maker | None = None) -> None:
         agents = list(getattr(env, "possible_agents", ()))
@@ -108,8 +110,8 @@ class ForeignEnv(BatchedEnv):
         """The outermost of our own layers inside a foreign wrapper, if there is one."""
         if self.nested is not None:
             self.ledger, self.horizon, self.statistics = self.nested.ledger, self.nested.horizon, self.nested.statistics
-        self._keeps_state = has_own(env, "get_state") and has_own(env, "set_state") and self.nested is None
-        self.redraws = self._keeps_state and "seed" in inspect.signature(env.set_state).parameters
+        self.keeps_state = has_own(env, "get_state") and has_own(env, "set_state") and self.nested is None
+        self.redraws = self.keeps_state and "seed" in inspect.signature(env.set_state).parameters
         self.instances = Instances(Hosts(functools.partial(ForeignWorld, self.make, self.layout), own), str(env))
         self.workers = 0
         """How many processes the user has asked for. Each plays one world."""
@@ -117,14 +119,15 @@ class ForeignEnv(BatchedEnv):
         """Whether instances have played side by side as they do alone. None until that has been tried."""
         self._has_state, self._state_size = True, 0
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_constants": {}}
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("env", "nested", "instances"):
             raise AttributeError(name)
         # Wrappers that convert to AEC and back hide the attributes of what they wrap.
         return getattr(self._shown if self.nested is None or hasattr(self.env, name) else self.nested, name)
+
+    def tell_slow(self, message: str) -> None:
+        self.slow_because = message
+        tell_once(self, message)
 
     def width(self, wanted: int, *, asked: bool = True) -> int:
         wanted = 1 if self.independent is False else min(wanted, self.workers or wanted)
@@ -161,7 +164,7 @@ class ForeignEnv(BatchedEnv):
             self.instances.use([_OWN])
         else:
             self.instances.assign(count, remote=remote, first=1)
-        self._constants = {each: purity for each in start.functions if (purity := each.examine()).names}
+        self.instances.constants = {each: purity for each in start.functions if (purity := each.examine()).names}
 
     def _check_width(self, count: int) -> None:
         if self.make is None and count > 1:
@@ -179,7 +182,9 @@ class ForeignEnv(BatchedEnv):
         calls: dict[int, Any] = {w: (int(start.seeds[w]), start.options, start.factors) for w in chosen}
         for w, state in enumerate(start.states or ()):
             calls[w] = (int(start.seeds[w]), {"state": detached(state), "t": int(start.t[w])}, {}, int(start.t[w]))
-        step = self._played(self.instances.reset, calls, start)
+        keys, self.last = start.merge(start.keys, self.last and self.last.keys), None  # a reset that fails loses all
+        self.instances.reset(calls)
+        step = self._read(keys)
         if start.mask is None and len(start.seeds) > 1:
             self._check_separate()
         if start.branches is not None and self.redraws:
@@ -193,34 +198,24 @@ class ForeignEnv(BatchedEnv):
             raise SharedStateError(f"The function that makes {self.env} returns the same object more than once.")
 
     def step_batch(self, actions: np.ndarray) -> Step:
-        running = enumerate(self.current.running.tolist())
-        calls = {world: (actions[world].copy(),) for world, runs in running if runs}
-        return self._played(functools.partial(self.instances.call, "step"), calls)
-
-    def _played(self, play: Callable[[Any], Any], calls: dict[int, Any], start: Start | None = None) -> Step:
-        slots = self.instances.slots
+        last, own = self.current, actions.copy()
+        calls = {world: (own[world],) for world, runs in enumerate(last.running.tolist()) if runs}
         try:
-            if self._constants and len(slots) > 1 and not slots[0].remote:
-                for world, arguments in calls.items():
-                    play({world: arguments})
-                    check_constants(self._constants)
-            else:
-                play(calls)
+            self.instances.call("step", calls)
         except BaseException:
             # Unless the one environment refused the step, some worlds may have moved, and their costs are lost.
-            if start or slots != [_OWN] or self.instances.hosts.local[0].unread:
+            if self.instances.slots != [_OWN] or self.instances.hosts.local[0].unread:
                 self.last = None
             raise
-        self.frames: list[ForeignFrame] = self.instances.frames
-        steps = [frame.step for frame in self.frames]
-        if start is None and len(calls) < len(steps):
-            steps = [step if world in calls else _standing(step) for world, step in enumerate(steps)]
+        return self._read(last.keys, calls)
+
+    def _read(self, keys: np.ndarray, moved: Container[int] | None = None) -> Step:
+        """The worlds' latest frames as one step. After a step, those that have not `moved` stand still."""
+        frames: list[ForeignFrame] = self.instances.frames
+        steps = [frame.step if moved is None or w in moved else _standing(frame.step) for w, frame in enumerate(frames)]
         step = steps[0] if len(steps) == 1 else _joined(steps, self.layout)
-        keys = self.current.keys if start is None else start.merge(start.keys, self.last and self.last.keys)
-        if keys is not step.keys:
-            step = step.replace(keys=keys)
-        self.last = step
-        return step
+        self.frames, self.last = frames, step if keys is step.keys else step.replace(keys=keys)
+        return self.last
 
     def fork_batch(self, fork: Fork) -> Self:
         is_single = self.width(2) == 1 and not self.instances.slots[0].remote
@@ -228,7 +223,7 @@ class ForeignEnv(BatchedEnv):
         for episode in self.instances.episodes.values():  # many environments write each step into the same objects
             episode.frame = ForeignFrame._make(map(detached, episode.frame))
         twin = super().fork_batch(fork)
-        twin.instances = self.instances.fork(fork, by_state=self._keeps_state, first=1, shared=is_single)
+        twin.instances = self.instances.fork(fork, by_state=self.keeps_state, first=1, shared=is_single)
         self.frames, twin.frames = self.instances.frames, twin.instances.frames
         return twin
 
@@ -289,7 +284,9 @@ class ForeignEnv(BatchedEnv):
     @property
     def agents(self) -> list[Any]:
         alive = super().agents
-        in_its_order = [agent for agent in self.frames[0].agents if agent in alive] if alive else []
+        if not alive or alive == self.frames[0].agents:
+            return alive
+        in_its_order = [agent for agent in self.frames[0].agents if agent in alive]
         return in_its_order if len(in_its_order) == len(alive) else alive
 
     @property

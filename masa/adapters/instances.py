@@ -9,6 +9,8 @@ import numpy as np
 
 from masa.adapters.hosts import Hosts, Slot
 from masa.core.fork import Fork
+from masa.core.functions import UserFunction, check_constants
+from masa.core.purity import Purity
 
 _MOST_CALLS = 200_000
 
@@ -46,10 +48,12 @@ class Instances:
         self.hosts, self.name, self.is_fork = hosts, name, False
         self.slots: list[Slot] = []
         self.episodes: dict[int, _Episode] = {}
+        self.constants: dict[UserFunction, Purity] = {}
+        """The shared functions that read names, which no instance in this process may assign to."""
         self._family = weakref.WeakSet([self])
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_family": None}
+        return vars(self) | {"_family": None, "constants": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _family=weakref.WeakSet([self]))
@@ -91,7 +95,12 @@ class Instances:
     def _call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         slots, hosts = self.slots, self.hosts
         if not slots[0].remote:
-            return {w: getattr(hosts.instance(slots[w].number), method)(*own) for w, own in arguments.items()}
+            results = {}
+            for world, own in arguments.items():
+                results[world] = getattr(hosts.instance(slots[world].number), method)(*own)
+                if self.constants and len(slots) > 1:
+                    check_constants(self.constants)
+            return results
         worlds = {slots[world].number: world for world in arguments}
         results = hosts.call_remote(
             method,
@@ -124,7 +133,7 @@ class Instances:
         With `shared`, the one copy takes turns with its original on the same instance.
         """
         twin = Instances(self.hosts, self.name)
-        twin.is_fork, twin._family = True, self._family
+        twin.is_fork, twin._family, twin.constants = True, self._family, self.constants
         self._family.add(twin)
         if shared:
             twin.use(self.slots[:1])

@@ -19,6 +19,7 @@ from masa.core.step import Step
 
 _RESULTS = ("observations", "rewards", "terminations", "truncations", "infos")
 _TRUTH = ("returns", "spent", "charges", "budget_spent", "rule_states", "rule_progress")
+_FLOATS, _ONE = frozenset({float, np.float64}), np.array(1)
 
 
 def wrapper_named(env: Any, *names: str) -> Any:
@@ -42,7 +43,7 @@ def has_own(env: Any, name: str) -> bool:
 def detached(value: Any) -> Any:
     """`value` in containers and arrays of its own, since many environments write each step into the same ones."""
     if type(value) is dict:
-        return {key: detached(each) for key, each in value.items()}
+        return {key: each.copy() if type(each) is np.ndarray else detached(each) for key, each in value.items()}
     if isinstance(value, np.ndarray) or type(value) is set:
         return value.copy()
     if type(value) in (list, tuple):
@@ -76,6 +77,8 @@ class ForeignWorld(Instance):
     """Plays `own`, or else an environment from `make`. Episodes with other factors get one that is made with those."""
 
     can_be_copied = True
+    _kinds: tuple[type, ...] = ()
+    """The types of a step's results that have been found to be dicts, since that check is slow."""
 
     def __init__(self, make: Callable[..., Any] | None, layout: AgentSpaces, own: Any = None) -> None:
         self._make, self.layout, self._own = make, layout, own
@@ -108,7 +111,8 @@ class ForeignWorld(Instance):
         result = self.env.reset(seed=seed, options=options)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Mapping)):
             raise TypeError(f"reset() of {self.env} must return (observations, infos), two dicts; got {result!r}.")
-        self._seen, self._flags, self.unread = [False] * len(self.layout.agents), list[Any](), False
+        self._seen, self.unread = [False] * len(self.layout.agents), False
+        self._quiet: Any = None
         self._nested_seed = self.nested and self.nested.current.seeds[0]
         frame = self._frame(result[0], ({}, {}, {}), result[1] or {}, set(), None, np.array([seed]))
         frame.step.t[0] = t
@@ -126,10 +130,14 @@ class ForeignWorld(Instance):
         if not (isinstance(result, tuple | list) and len(result) == 5):
             found = f"{len(result)} values" if isinstance(result, tuple | list) else type(result).__name__
             raise TypeError(f"step() of {self.env} returned {found}. It must return {', '.join(_RESULTS)}.")
-        for name, value in zip(_RESULTS, (*result[:4], result[4] or {}), strict=True):
-            if type(value) is not dict and not isinstance(value, Mapping):
-                raise TypeError(f"The {name} from step() of {self.env} must be a dict by agent, not {value!r}.")
-        frame = self._frame(result[0], tuple(result[1:4]), result[4] or {}, absent, last, last.seeds)
+        observations, rewards, terminations, truncations, infos = result
+        infos = infos or {}
+        if tuple(map(type, result)) != self._kinds:
+            for name, value in zip(_RESULTS, (*result[:4], infos), strict=True):
+                if not isinstance(value, Mapping):
+                    raise TypeError(f"The {name} from step() of {self.env} must be a dict by agent, not {value!r}.")
+            self._kinds = tuple(map(type, result))
+        frame = self._frame(observations, (rewards, terminations, truncations), infos, absent, last, last.seeds)
         self.unread = False
         return frame
 
@@ -142,7 +150,7 @@ class ForeignWorld(Instance):
             self.reset(int(step.seeds[0]), None, factors)  # many environments build their parts only then
         takes_seed = "seed" in inspect.signature(self.env.set_state).parameters
         self.env.set_state(copy.deepcopy(own), **({"seed": key % 2**31} if takes_seed and key is not None else {}))
-        self._step, self._seen, self._flags, self.env.agents = step, seen.copy(), [], list(agents)
+        self._step, self._seen, self._quiet, self.env.agents = step, seen.copy(), None, list(agents)
 
     def read(self, path: tuple[str, ...]) -> list[Any]:
         """The attribute at `path` in a list, which is empty for a method or an environment: those stay here."""
@@ -185,13 +193,29 @@ class ForeignWorld(Instance):
 
     def _read(self, observations: Any, outcome: Any, infos: Any, last: Step | None, seeds: np.ndarray) -> Step:
         layout, (rewards, terminations, truncations) = self.layout, outcome
-        obs = np.zeros((1, len(layout.agents), layout.obs_size), layout.obs_dtype)
-        legal = layout.encode_observations(observations, infos, obs[0])
-        listed = set(self.env.agents)
+        obs, legal = layout.encode_observations(observations, infos)
+        # Most steps end nobody and bring nobody in, and so have the flags of the step before.
+        quiet = not (any(terminations.values()) or any(truncations.values())) and ([*self.env.agents], [*observations])
+        if not quiet or quiet != self._quiet:
+            self._flags = self._read_flags(observations, terminations, truncations, last)
+            self._quiet = last is not None and np.array_equal(last.alive, self._flags[1]) and quiet
+        reward = [rewards.get(agent, 0.0) for agent in layout.agents]
+        if not (_FLOATS.issuperset(map(type, reward)) and math.isfinite(sum(reward))):
+            reward = list(map(self._reward, layout.agents, reward))
+        rewarded = np.array([reward], np.float64)
+        returns, t = (rewarded, np.zeros(1, np.int64)) if last is None else (last.returns + rewarded, last.t + _ONE)
+        present, alive, ended, cut, running = self._flags
+        step = Step(obs, legal, rewarded, returns, present, alive, ended, cut, running, t, seeds, seeds)
+        if self.nested is not None:
+            step.statistics = self.nested.current.statistics
+        return self._with_nested_truth(step, last) if self._holds_truth else step
+
+    def _read_flags(self, observations: Any, terminations: Any, truncations: Any, last: Step | None) -> Any:
+        """The step's `present`, `alive`, `terminated`, `truncated` and `running`."""
+        layout, listed, flags = self.layout, set(self.env.agents), []
         for agent in listed.difference(layout.index):
             raise ValueError(f"{unknown('agent', agent, layout.agents)} List every agent in possible_agents.")
         acted = [False] * len(layout.agents) if last is None else last.alive[0].tolist()
-        flags, reward = [], []
         for a, agent in enumerate(layout.agents):
             ended, cut = bool(terminations.get(agent)), bool(truncations.get(agent))
             alive = agent in listed and not (ended or cut)
@@ -201,23 +225,10 @@ class ForeignWorld(Instance):
             if alive and agent not in observations:
                 raise ValueError(f"{self.env} gave no observation for {agent!r}, which is in its `agents`.")
             flags.append((present, alive, present and not alive and (ended or not cut), present and cut and not ended))
-            reward.append(self._reward(agent, rewards.get(agent, 0.0)))
-        if flags != self._flags:  # most steps repeat those of the step before
-            columns = np.array([flags]).transpose(2, 0, 1).copy()
-            self._flags, self._flag_arrays = flags, (*columns, columns[1].any(axis=1))
-        present, alive, terminated, truncated, running = self._flag_arrays
-        rewarded = np.array([reward])
-        step = Step(
-            *(obs, None if legal is None else legal[None], rewarded),
-            *(rewarded if last is None else last.returns + rewarded, present, alive, terminated, truncated),
-            *(running, np.zeros(1, np.int64) if last is None else last.t + 1, seeds, seeds),
-        )
-        step.statistics = None if self.nested is None else self.nested.current.statistics
-        return self._with_nested_truth(step, last) if self._holds_truth else step
+        columns = np.array([flags]).transpose(2, 0, 1).copy()
+        return (*columns, columns[1].any(axis=1))
 
     def _reward(self, agent: Any, reward: Any) -> float:
-        if isinstance(reward, float) and math.isfinite(reward):
-            return reward
         value = reward.item() if isinstance(reward, np.ndarray) and reward.size == 1 else reward
         if not hasattr(value, "__float__") or np.ndim(value) or not math.isfinite(value):
             raise ValueError(f"{self.env} gave {agent!r} the reward {reward!r}. A reward must be one finite number.")

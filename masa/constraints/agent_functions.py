@@ -1,14 +1,14 @@
 """Calling a label or cost function for each agent of each world."""
 
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from masa.adapters.foreign import adapter_in
 from masa.core.batched import BatchedEnv, ByAgent, chain
 from masa.core.checks import per_agent
-from masa.core.evidence import screened
+from masa.core.evidence import holds_nan, screened
 from masa.core.functions import UserFunction
 from masa.core.purity import attributes_read
 from masa.core.step import Step
@@ -80,10 +80,12 @@ class AgentFunctions:
         needs, attributes, agents = self.needs, self._attributes, env.layout.agents
         adapter = adapter_in(env) if self.own or "env" in needs else None
         states = env.states(list(rows)) if "state" in needs and rows else [None] * len(rows)
+        # One look at the array is much quicker than a look at each observation.
+        is_clean = "obs" in needs and env.layout.all_boxes and not holds_nan(step.obs)
         for (world, row), state in zip(rows.items(), states, strict=True):
             observations = env.observations(world) if "obs" in needs else {}
             infos = env.infos(world) if "info" in needs else {}
-            known: dict[str, Any] = {"state": screened(state, "The state", attributes)}
+            known: dict[str, Any] = {"state": screened(state, "The state", attributes)} if "state" in needs else {}
             if adapter is not None:
                 adapter.ask(world, "screen", attributes)
             if "env" in needs:
@@ -93,7 +95,8 @@ class AgentFunctions:
                     continue
                 known["agent"], function = agent, self.of_agent[a]
                 if "obs" in function.needs:
-                    known["obs"] = screened(_observed(observations, agent), f"The observation of {agent!r}")
+                    seen = observations[agent] if agent in observations else _refuse_unobserved(agent)
+                    known["obs"] = seen if is_clean else screened(seen, f"The observation of {agent!r}")
                 if "info" in function.needs:
                     info = infos.get(agent) or {}
                     info = {name: each[world][a] for name, each in measured.items()} | info if measured else info
@@ -124,10 +127,8 @@ def moment(t: int) -> str:
     return f"at step {t}" if t else "at reset, which counts too"
 
 
-def _observed(observations: dict[Any, Any], agent: Any) -> Any:
-    if agent not in observations:
-        raise ValueError(
-            f"The environment gave no observation for {agent!r} on its last step, so that step cannot be labelled. "
-            "Return one, or label from `info` or `state` alone."
-        )
-    return observations[agent]
+def _refuse_unobserved(agent: Any) -> NoReturn:
+    raise ValueError(
+        f"The environment gave no observation for {agent!r} on its last step, so that step cannot be labelled. "
+        "Return one, or label from `info` or `state` alone."
+    )

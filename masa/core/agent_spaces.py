@@ -32,6 +32,8 @@ class AgentSpaces:
         self.obs_size = max(codec.size for codec in self.observations)
         self.obs_dtype = np.result_type(*{codec.dtype for codec in self.observations})
         self._plain = all(codec.is_vector and codec.space.dtype == self.obs_dtype for codec in self.observations)
+        self.all_boxes = all(isinstance(codec.space, spaces.Box) for codec in self.observations)
+        """Whether the flat observations hold all that the agents see."""
         self.obs_low = _padded([codec.low for codec in self.observations], self.obs_size, self.obs_dtype)
         self.obs_high = _padded([codec.high for codec in self.observations], self.obs_size, self.obs_dtype)
         self.measured = self.obs_low < self.obs_high
@@ -77,7 +79,7 @@ class AgentSpaces:
 
     def decode_actions(self, actions: np.ndarray, acting: Sequence[bool]) -> dict[Any, Any]:
         """One world's actions [A, M] as a dict over the `acting` agents."""
-        return {agent: self.actions[a].decode(actions[a]) for a, agent in enumerate(self.agents) if acting[a]}
+        return {agent: self.actions[a].decode(actions[a]) for a, agent in self._everyone if acting[a]}
 
     def decode_observations(self, obs: np.ndarray, agents: list[tuple[int, Any]]) -> dict[Any, Any]:
         """One world's observations [A, D] as new values, for some agents as `among` lists them."""
@@ -88,18 +90,21 @@ class AgentSpaces:
         return {agent: codecs[a].decode(obs[a]) for a, agent in agents}
 
     def encode_observations(
-        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any], out: np.ndarray
-    ) -> np.ndarray | None:
-        """Write one world's observations into `out` [A, D], and return its action masks [A, K] if it has any."""
-        legal = None
-        for a, agent in enumerate(self.agents):
-            if agent in observations:
-                self.observations[a].encode(observations[agent], out[a])
-                mask = self.actions[a].legal(observations[agent], infos.get(agent))
-                if mask is not None and mask.any():
-                    legal = self.all_legal.copy() if legal is None else legal
-                    legal[a, : len(mask)] = mask
-        return legal
+        self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """One world's observations [1, A, D], and its action masks [1, A, K] if it has any."""
+        out, legal = np.zeros((1, len(self.agents), self.obs_size), self.obs_dtype), None
+        for a, agent in self._everyone:
+            if agent not in observations:
+                continue
+            observation, info = observations[agent], infos.get(agent)
+            self.observations[a].encode(observation, out[0, a])
+            if type(observation) is np.ndarray and type(info) is dict and "action_mask" not in info:
+                continue
+            if (mask := self.actions[a].legal(observation, info)) is not None and mask.any():
+                legal = self.all_legal[None].copy() if legal is None else legal
+                legal[0, a, : len(mask)] = mask
+        return out, legal
 
     def checked_actions(self, actions: Any, acting: np.ndarray) -> np.ndarray:
         """`actions` as a safe array [W, A, M] for kernels. [W, A] will do where each agent has one slot."""

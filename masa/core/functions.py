@@ -90,6 +90,7 @@ class UserFunction:
         for index, parameter in enumerate(parameters):
             self._bind(index, parameter)
         self.needs = {*self._by_place, *self._by_name.values()}
+        self._only = self._by_place[0] if len(self._by_place) == 1 and not self._by_name else None
         self.owner = _owner(function)
         self.vouched = vouched or is_vouched_for(function)
         self._reset_needs = _reset_needs(self.owner)
@@ -137,6 +138,8 @@ class UserFunction:
 
     def __call__(self, known: Mapping[str, Any]) -> Any:
         """Call it with what it asks for of `known`."""
+        if self.calls is None and self._only is not None:
+            return self.function(known[self._only])
         by_place, by_name = self.arguments(known)
         if self.calls is None or len(self.calls) >= _CALLS_KEPT:
             return self.function(*by_place, **by_name)

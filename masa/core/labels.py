@@ -13,7 +13,7 @@ ABSENT = frozenset({"<absent>"})
 UNLABELLED = frozenset({"<unlabelled>"})
 """The labels of an agent that has been given none, as at reset by a function that asks for `action`."""
 
-_MOST_LABELS = 250_000
+_MOST_LABELS, _TEXT = 250_000, frozenset({str})
 
 
 def unsafe_cost(labels: frozenset[str]) -> float:
@@ -30,9 +30,11 @@ def checked_cost(cost: Any, name: str) -> float:
 
 def label_set(labels: Any, source: str) -> frozenset[str]:
     """What a user's function or environment gave, as a set of strings. One string is one label."""
+    if type(labels) is set and _TEXT.issuperset(map(type, labels)):
+        return frozenset(labels)
     if isinstance(labels, str):
         return frozenset((labels,))
-    if type(labels) is set or (isinstance(labels, Iterable) and not isinstance(labels, Mapping)):
+    if isinstance(labels, Iterable) and not isinstance(labels, Mapping):
         listed = list(labels)
         if not listed or all(isinstance(label, str) for label in listed):
             return frozenset(listed)

@@ -166,12 +166,10 @@ class TrainedPolicy(DifferentiablePolicy):
         """Actions for one step of your own PettingZoo loop. Pass `infos` if the action masks are there."""
         episode, layout = self._episode, self.layout
         known_agents(observations, layout.agents)
-        obs = np.zeros((1, len(layout.agents), layout.obs_size), layout.obs_dtype)
-        legal = layout.encode_observations(observations, infos or {}, obs[0])
+        obs, legal = layout.encode_observations(observations, infos or {})
         key = Draws(episode.seeds, episode.t, stream_id("policy"))
-        actions, episode.memory = self.act(
-            obs, (layout.all_legal if legal is None else legal)[None], episode.memory, key
-        )
+        legal = layout.all_legal[None] if legal is None else legal
+        actions, episode.memory = self.act(obs, legal, episode.memory, key)
         episode.t = episode.t + 1
         return layout.decode_actions(
             actions[0], [agent in observations and agent in self.agents for agent in layout.agents]

@@ -116,14 +116,14 @@ class MatrixGame(Simulator):
         """[W, A] each player's last move."""
 
     def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
-        self._played[mask] = NOT_YET
+        self._played = np.where(mask[:, None], NOT_YET, self._played)
         return self._round(np.zeros_like(mask))._replace(reward=None)
 
     def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         if every(running):
             self._played = actions[:, :, 0].astype(np.int64)
             return self._round(running)
-        self._played[running] = actions[running, :, 0]
+        self._played = np.where(running[:, None], actions[:, :, 0], self._played).astype(np.int64)
         outcome = self._round(running)
         assert outcome.reward is not None
         outcome.reward[~running] = 0

@@ -62,6 +62,16 @@ class TableGame(MatrixGame):
     def _allocate(self, worlds: int, factors: dict[str, float]) -> None:
         super()._allocate(worlds, factors)
         self._rewards = np.array(type(self).payoffs(**self._values), np.float64).reshape(len(PAIRS), 2)
+        self._rounds: dict[bytes, tuple[Outcome, np.ndarray]] = {}
+
+    def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
+        if len(running) > 1 or not running[0]:
+            return super()._step(actions, running)
+        # One world has four possible rounds, and looking one up is quicker than any call of NumPy's.
+        if (known := self._rounds.get(key := actions.tobytes())) is None:
+            known = self._rounds[key] = super()._step(actions, running), self._played
+        outcome, self._played = known
+        return outcome
 
     def _round(self, running: np.ndarray) -> Outcome:
         row = pair_index(self._played)
