@@ -36,8 +36,8 @@ html_copy_source = html_show_copyright = False
 
 SECTIONS = {
     "Start": "tutorials concepts budgets",
-    "Guide": "environments own-environment threats search attacks shields learners hardening policies http metrics "
-    "reports compare studies",
+    "Guide": "environments own-environment other-libraries threats search attacks shields learners hardening policies "
+    "http metrics reports compare studies",
     "Reference": "command-line formats api",
     "Results": "reproductions performance",
     "Development": "architecture contributing ../CHANGELOG",

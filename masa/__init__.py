@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from masa.adversaries.training import train_attack as train_attack
     from masa.auditing.audit import audit as audit
     from masa.auditing.requests import Sweep as Sweep
+    from masa.checking import check_env as check_env
     from masa.constraints.costs import batched as batched
     from masa.constraints.rules import Rule as Rule
     from masa.core.budgets import Budget as Budget
@@ -33,6 +34,7 @@ _HOMES = {
     "Rule": "masa.constraints.rules",
     "Shield": "masa.wrappers.shield.wrapper",
     "batched": "masa.constraints.costs",
+    "check_env": "masa.checking",
     "make_marl_env": "masa.factory",
     "stateless": "masa.core.purity",
     "Sweep": "masa.auditing.requests",

@@ -216,8 +216,7 @@ class _Rollout:
             self.watch(*steps)
         adapter.independent = cause is None
         if cause:
-            tell_once(
-                adapter,
+            adapter.tell_slow(
                 f"Instances of {adapter.env} play one episode at a time, which is slow. {cause}. To play many, keep "
                 "all state on the instance, set all of it in reset(), and draw from a generator that reset() seeds.",
             )
@@ -309,7 +308,8 @@ def play_checked(
         rollout = _Rollout(policy, env, seeds, watch, strengths)
         width, adapter = rollout.play_all(num_envs), adapter_in(env)
         played = Played(*(column.copy() for column in rollout.played))
-        is_env_known = not (adapter or _unkeyed(*chain(env))) and all(each.pure for each in functions_in(env))
+        is_ours = not (adapter or env.is_foreign or _unkeyed(*chain(env)))
+        is_env_known = is_ours and all(each.pure for each in functions_in(env))
         is_known = policy.keyed and is_env_known if adapter is None else width > 1
         if env.repeatable and (is_known or rollout.repeats([0, *rollout.sample(2)], width)):
             return played, "repeats"

@@ -35,6 +35,9 @@ class TupleEnv(ParallelEnv):
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
+        if type(self.unwrapped).__module__.startswith("lbforaging."):
+            for player in self.unwrapped.players:  # it avoids their old places, so a seed would not decide the episode
+                player.position = None
         observations, info = self.env.reset(seed=seed, options=options)
         self.agents = list(self.possible_agents)
         return self._by_agent("observations", observations), self._infos(info)

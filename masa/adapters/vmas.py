@@ -1,6 +1,7 @@
 """A VMAS scenario behind the array contract, with all its worlds in one batch."""
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -44,7 +45,7 @@ class VmasEnv(Simulator):
     the reset is not `repeatable`. The state is each entity's position, velocity, rotation and angular velocity.
     """
 
-    search_effort = 10_000
+    is_foreign, search_effort = True, 10_000
     default_budgets = None  # type: ignore[assignment]
     _per_world = ("_shown",)
 
@@ -64,9 +65,15 @@ class VmasEnv(Simulator):
             {name: _space(env.get_agent_action_space(agent)) for name, (agent, _) in agents.items()},
         )
         state = spaces.Box(-np.inf, np.inf, (6 * len(env.world.entities),), np.float32)
-        super().__init__("vmas", layout, state, horizon=env.max_steps, label_table=LabelTable(), factors={})
+        name = f"vmas_{inspect.getmodulename(inspect.getfile(env.scenario.make_world)) or 'scenario'}"
+        super().__init__(name, layout, state, horizon=env.max_steps, label_table=LabelTable(), factors={})
         numbers = [{key for key, each in info.items() if getattr(each, "shape", 0) in ((1,), (1, 1))} for info in infos]
         self.quantities = tuple(sorted(set.intersection(*numbers)))
+
+    @property
+    def scenario(self) -> Any:
+        """The scenario that is being played, with its `world`."""
+        return self._batch.env.scenario
 
     def __getstate__(self) -> dict[str, Any]:
         """Scenarios hold lambdas and viewers, so a copy gets a new environment with the same tensors."""

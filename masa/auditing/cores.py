@@ -30,6 +30,7 @@ def _is_portable(context: Context, jobs: Sequence[Job]) -> bool:
     layers = list(chain(context.env))
     return (
         isinstance(innermost(context.env), Simulator)
+        and not context.env.is_foreign
         and all(isinstance(each, BatchedEnv) and type(each).__module__.startswith("masa.") for each in layers)
         and not any(each.is_attack for each in layers)
         and all(function.pure and not function.vouched for layer in layers for function in layer.functions)

@@ -1,5 +1,6 @@
 """The commands and their arguments. Each imports what it needs when it runs."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -100,6 +101,15 @@ def train(env: Env, output: Output, training: Training, running: Running, stack:
     from masa.cli import jobs
 
     return jobs.run(env, output, running, stack, training, None)
+
+
+@_command
+def check(env: Env, stack: Stack) -> None:
+    """Play an environment at random for some seconds, and say what masa sees in it."""
+    from masa.cli.environment import build
+
+    with contextlib.closing(build(env, stack, Running())) as built:
+        print(masa.check_env(built))
 
 
 @_command

@@ -14,6 +14,7 @@ from masa.core.description import own_arguments
 from masa.envs.registry import built_in_classes
 from masa.experiments.environments import EnvSpec, budget_spec, cost_functions
 from masa.report.wording import definition
+from masa.wrappers.labelled import NoLabelsError
 
 _PLAIN_STACK = ["LabelledParallelEnv", "ConstrainedMarkovGameEnv"]
 _BUDGET = "NAME=AMOUNT or NAME=AMOUNT:AGENT,AGENT"
@@ -79,9 +80,8 @@ def build(source: str, options: Stack, running: Running, recorded: dict[str, Any
     )
     try:
         return (_as_recorded(asked, recorded) if recorded else asked).build()
-    except ValueError as error:
-        if str(error).startswith("There are no labels"):
-            error.add_note("On the command line, give --label-fn module:name, or --reward-only to do without budgets.")
+    except NoLabelsError as error:
+        error.add_note("On the command line, give --label-fn module:name, or --reward-only to do without budgets.")
         raise
 
 
@@ -90,7 +90,7 @@ def _settings(description: dict[str, Any], arguments: dict[str, Any]) -> dict[st
     layers = [layer["arguments"] for layer in description["layers"]]
     made = [each["make"] for each in layers if isinstance(each.get("make"), dict)]
     given = arguments | layers[0] | {name: value for each in made for name, value in each.items() if name != "function"}
-    return {f"--env-arg {name}": value for name, value in given.items()} | {
+    return {f"--env-arg {name}": value for name, value in given.items() if name != "make"} | {
         "--label-fn": [each["label_fn"] for each in layers if "label_fn" in each],
         "--cost-fn": [each["cost_fn"] for each in layers if "cost_fn" in each],
         "--team": next(iter(description["teams"].values())),

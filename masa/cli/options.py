@@ -12,7 +12,7 @@ def _option(flag: str, metavar: str | None, text: str) -> Any:
 
 
 Repeated = list[str] | None
-ENV_HELP = "An id from `masa list`, or module:name of a ParallelEnv or of a function that makes one."
+ENV_HELP = "An id from `masa list` or another library, or module:name of an environment or of what makes one."
 Env = Annotated[str, typer.Argument(metavar="ENV", help=ENV_HELP)]
 PolicyName = Annotated[
     str, typer.Argument(metavar="POLICY", help="A saved policy's folder, a run's folder, a URL, or module:name.")

@@ -132,14 +132,15 @@ class NamedCost(Source):
 
     def of(self, env: BatchedEnv, step: Step, wanted: np.ndarray, past: Transition | None) -> np.ndarray:
         name, labelled = self._name, self._labels.of(step)
+        no_labels = getattr(env, "found_none", False)
         if name in env.quantities:
             cost, found = _checked(env.measure(name), wanted, f"The cost {name!r}", env), wanted
-        elif env.has_instances or ((self.unseen or not self.counts) and name in _info_keys(env, wanted)):
+        elif env.has_instances or no_labels or ((self.unseen or not self.counts) and name in _info_keys(env, wanted)):
             cost, found = labelled.astype(np.float64), np.zeros_like(wanted)
             for world, a, value in _entries(env, name, wanted):
                 cost[world, a] = checked_cost(value, f"infos[{env.layout.agents[a]!r}][{name!r}]")
                 found[world, a] = True
-            if getattr(env, "found_none", False) and some(missing := wanted & ~found & (step.t > 0)[:, None]):
+            if no_labels and some(missing := wanted & ~found & (step.t > 0)[:, None]):
                 message = unknown("key of the info", name, _info_keys(env, missing))
                 raise ValueError(f"{message} If it is a label, pass label_fn=.")
         else:

@@ -14,6 +14,7 @@ from masa.core.checks import suggests_keywords, unknown
 from masa.core.description import records_arguments
 from masa.core.fork import Fork
 from masa.core.functions import UserFunction
+from masa.core.numeric_infos import blank_infos, is_torchrl_asking, numeric_infos
 from masa.core.seeds import checked_seed, episode_seeds
 from masa.core.step import Start, Step
 from masa.core.teams import Teams
@@ -67,6 +68,8 @@ class BatchedEnv(ParallelEnv):
     """False where each world is a Python object, so that many worlds take many times as long."""
     has_instances: bool = False
     """True for somebody else's ParallelEnv, where a function can be given its own world's instance."""
+    is_foreign: bool = False
+    """True for somebody else's batch of worlds, which are not known to leave each other alone."""
     functions: Sequence[UserFunction] = ()
     """The user's functions that this layer calls."""
     repeatable: bool = True
@@ -90,6 +93,8 @@ class BatchedEnv(ParallelEnv):
     _seed: int | None = None
     _episode = 0
     _just_ended = False
+    _blank_infos: Any = None
+    """Set while TorchRL plays this stack, to the infos' keys that it has been promised."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -258,7 +263,12 @@ class BatchedEnv(ParallelEnv):
             self._seed, self._episode = secrets.randbits(30) if seed is None else checked_seed(seed), 0
         self._just_ended = False
         self.reset_batch(Start(episode_seeds(self._seed, [self._episode]), options=options))
-        return self.observations(0), self.infos(0)
+        infos = self.infos(0)
+        if not is_torchrl_asking():
+            self._blank_infos = None
+            return self.observations(0), infos
+        self._blank_infos = self._blank_infos or blank_infos(infos, self.ledger is not None)
+        return self.observations(0), numeric_infos(infos, self._blank_infos)
 
     def step(self, actions: Mapping[Any, Any]) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         last = self.one_world()
@@ -268,7 +278,8 @@ class BatchedEnv(ParallelEnv):
         encoded = np.zeros((1, len(layout.agents), layout.slots), layout.action_dtype)
         layout.encode_actions(actions, last.alive[0].tolist(), encoded[0])
         self._just_ended = not self.step_batch(encoded).running[0]
-        return (self.observations(0), *self.outcome(0), self.infos(0))
+        infos = self.infos(0) if self._blank_infos is None else numeric_infos(self.infos(0), self._blank_infos)
+        return (self.observations(0), *self.outcome(0), infos)
 
     def _step_after_end(self, actions: Any) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         # SuperSuit's black_death only notices an ending through one more step with no actions.

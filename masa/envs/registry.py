@@ -156,7 +156,7 @@ def _from_vmas(id: str) -> Entry:
 
 
 def _vmas_scenario(scenario: str, **kwargs: Any) -> Any:
-    return as_batched(functools.partial(importlib.import_module("vmas").make_env, scenario, **kwargs))
+    return as_batched(functools.partial(importlib.import_module("vmas").make_env, scenario=scenario, **kwargs))
 
 
 def from_gymnasium(id: str) -> Entry | None:

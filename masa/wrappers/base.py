@@ -35,7 +35,7 @@ class Wrapper(BatchedEnv, BaseParallelWrapper):
         self.deterministic, self.has_instances = inner.deterministic, inner.has_instances
         self.possible_agents, self.quantities = list(inner.possible_agents), inner.quantities
         self.search_effort, self.rehearses = inner.search_effort, self.rehearses or inner.rehearses
-        self.metadata, self.render_mode = inner.metadata, inner.render_mode
+        self.metadata, self.render_mode, self.is_foreign = inner.metadata, inner.render_mode, inner.is_foreign
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "inner":

@@ -16,6 +16,10 @@ from masa.wrappers.base import Wrapper, innermost
 LabelFunction = Callable[..., Any]
 
 
+class NoLabelsError(ValueError):
+    """An environment gives neither labels nor costs, and the user has given no function."""
+
+
 def labels_source(layer: BatchedEnv) -> BatchedEnv:
     """The first labeller beneath our other wrappers or, failing that, the environment itself."""
     while isinstance(layer, Wrapper) and not isinstance(layer, LabelledParallelEnv):
@@ -111,11 +115,12 @@ class LabelledParallelEnv(Wrapper):
             found, source = self._in_infos(step, wanted), "infos[agent]['labels']"
         if self._needs:
             ids[wanted] = self._table.intern(UNLABELLED)
+        intern, stale = self._table.intern, self._stale_label
         for world, a, labels in found:
             labels = label_set(labels, source)
-            if self._stale_label and self._stale_label in (own := self._beneath(step, world, a)):
+            if stale and stale in (own := self._beneath(step, world, a)):
                 labels = labels.union(own)  # the function was shown nothing true of this step
-            ids[world, a] = self._table.intern(labels)
+            ids[world, a] = intern(labels)
         self._table, ids = self._table.renewed(ids)
         return step.replace(labels=ids, label_table=self._table)
 
@@ -141,7 +146,7 @@ class LabelledParallelEnv(Wrapper):
                     self.found_none |= bool(t)
                     yield world, a, UNLABELLED
                 else:
-                    raise ValueError(
+                    raise NoLabelsError(
                         f"There are no labels for {agent!r} {moment(t * ('labels' not in info))}, so its cost is "
                         "unknown. Pass label_fn=, or have the environment put a set under infos[agent]['labels'] at "
                         "reset and at every step, or a number under infos[agent]['cost'] at every step."
