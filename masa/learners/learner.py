@@ -123,7 +123,10 @@ class Learner(nn.Module):
 
     def _descend(self, loss: Tensor, *optimisers: Adam) -> None:
         parameters = [each for optimiser in optimisers for each in optimiser.parameters]
-        gradients = [each.contiguous() for each in torch.autograd.grad(loss, parameters)]
+        self._apply_gradients(torch.autograd.grad(loss, parameters), *optimisers)
+
+    def _apply_gradients(self, gradients: Sequence[Tensor], *optimisers: Adam) -> None:
+        gradients = [each.contiguous() for each in gradients if each.numel()]  # as Adam lists its parameters
         norm = torch.cat([each.view(-1) for each in gradients]).norm()
         divisor = (norm / self.settings.max_gradient_norm).clamp_(min=1)
         decay = 1 - self.progress if self.settings.learning_rate_decay else 1

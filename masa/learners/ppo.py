@@ -13,9 +13,10 @@ from masa.core.jit import together
 from masa.learners import losses
 from masa.learners.adam import Adam
 from masa.learners.buffers import Batch
+from masa.learners.fused import Descent
 from masa.learners.learner import Learner
 from masa.learners.settings import PPOSettings
-from masa.learners.surrogate import Decisions, surrogate
+from masa.learners.surrogate import Decisions, Objective, objective, surrogate
 from masa.policies.actor import Actor
 from masa.policies.networks import Moments, Network
 
@@ -53,15 +54,19 @@ def _in_sequences(values: Tensor, length: int) -> Tensor:
     return values.unflatten(1, (pieces, length)).transpose(1, 2).flatten(2, 3)
 
 
-def _rows(values: Tensor, sequences: Tensor) -> Tensor:
+def _rows(values: Tensor, sequences: np.ndarray) -> np.ndarray:
     """Where `values[:, :, sequences]` lies once the first three axes are flattened."""
     members, length, total = values.shape[:3]
-    return (torch.arange(0, members * length * total, total, device=values.device)[:, None] + sequences).view(-1)
+    return (np.arange(0, members * length * total, total)[:, None] + sequences).ravel()
 
 
-def _chosen(values: Tensor, rows: Tensor) -> Tensor:
+def _chosen(values: Tensor, rows: np.ndarray) -> Tensor:
     """Those rows as [n, L, B, ...]. Selecting along the first axis is several times quicker than along the third."""
-    return values.flatten(0, 2).index_select(0, rows).unflatten(0, (*values.shape[:2], -1))
+    return (
+        values.flatten(0, 2)
+        .index_select(0, torch.from_numpy(rows).to(values.device))
+        .unflatten(0, (*values.shape[:2], -1))
+    )
 
 
 class MAPPO(Learner):
@@ -126,29 +131,38 @@ class MAPPO(Learner):
         discount: float,
     ) -> Tensor:
         """Estimate advantages with `critic`, and list the job of moving it towards the returns that they imply."""
-        running = batch["running"]
+        running, network = batch["running"], critic.network
         with torch.no_grad():
-            critic.network.observe(inputs)
+            network.observe(inputs)
             values = critic.values(inputs)
             advantage = losses.advantages(
                 rewards, values, bootstrap, running[..., None], discount, self.settings.gae_lambda
             )
             rows = running[:-1].ravel().nonzero()[:, 0]
-            targets = critic.in_own_units((advantage + values[:-1]).flatten(0, 1)[rows][None])
+            targets = torch.zeros_like(values).flatten(0, 1)
+            targets[rows] = critic.in_own_units((advantage + values[:-1]).flatten(0, 1)[rows][None])[0]
+            targets = targets.unflatten(1, (len(inputs), -1)).transpose(0, 1)[:, None].contiguous()
             inputs = inputs.flatten(1, 2)[:, None].contiguous()
-        minibatches = list(self._minibatches(len(rows), rows.device))  # drawn now, so that threads share no generator
+        # They are drawn now, so that threads share no generator.
+        minibatches = [_rows(inputs, chosen) for chosen in map(rows.cpu().numpy().take, self._minibatches(len(rows)))]
 
         def fit() -> None:
-            for chosen in minibatches:
-                values = critic(_chosen(inputs, _rows(inputs, rows[chosen])))[0]
-                self._descend(functional.mse_loss(values, targets[0].index_select(0, chosen)) / 2, optimiser)
+            descent = Descent(network, inputs) if network.is_compiled else None
+            for own in minibatches:
+                if descent:
+                    self._apply_gradients(descent.gradients(own, targets), optimiser)
+                else:
+                    error = functional.mse_loss(network(_chosen(inputs, own))[0], _chosen(targets, own))
+                    self._descend(error / 2, optimiser)
 
         self._fits.append(fit)
         return advantage
 
-    def _minibatches(self, samples: int, device: torch.device) -> Iterator[Tensor]:
+    def _minibatches(self, samples: int) -> Iterator[np.ndarray]:
+        """Each is in ascending order, which memory serves more quickly."""
         for _ in range(self.settings.epochs):
-            yield from torch.randperm(samples, generator=self.generator).to(device).chunk(self.settings.minibatches)
+            for chosen in torch.randperm(samples, generator=self.generator).chunk(self.settings.minibatches):
+                yield np.sort(chosen.numpy())
 
     def _improve(self, actor: Actor, optimiser: Adam, batch: Batch, indices: Any, advantage: Tensor) -> Tensor:
         """PPO's epochs for one group. If `sequential`, returns the new-to-old probability ratio [T, W, 1]."""
@@ -173,27 +187,36 @@ class MAPPO(Learner):
         )
         every_row = np.arange(alive.numel())
 
-        def judged(outputs: Tensor, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            policy = (flat(outputs), flat(actor.deviation()), group.choices)
-            return surrogate(*policy, decisions, rows, settings.clip, settings.entropy)
+        def loss_on(rows: np.ndarray, centre: Any = 0, reach: Any = 1) -> Objective:
+            gaussians = (actor.deviation().numpy(force=True)[:, 0, 0], centre, reach)
+            return objective(decisions, rows, group.choices, gaussians, settings.clip, settings.entropy)
 
-        decisions.old[:] = judged(played("scores", actor.options + len(group.bounds)), every_row)[0]
-        for chosen in self._minibatches(alive.shape[2], alive.device):
+        def log_ratios(outputs: Tensor) -> np.ndarray:
+            surrogate(loss := loss_on(every_row), flat(outputs))
+            return loss.log_ratio
+
+        decisions.old[:] = log_ratios(played("scores", actor.options + len(group.bounds)))
+        descent = Descent(network, inputs) if network.is_compiled else None
+        units = (actor.centre.cpu().numpy(), actor.reach.cpu().numpy())
+        for chosen in self._minibatches(alive.shape[2]):
             rows = _rows(inputs, chosen)
-            past = () if memory is None else (memory[:, chosen], starts[:, chosen])
-            outputs, _ = actor(_chosen(inputs, rows), *past)
-            _, *slopes = judged(outputs, rows.cpu().numpy())
-            # A sum that has the loss's own gradient.
-            terms = [
-                values.ravel() @ torch.from_numpy(slope).to(values.device).ravel()
-                for values, slope in zip((outputs, actor.log_deviation), slopes, strict=True)
-                if slope.size
-            ]
-            self._descend(sum(terms[1:], terms[0]), optimiser)
+            if descent and network.groups == 1 and (living := rows[decisions.alive[rows]]).size:
+                rows = living  # the others count for nothing
+            loss = loss_on(rows, *units)
+            if descent:
+                gradients = descent.gradients(rows, loss)
+            else:
+                past = () if memory is None else (memory[:, chosen], starts[:, chosen])
+                outputs = network(_chosen(inputs, rows), *past)[0]
+                slopes = torch.from_numpy(surrogate(loss, flat(outputs))).to(outputs.device)
+                # This sum has the loss's own gradient.
+                gradients = list(torch.autograd.grad(outputs.ravel() @ slopes.ravel(), list(network.parameters())))
+            by_deviation = torch.from_numpy(loss.by_deviation.sum(1)[:, None, None]).to(inputs.device)
+            self._apply_gradients([by_deviation, *gradients], optimiser)
         if not self.sequential:
             return advantage.new_ones(())
         with torch.no_grad():
-            log_ratio = torch.from_numpy(judged(actor(inputs, memory, starts)[0], every_row)[0]).to(advantage.device)
+            log_ratio = torch.from_numpy(log_ratios(actor(inputs, memory, starts)[0])).to(advantage.device)
         in_time = log_ratio.view(*alive.shape[:2], -1, advantage.shape[1]).sum(0).transpose(0, 1).flatten(0, 1)
         return in_time[: len(advantage)].clamp(max=5).exp()[..., None]
 

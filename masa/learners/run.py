@@ -112,6 +112,7 @@ class Run:
         actors = [actor for learner in self.learners for actor, _, _ in learner.groups]
         sampling = [learner.deploys_sampled for learner in self.learners for _ in learner.groups]
         self.policy = TrainedPolicy(actors, env.layout, sampled=sampling)
+        self.policy.actors.train()
         self.policy.untrained = TrainedPolicy(copy.deepcopy(actors), env.layout, sampled=True)
         self.lineup: Policy = Lineup({self.policy.agents: self.policy, **self.frozen}) if self.frozen else self.policy
 

@@ -89,7 +89,7 @@ def train(
         history = stack.enter_context(contextlib.closing(History(run.env, tensorboard)))
         run.build()
         networks = [each for learner in run.learners for each in learner.modules() if isinstance(each, Network)]
-        stack.enter_context(torch_on_one_thread(all(network.is_compiled for network in networks)))
+        stack.enter_context(torch_on_one_thread(all(network.learns_in_kernels for network in networks)))
         return run.finish(history, folder, progress)
 
 

@@ -7,9 +7,11 @@ A block holds the values of each layer in turn, as [BLOCK, padded width]. So do 
 import numpy as np
 
 from masa.core.jit import fusing, lean, lean_kernel
-from masa.policies.matmul import LANES, ROWS, add_rows, multiply
+from masa.policies.matmul import LANES, add_rows, multiply
 
-BLOCK = 48
+BLOCK, PRODUCTS_PER_NANOSECOND = 48, 30
+PARTS = 8
+"""Gradients are summed within each part and then over the parts, so they do not depend on the number of threads."""
 TANH = -1.0
 """In place of a rectifier's slope below zero."""
 
@@ -25,21 +27,25 @@ def padded(width: int) -> int:
 
 
 @fusing
+def tanh(x: np.float32) -> np.float32:
+    x = _FLAT if x > _FLAT else -_FLAT if x < -_FLAT else x  # comparisons that let NaN through
+    square, above, below = x * x, _ABOVE[0], _BELOW[0]
+    for k in range(1, len(_ABOVE)):
+        above = above * square + _ABOVE[k]
+    for k in range(1, len(_BELOW)):
+        below = below * square + _BELOW[k]
+    y = x * above / below
+    return _ONE if y > _ONE else -_ONE if y < -_ONE else y
+
+
+@lean
 def _activate(values: np.ndarray, slope: np.float32) -> None:
-    if slope != TANH:
+    if slope == TANH:
         for i in range(len(values)):
-            values[i] = values[i] * (_ONE if values[i] > 0 else slope)
-        return
-    for i in range(len(values)):
-        x = values[i]
-        x = _FLAT if x > _FLAT else -_FLAT if x < -_FLAT else x  # comparisons that let NaN through
-        square, above, below = x * x, _ABOVE[0], _BELOW[0]
-        for k in range(1, len(_ABOVE)):
-            above = above * square + _ABOVE[k]
-        for k in range(1, len(_BELOW)):
-            below = below * square + _BELOW[k]
-        y = x * above / below
-        values[i] = _ONE if y > _ONE else -_ONE if y < -_ONE else y
+            values[i] = tanh(values[i])
+    else:
+        for i in range(len(values)):
+            values[i] *= _ONE if values[i] > 0 else slope
 
 
 @lean
@@ -61,11 +67,62 @@ def _located(index: int, order: tuple[int, int, int]) -> tuple[int, int]:
 
 
 @lean
-def _share(part: int, parts: int, groups: int, rows: int) -> tuple[int, int, int, int]:
+def share(part: int, parts: int, groups: int, rows: int) -> tuple[int, int, int, int]:
     """A part's group, the rows of one group, and the first and the stop of the part's blocks."""
     group, piece = divmod(part, parts)
     blocks = -(-(rows // groups) // BLOCK)
     return group, rows // groups, blocks * piece // parts, blocks * (piece + 1) // parts
+
+
+@lean
+def read_row(form: tuple, g: int, member: int, given: np.ndarray, inputs: np.ndarray) -> None:
+    """Write one row's standardised values, and its member's one-hot id if there is room, into the zeros of `inputs`."""
+    widths, centre, factor, limit = form[0], form[1][g], form[2][g], form[3]
+    for f in range(len(given)):
+        z = (given[f] - centre[f]) * factor[f]
+        inputs[f] = limit if z > limit else -limit if z < -limit else z
+    if widths[0] > len(given):
+        inputs[len(given) + member] = 1
+
+
+@lean_kernel
+def forward_block(form: tuple, layer: np.ndarray, block: np.ndarray, count: int) -> None:
+    """Take the `count` rows at the start of `block` through one group's weights."""
+    widths, _, _, _, slope, activated = form
+    width = padded(widths[0])
+    for index in range(1, len(widths)):
+        following, columns = block[BLOCK * width :], padded(widths[index])
+        shape = (count, widths[index - 1], columns)
+        multiply(following, block, (width, 1), layer[columns:], layer, 0, shape, block[:0])
+        if index <= activated:
+            _activate(following[: count * columns], slope)
+        block, layer, width = following, layer[(1 + width) * columns :], columns
+
+
+@lean_kernel
+def backward_block(
+    form: tuple, transposed: np.ndarray, block: np.ndarray, scratch: tuple, sums: np.ndarray, count: int, to_x: bool
+) -> None:
+    """Take the gradient at the end of a block back, and add that of the weights to `sums` unless it is empty.
+
+    `scratch` has the block of gradients, zeros, and any room for `multiply`. `transposed` is laid out as weights are.
+    """
+    (widths, _, _, _, slope, activated), (gradients, zeros, room) = form, scratch
+    columns = padded(widths[-1])
+    at, place = len(block) - BLOCK * columns, len(transposed)
+    for index in range(len(widths) - 1, 0, -1):
+        gradient, width = gradients[at:], padded(widths[index - 1])
+        if index <= activated:
+            _through_activation(gradient[: count * columns], block[at:], slope)
+        at, place = at - BLOCK * width, place - (1 + width) * columns
+        if len(sums):
+            add_rows(sums[place:], gradient, count, columns)
+            own, shape = sums[place + columns :], (widths[index - 1], count, columns)
+            multiply(own, block[at:], (1, width), gradient, own, columns, shape, room)
+        if index > 1 or to_x:
+            layer, shape = transposed[place + columns :], (count, widths[index], width)
+            multiply(gradients[at:], gradient, (columns, 1), layer, zeros, 0, shape, room)
+        columns = width
 
 
 @lean_kernel
@@ -74,37 +131,25 @@ def forward(
     stop: int,
     parts: int,
     form: tuple,
+    order: tuple,
     x: np.ndarray,
     weights: np.ndarray,
     kept: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """From inputs `x` [n * N, F] to `out` [n * N, O]. `kept` [G, blocks or parts, size] gets the blocks."""
-    widths, mean, scale, limit, slope, activated, order = form
+    width, columns = padded(form[0][0]), padded(form[0][-1])
     for part in range(first, stop):
-        g, rows, begin, end = _share(part, parts, len(weights), len(x))
-        centre, factor = mean[g], scale[g]
+        g, rows, begin, end = share(part, parts, len(weights), len(x))
         for b in range(begin, end):
             block, count = kept[g, b if kept.shape[1] > parts else part % parts], min(BLOCK, rows - b * BLOCK)
-            tiled, width = -(-count // ROWS) * ROWS, padded(widths[0])
-            block[: tiled * width] = 0
+            block[: count * width] = 0
             for r in range(count):
                 member, row = _located(g * rows + b * BLOCK + r, order)
-                given, inputs = x[row], block[r * width :]
-                for f in range(len(given)):
-                    z = (given[f] - centre[f]) * factor[f]
-                    inputs[f] = limit if z > limit else -limit if z < -limit else z
-                if widths[0] > len(given):
-                    inputs[len(given) + member] = 1
-            layer = weights[g]
-            for index in range(1, len(widths)):
-                following, columns = block[BLOCK * width :], padded(widths[index])
-                multiply(following, block, (width, 1), layer[columns:], layer, 0, (count, widths[index - 1], columns))
-                if index <= activated:
-                    _activate(following[: tiled * columns], slope)
-                block, layer, width = following, layer[(1 + width) * columns :], columns
+                read_row(form, g, member, x[row], block[r * width :])
+            forward_block(form, weights[g], block, count)
             for r in range(count):
-                result, values = out[_located(g * rows + b * BLOCK + r, order)[1]], block[r * width :]
+                result, values = out[_located(g * rows + b * BLOCK + r, order)[1]], block[(r - BLOCK) * columns :]
                 for o in range(len(result)):
                     result[o] = values[o]
 
@@ -115,6 +160,7 @@ def backward(
     stop: int,
     parts: int,
     form: tuple,
+    order: tuple,
     of_out: np.ndarray,
     transposed: np.ndarray,
     kept: np.ndarray,
@@ -124,36 +170,24 @@ def backward(
 ) -> None:
     """From the gradient `of_out` to `of_weights` [G * parts, P] and `of_x`, unless those are empty.
 
-    `transposed` is laid out as the weights are. `scratch` has a block for each part, then one of zeros.
+    `scratch` has a block for each part, then one of zeros.
     """
-    widths, _, scale, limit, slope, activated, order = form
+    width, columns, scale, limit = padded(form[0][0]), padded(form[0][-1]), form[2], form[3]
     for part in range(first, stop):
-        g, rows, begin, end = _share(part, parts, len(transposed), len(of_out))
+        g, rows, begin, end = share(part, parts, len(transposed), len(of_out))
+        gradients = scratch[part]
+        own = (gradients, scratch[-1], gradients[:0])
         for b in range(begin, end):
-            count, columns = min(BLOCK, rows - b * BLOCK), padded(widths[-1])
-            at, place = kept.shape[2] - BLOCK * columns, transposed.shape[1]
-            gradient = scratch[part, at:]
-            gradient[:] = 0
+            block, count = kept[g, b], min(BLOCK, rows - b * BLOCK)
+            gradients[-BLOCK * columns :] = 0
             for r in range(count):
-                given, values = of_out[_located(g * rows + b * BLOCK + r, order)[1]], gradient[r * columns :]
+                given, values = of_out[_located(g * rows + b * BLOCK + r, order)[1]], gradients[(r - BLOCK) * columns :]
                 for o in range(len(given)):
                     values[o] = given[o]
-            for index in range(len(widths) - 1, 0, -1):
-                if index <= activated:
-                    _through_activation(gradient[: count * columns], kept[g, b, at:], slope)
-                width = padded(widths[index - 1])
-                at, place = at - BLOCK * width, place - (1 + width) * columns
-                if of_weights.size:
-                    add_rows(of_weights[part, place:], gradient, count, columns)
-                    sums, shape = of_weights[part, place + columns :], (widths[index - 1], count, columns)
-                    multiply(sums, kept[g, b, at:], (1, width), gradient, sums, columns, shape)
-                if index > 1 or of_x.size:
-                    layer, shape = transposed[g, place + columns :], (count, widths[index], width)
-                    multiply(scratch[part, at:], gradient, (columns, 1), layer, scratch[-1], 0, shape)
-                gradient, columns = scratch[part, at:], width
+            backward_block(form, transposed[g], block, own, of_weights[part], count, of_x.size > 0)
             for r in range(count if of_x.size else 0):
                 result = of_x[_located(g * rows + b * BLOCK + r, order)[1]]
-                values, inputs = gradient[r * columns :], kept[g, b, r * columns :]
+                values, inputs = gradients[r * width :], block[r * width :]
                 for f in range(len(result)):
                     result[f] = values[f] * scale[g, f] if abs(inputs[f]) != limit else 0
 

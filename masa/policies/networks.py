@@ -126,8 +126,8 @@ class Network(nn.Module):
     Tensors are [n, L, B, features]: members, steps in order, and sequences.
     """
 
-    is_compiled = False
-    """Whether kernels do nearly all of the work, and torch little."""
+    is_compiled = learns_in_kernels = False
+    """Whether kernels do nearly all of the work, and torch little: always, and at least in an update."""
 
     def __init__(
         self,
@@ -192,9 +192,9 @@ class Network(nn.Module):
         batch, hidden = x.shape[:-1], self._hidden(x)
         if self.memory_size:
             assert memory is not None
-            sequence, memory = self._recur(self.from_input(hidden).reshape(*batch, -1), memory, starts)
+            sequence = self._recur(hidden.reshape(*batch, -1), memory, starts)
             # The skip connection lets a recurrent network start out as well as a feed-forward one.
-            hidden = hidden + self._grouped(sequence)
+            hidden, memory = hidden + self._grouped(sequence), sequence[:, -1]
         return self.head(hidden).reshape(*batch, -1), memory
 
     def _hidden(self, x: Tensor) -> Tensor:
@@ -207,15 +207,15 @@ class Network(nn.Module):
             hidden = ACTIVATIONS[self.shape.activation](layer(hidden))
         return hidden
 
-    def _recur(self, inputs: Tensor, memory: Tensor, starts: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _recur(self, x: Tensor, memory: Tensor, starts: Tensor | None) -> Tensor:
         """The GRU of Cho et al. (2014), written out because torch's cannot batch over unshared members."""
         size, sequence = self.memory_size, []
-        for step, x in enumerate(inputs.unbind(1)):
+        for step, gates in enumerate(self.from_input(self._grouped(x)).reshape(*x.shape[:-1], -1).unbind(1)):
             if starts is not None:
                 memory = memory * ~starts[step, :, None]
-            x_gates, x_new = x.split([2 * size, size], dim=-1)
-            h_gates, h_new = self.from_memory(self._grouped(memory)).reshape(x.shape).split([2 * size, size], dim=-1)
+            x_gates, x_new = gates.split([2 * size, size], dim=-1)
+            h_gates, h_new = self.from_memory(self._grouped(memory)).reshape_as(gates).split([2 * size, size], dim=-1)
             reset, keep = torch.sigmoid(x_gates + h_gates).chunk(2, dim=-1)
             memory = torch.lerp(torch.tanh(x_new + reset * h_new), memory, keep)
             sequence.append(memory)
-        return torch.stack(sequence, dim=1), memory
+        return torch.stack(sequence, dim=1)

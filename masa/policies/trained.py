@@ -50,7 +50,7 @@ class TrainedPolicy(DifferentiablePolicy):
     keyed = True
 
     def __init__(self, actors: Sequence[Actor], layout: AgentSpaces, *, sampled: bool | Sequence[bool] = False) -> None:
-        self.actors: Any = nn.ModuleList(actors)
+        self.actors: Any = nn.ModuleList(actors).eval()
         self.sampling = [sampled] * len(actors) if isinstance(sampled, bool) else list(sampled)
         """For each actor, whether its actions are sampled."""
         self.untrained: TrainedPolicy | None = None

@@ -5,13 +5,19 @@ import pytest
 import torch
 from torch.distributions import Categorical, Normal
 
-from masa.learners.surrogate import Decisions, surrogate
+from masa.learners.surrogate import Decisions, objective, surrogate
+
+
+def judged(outputs, deviation, choices, decisions, rows, clip, bonus):
+    loss = objective(decisions, rows, choices, (deviation, 0, 1), clip, bonus)
+    by_outputs = surrogate(loss, outputs)
+    return loss.log_ratio, by_outputs, loss.by_deviation.sum(1)
 
 
 def test_the_log_probability_of_a_masked_choice_and_a_gaussian_worked_by_hand():
     zero = np.zeros(1, np.float32)
     decisions = Decisions(np.ones(1, bool), np.array([[True, True, False]]), np.float32([[1, 3]]), zero, zero)
-    log, *_ = surrogate(np.float32([[0, math.log(3), 50, 1]]), np.float32([[2]]), [3], decisions, np.arange(1), 0.2, 0)
+    log, *_ = judged(np.float32([[0, math.log(3), 50, 1]]), np.float32([[2]]), [3], decisions, np.arange(1), 0.2, 0)
     assert log.item() == pytest.approx(math.log(0.75) - 0.5 - math.log(2 * math.sqrt(2 * math.pi)))
 
 
@@ -38,6 +44,6 @@ def test_the_gradients_are_those_of_the_clipped_objective_by_autograd(choices, v
     order = random.permutation(size)
     floats = (np.asarray(each, np.float32)[order] for each in (actions, advantage.numpy(), old.numpy()))
     policy = (outputs.detach().float().numpy(), log_deviation.detach().exp().float().numpy(), choices)
-    found = surrogate(*policy, Decisions(alive[order], legal[order], *floats), np.argsort(order), 0.2, 0.1)
+    found = judged(*policy, Decisions(alive[order], legal[order], *floats), np.argsort(order), 0.2, 0.1)
     for ours, exact in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, exact.detach(), rtol=1e-4, atol=1e-5)

@@ -16,7 +16,7 @@ from masa.learners.buffers import Batch, Replay, Sample
 from masa.learners.history import History
 from masa.learners.run import DivergedError, Run, UnmetBudgetWarning
 from tests.custom_envs import Walk, beyond_edge
-from tests.tasks import QUICK_PPO, Cues, TwoStep, in_batches
+from tests.tasks import QUICK_PPO, Cues, Task, TwoStep, in_batches
 
 QUICK = {"steps": 250, "hidden": (8,)}
 
@@ -361,3 +361,17 @@ def test_training_neither_depends_on_global_settings_nor_changes_them(algorithm)
         torch.set_default_dtype(torch.float32)
     assert other.described_as == usual.described_as
     assert torch.equal(torch.get_rng_state(), draws)
+
+
+@pytest.mark.parametrize("settings", [{}, {"recurrent": True}, {"activation": "selu"}])
+def test_an_agent_that_observes_nothing_learns_its_best_action(settings):
+    class Blind(Task):
+        observed, moves = {"agent": spaces.Box(0, 1, (0,))}, {"agent": spaces.Discrete(3)}
+
+        def see(self, agent):
+            return np.zeros(0, np.float32)
+
+        def play(self, actions):
+            return float(actions["agent"] == 2)
+
+    assert evaluate(train("mappo", Blind(), steps=300, **settings), Blind(), episodes=2).summary["return"] == 1
