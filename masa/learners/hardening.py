@@ -1,6 +1,5 @@
 """Training under an attack on observations that seeks cost and grows (after Liu et al., 2023)."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from masa.policies.base import Policy
 from masa.policies.differentiable import DifferentiablePolicy
 from masa.wrappers.attack import AttackTurn
 from masa.wrappers.gradient import AdaptiveAction
-from masa.wrappers.pgd import Loss, descend
+from masa.wrappers.pgd import Descent
 
 _RAMP = 0.4
 """The share of the run over which the attack grows."""
@@ -48,9 +47,8 @@ class Hardening(AdaptiveAction):
     def _search(self, victim: DifferentiablePolicy, obs: np.ndarray, goal: np.ndarray, turn: AttackTurn) -> np.ndarray:
         # A learner comes to rely on an attack that is always there, so half of the episodes are left alone. There is no
         # random start, which would betray the attack in values that otherwise never vary.
-        stride = (turn.strength * (turn.step.seeds[turn.rows] % 2)).astype(obs.dtype)[:, None]
-        loss = Loss(victim, turn, self.scale, goal, np.zeros_like(turn.targets))
-        return descend(loss, functools.partial(self.confine, turn=turn), obs, [stride])
+        stride = turn.strength * (turn.step.seeds[turn.rows] % 2)
+        return Descent(self, victim, turn, goal, False).run(obs, stride[:, None])
 
     def grow(self, progress: float) -> None:
         """Take the size that is due after this share of the run."""

@@ -22,6 +22,7 @@ from masa.core.seeds import stream_id
 from masa.core.space_json import check_same_spaces, layout_from_json, layout_to_json
 from masa.policies.actor import Actor, AgentGroup
 from masa.policies.differentiable import DifferentiablePolicy
+from masa.policies.networks import torch_on_one_thread
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,7 +106,7 @@ class TrainedPolicy(DifferentiablePolicy):
                         f"The policy was trained for other spaces: {name} had {actor.group.signature}, and here has "
                         f"{found}. Use the environment, arguments and wrappers that it was trained with."
                     )
-        self._playing = [(actor, columns([index[name] for name in actor.group.agents])) for actor in playing]
+        self.playing = [(actor, columns([index[name] for name in actor.group.agents])) for actor in playing]
         self.layout, self.agents = layout, tuple(agents)
 
     @property
@@ -116,16 +117,34 @@ class TrainedPolicy(DifferentiablePolicy):
 
     @property
     def is_compiled(self) -> bool:
-        return all(actor.network.is_compiled for actor, _ in self._playing)
+        return all(actor.network.is_compiled for actor, _ in self.playing)
+
+    @property
+    def is_all_kernels(self) -> bool:
+        """Whether the kernels alone give `outputs`, which a subclass may have changed."""
+        return type(self) is TrainedPolicy and self.is_compiled
+
+    def scores(self, obs: np.ndarray, memory: Any) -> tuple[np.ndarray, Any]:
+        """Kernels are called directly where they can be, since the way through torch takes longer for few worlds."""
+        if not (self.is_all_kernels and len(obs)):
+            return super().scores(obs, memory)
+        out = np.zeros((*obs.shape[:2], self.layout.outputs), np.float32)
+        for actor, indices in self.playing:
+            stack, own = actor.network.stack, np.array(obs[:, indices, : actor.group.inputs], np.float32, order="C")
+            form, rows = (stack.form, (len(own), 1, own.shape[1])), own.reshape(own.shape[0] * own.shape[1], -1)
+            raw = stack.propagate(form, torch.from_numpy(rows), stack.parameters, keep=False)[0]
+            with torch_on_one_thread(bool(actor.group.bounds)):
+                out[:, indices, : raw.shape[1]] = actor.in_units(raw).numpy().reshape(*own.shape[:2], -1)
+        return (out, None) if np.isfinite(out).all() else super().scores(obs, memory)  # which names the cause
 
     def initial_memory(self, worlds: int) -> np.ndarray | None:
-        size = max((actor.network.memory_size for actor, _ in self._playing), default=0)
+        size = max((actor.network.memory_size for actor, _ in self.playing), default=0)
         return np.zeros((worlds, len(self.layout.agents), size), np.float32) if size else None
 
     def outputs(self, obs: torch.Tensor, memory: np.ndarray | None) -> tuple[torch.Tensor, np.ndarray | None]:
         out = obs.new_zeros((*obs.shape[:2], self.layout.outputs))
         following = None if memory is None else memory.copy()
-        for actor, indices in self._playing:
+        for actor, indices in self.playing:
             device, size = actor.log_deviation.device, actor.network.memory_size
             inputs = obs[:, indices, : actor.group.inputs].transpose(0, 1)[:, None].to(device)
             state = (
@@ -152,7 +171,7 @@ class TrainedPolicy(DifferentiablePolicy):
 
     def deviations(self) -> np.ndarray:
         deviations = np.zeros(self.layout.choices.shape, np.float32)
-        for actor, indices in self._playing:
+        for actor, indices in self.playing:
             first = len(actor.group.choices)
             deviations[indices, first : first + len(actor.group.bounds)] = actor.deviation().detach().cpu()[:, 0, 0]
         return deviations

@@ -14,13 +14,13 @@ from masa.core.checks import flag, known_agents, number
 from masa.core.choosing import is_legal
 from masa.core.draws import Draws
 from masa.core.fork import Fork
-from masa.core.jit import kernel
 from masa.core.observations import widened
 from masa.core.seeds import stream_id
 from masa.core.step import Start, Step, some
 from masa.core.turn import Memory, Turn, map_memory
 from masa.policies.base import Player
 from masa.wrappers.base import Wrapper
+from masa.wrappers.confinement import confine
 
 Steps = range | Sequence[int] | None
 
@@ -228,35 +228,6 @@ class OutOfReachError(NothingToAttackError):
     """An attack applies, but cannot be put in its place. What it would do is unknown, so nothing can be called held."""
 
 
-@kernel
-def _confine(
-    true: np.ndarray,
-    proposal: np.ndarray,
-    targets: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    reach: np.ndarray,
-    scale: np.ndarray,
-) -> tuple[np.ndarray, bool]:
-    """The proposal within the bounds and `reach` [N] times `scale` of the truth, and whether both were all finite."""
-    out, finite = true.copy(), True
-    for w in range(len(reach)):
-        for a in range(true.shape[1]):
-            # Choices between values, and no branches, since which side is hit cannot be predicted.
-            for d in range(true.shape[2] * targets[w, a]):
-                x, wanted, epsilon = true[w, a, d], proposal[w, a, d], reach[w] * scale[a, d]
-                movable = (low[a, d] < high[a, d]) & math.isfinite(x)
-                finite &= (math.isfinite(wanted) & math.isfinite(x)) | (low[a, d] >= high[a, d])
-                # A true value that is already out of bounds is not pulled in.
-                least, most = max(x - epsilon, min(low[a, d], x)), min(x + epsilon, max(high[a, d], x))
-                exact = min(max(wanted, least), most)
-                rounded, half_a_place = true.dtype.type(exact), abs(exact) * 2.0**-24
-                exact = max(exact - half_a_place, x) if rounded > most else exact
-                exact = min(exact + half_a_place, x) if rounded < least else exact
-                out[w, a, d] = exact if movable else x
-    return out, finite
-
-
 class ObservationAttack(Attack):
     """Changes what agents see. Implement `perturb(obs, turn)` on flat observations [N, A, D].
 
@@ -321,10 +292,14 @@ class ObservationAttack(Attack):
         """[N] the most that a value may move in each world."""
         return _repeated(self.epsilon, turn.size)
 
+    def bounds(self, turn: AttackTurn) -> tuple[np.ndarray, ...]:
+        """The truth [N, A, D], the lowest and highest values [A, D], each world's reach [N] and the scale [A, D]."""
+        return turn.step.obs[turn.rows], self._low, self._high, self._reach(turn), self.scale
+
     def confine(self, proposal: np.ndarray, turn: AttackTurn) -> np.ndarray:
         """The observations that agents will be shown if `perturb` returns `proposal`."""
-        true, reach = turn.step.obs[turn.rows], self._reach(turn)
-        shown, finite = _confine(true, proposal, turn.targets, self._low, self._high, reach, self.scale)
+        true, _, _, reach, _ = bounds = self.bounds(turn)
+        shown, finite = confine(proposal, turn.targets, bounds)
         if finite:
             return shown
         odd = turn.targets[:, :, None] & (self._low < self._high) & ~(np.isfinite(true) & np.isfinite(proposal))

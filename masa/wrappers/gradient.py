@@ -90,24 +90,22 @@ class _GradientAttack(ObservationAttack):
     def _search(
         self, victim: "DifferentiablePolicy", obs: np.ndarray, goal: np.ndarray, turn: AttackTurn
     ) -> np.ndarray:
-        from masa.wrappers.pgd import Loss, descend  # here, so that listing the attacks does not wait for torch
+        from masa.wrappers.pgd import Descent  # here, so that listing the attacks does not wait for torch
 
-        project = functools.partial(self.confine, turn=turn)
         # The random start matters: on continuous actions the gradient at the true observation is zero.
         start = obs + (2 * turn.draws.uniform(*obs.shape[1:]) - 1) * turn.strength[:, None, None] * self.scale
         # The first stride towards a goal can cross the whole box, and later ones shrink.
-        box = (2 * turn.strength).astype(np.float32)[:, None]
+        box = 2 * turn.strength[:, None]
         first = (self.iterations + 1) // 2 if self.fallback else self.iterations
-        loss = Loss(victim, turn, self.scale, goal, np.full(turn.targets.shape, self.leaving))
-        shown = descend(loss, project, project(start.astype(obs.dtype)), (box / (k + 1) for k in range(first)))
-        self._searches = self._searches + loss.flatness.sum(axis=1)  # a new array, since forks share the old one
+        descent = Descent(self, victim, turn, goal, self.leaving)
+        shown = descent.run(self.confine(start.astype(obs.dtype), turn), box, first)
+        self._searches = self._searches + descent.flatness.sum(axis=1)  # a new array, since forks share the old one
         if first == self.iterations:
             return shown
         own = self._own_actions(obs, turn)
         unmoved = (self._own_actions(shown, turn) == own).all(axis=2) & (goal != own).any(axis=2)
-        loss = Loss(victim, turn, self.scale, np.where(unmoved[:, :, None], own, goal), unmoved)
-        taken = np.where(unmoved, 0, first).astype(np.float32)
-        return descend(loss, project, shown, (box / (taken + k + 1) for k in range(self.iterations - first)))
+        descent = Descent(self, victim, turn, np.where(unmoved[:, :, None], own, goal), unmoved)
+        return descent.run(shown, box, self.iterations - first, np.where(unmoved, 0, first))
 
 
 class IterativePerturbation(_GradientAttack):

@@ -1,6 +1,5 @@
 """The search attacks: on observations, on actions, and by taking agents over."""
 
-import functools
 import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -109,16 +108,15 @@ class ObservationSearch(Search, ObservationAttack):
 
     def _descended(self, obs: np.ndarray, agents: np.ndarray, goal: np.ndarray | None, turn: AttackTurn) -> np.ndarray:
         """`obs` with these `agents` [N, A] moved one gradient step towards `goal` or, without one, by PGD."""
-        from masa.wrappers.pgd import Loss, descend  # here, so that listing the attacks does not wait for torch
+        from masa.wrappers.pgd import Descent  # here, so that listing the attacks does not wait for torch
 
-        guide, box, leaves = self._guide, np.float32(2 * self.epsilon) * agents, goal is None
+        guide, box, leaves = self._guide, 2 * self.epsilon * agents, goal is None
         assert guide is not None
         if goal is None:
             goal = self.layout.clipped(guide.unclipped(guide.scores(turn.obs, turn.memory)[0], turn.legal, None))
-        loss = Loss(guide, turn, self.scale, goal, np.full(agents.shape, leaves))
-        strides = (box / (k + 1) for k in range(_ITERATIONS if leaves else 1))
-        shown = descend(loss, functools.partial(self.confine, turn=turn), obs, strides)
-        self._flatness += [loss.flatness.sum(axis=(1, 2))] * (len(self._flatness) < 100)
+        descent = Descent(self, guide, turn, goal, leaves)
+        shown = descent.run(obs, box, _ITERATIONS if leaves else 1)
+        self._flatness += [descent.flatness.sum(axis=(1, 2))] * (len(self._flatness) < 100)
         return shown
 
     def prepare(self, rehearsals: Rehearsals, length: int) -> None:
