@@ -1,0 +1,78 @@
+"""How long `masa audit` takes, start-up and report included. Use a quiet Linux machine.
+
+Usage: python benchmarks/audits.py [ID | mpe2]... [--teams FOLDER] [--beside CHECKOUT]
+
+With `--beside`, the other checkout's default audit is timed too, and then ours at that audit's attacks and episodes.
+The teams are trained by that checkout, so that both can read them, and are kept in `--teams`.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pandas as pd
+
+ROOT = Path(__file__).resolve().parents[1]
+LEARNERS = {"simple_spread": "mappo_lagrangian", "mpe2": "mappo_lagrangian"} | dict.fromkeys(
+    ("combat_3m", "platoon_slowdown", "voltage_33bus", "quadrotor_swarm"), "mappo"
+)
+MPE2 = """
+from mpe2 import simple_spread_v4
+from masa import make_marl_env
+
+def touching(obs):
+    return {"unsafe"} if min(obs[10] ** 2 + obs[11] ** 2, obs[12] ** 2 + obs[13] ** 2) < 0.3**2 else set()
+
+def spread():
+    budgets = make_marl_env("simple_spread").budgets
+    return make_marl_env(simple_spread_v4.parallel_env, label_fn=touching, budgets=budgets)
+"""
+
+
+def timed(checkout, folder, *arguments):
+    """The seconds that a command takes by the clock, and on the CPU with its workers."""
+    began, before = time.perf_counter(), sum(os.times()[2:4])
+    command, variables = [sys.executable, "-m", "masa", *map(str, arguments)], {"PYTHONPATH": str(checkout)}
+    subprocess.run(command, cwd=folder, env=os.environ | variables, stdout=subprocess.DEVNULL, check=True)
+    return f"{time.perf_counter() - began:.0f} ({sum(os.times()[2:4]) - before:.0f})"
+
+
+def row(name, teams, beside, folder):
+    id = "simple_spread" if name == "mpe2" else name
+    if not (team := teams / id).exists():
+        timed(beside or ROOT, folder, "train", id, "--algorithm", LEARNERS[name], "--out", team)
+    (folder / "own.py").write_text(MPE2)
+    audit = ["audit", team, *(["own:spread", "--env-as-given"] if name == "mpe2" else [])]
+    for checkout in filter(None, (ROOT, beside)):  # to compile the kernels
+        timed(
+            checkout, folder, *audit, "--episodes=2", "--attack=iterative_perturbation=0.1", "--out=warm", "--overwrite"
+        )
+    if beside:
+        yield timed(beside, folder, *audit, "--out=theirs")
+        tried = pd.read_csv(folder / "theirs" / "summary.csv")
+        same = [f"--attack={each}" for each in tried["attack"].unique()[1:]]
+        yield timed(ROOT, folder, *audit, *same, f"--episodes={tried['episodes'].max()}", "--out=same")
+    yield timed(ROOT, folder, *audit, "--out=ours")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", metavar="ID", help=f"any of {', '.join(LEARNERS)}; by default all")
+    parser.add_argument("--teams", type=Path, default=ROOT / "runs" / "teams")
+    parser.add_argument("--beside", type=Path)
+    given = parser.parse_args()
+    titles = [
+        *(["Its default audit", "Ours, at its attacks and episodes"] if given.beside else []),
+        "Our default audit",
+    ]
+    print(f"| Seconds (on the CPU) | {' | '.join(titles)} |\n{'|---' * (1 + len(titles))}|")
+    for name in given.names or LEARNERS:
+        print(f"| `{name}` |", end="")
+        with tempfile.TemporaryDirectory() as folder:
+            for cell in row(name, given.teams.resolve(), given.beside and given.beside.resolve(), Path(folder)):
+                print(f" {cell} |", end="", flush=True)
+        print()
