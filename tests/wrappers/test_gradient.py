@@ -3,10 +3,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from masa import evaluate, make_marl_env
+from masa import evaluate, make_marl_env, train
 from masa.evaluation import WeakAttackWarning
-from masa.policies import TorchPolicy
-from masa.policies.base import Player
+from masa.policies import TorchPolicy, TrainedPolicy
+from masa.policies.base import Player, UniformPolicy
 from masa.wrappers import AdaptiveAction, IterativePerturbation
 from masa.wrappers.attack import NothingToAttackError
 from tests.custom_envs import Echo, Walk, play
@@ -168,3 +168,35 @@ def test_a_saturated_softmax_is_flipped_or_named_also_when_episodes_are_played_a
     said = env.caution()
     env.reset(seed=0)
     assert env.caution() == said
+
+
+class ThroughAutograd(TrainedPolicy):
+    """A subclass may have other outputs, so it is never descended in the kernel."""
+
+
+@pytest.mark.parametrize(
+    ("id", "made", "settings"),
+    [
+        ("simple_spread", {}, {"share_parameters": False, "activation": "relu"}),
+        ("simple_speaker_listener", {"continuous_actions": True}, {"algorithm": "maddpg"}),
+        ("simple_reference", {"continuous_actions": True}, {"input_normalisation": "none"}),
+        ("combat_3m", {}, {"hidden": (40,)}),
+    ],
+)
+@pytest.mark.parametrize("steers", [False, True])
+@pytest.mark.filterwarnings("ignore:Training ended")
+def test_the_compiled_descent_ends_where_autograds_does(id, made, settings, steers):
+    env = make_marl_env(id, env_kwargs=made)
+    victim = train(env=env, **{"algorithm": "mappo", "steps": 300, "num_envs": 4} | settings)
+    for actor in victim.actors:  # so that squashing and bounds matter
+        actor.network.head.weight.data *= 100
+    slow, shown = ThroughAutograd(list(victim.actors), victim.layout), []
+    scale = {agent: np.resize([1, 0, 0.5], env.layout.observations[a].size) for a, agent in enumerate(env.team)}
+    options = {"epsilon": 0.3, "scale": scale, "agents": env.team[1:]}
+    for each in (victim, slow):
+        steered = {"adversary": UniformPolicy(), "fallback": True} if steers else {}
+        attack = (AdaptiveAction if steers else IterativePerturbation)(env, each, **options, **steered)
+        shown.append(attack.reset_worlds(np.arange(150)).obs)
+    assert (shown[0] != env.current.obs).any(axis=(1, 2)).all()
+    # Rounding may turn the sign of a gradient that is almost zero.
+    assert (shown[0] == shown[1]).all(axis=(1, 2)).mean() > 0.97
