@@ -10,7 +10,7 @@ from typing import Any
 import masa
 from masa.adapters.foreign import as_batched
 from masa.auditing.assembly import report_of, suite_of
-from masa.auditing.cores import backend_for
+from masa.auditing.cores import AuditRunner
 from masa.auditing.played import Played
 from masa.auditing.requests import Request, check_size, conditions_for, ladders_for, requested
 from masa.core.checks import count, flag, number, suggests_keywords
@@ -154,11 +154,8 @@ def _identify(context: Context, wanted: Mapping[str, Request], version: Any) -> 
 def _reported(
     context: Context, plan: Plan, store: Store, progress: bool | None, wanted: Mapping[str, Request], details: Any
 ) -> Report:
-    jobs = list(plan.jobs.values())
-    with backend_for(context, jobs, [job for job in jobs if not store.record(job.key)]) as backend:
-        runner = Runner(plan, store, backend)
-        with _keeping_trials(context, runner):
-            runner.run("Auditing", progress)
+    with AuditRunner(plan, store, context) as runner, _keeping_trials(context, runner):
+        runner.run("Auditing", progress)
     for text in dict.fromkeys(text for record in runner.records.values() if record for text in record["warnings"]):
         warnings.warn(text, stacklevel=4)
     with _keeping_trials(context, runner):

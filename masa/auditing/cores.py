@@ -4,7 +4,7 @@ import contextlib
 import functools
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import cloudpickle
@@ -13,8 +13,11 @@ from masa.adapters.workers import cores
 from masa.core.batched import BatchedEnv, chain, shield_in
 from masa.core.identity import Identity
 from masa.core.simulator import Simulator
-from masa.experiments.backends import Backend, InProcess, Local
+from masa.experiments.backends import InProcess, Local
 from masa.experiments.jobs import Job, Result
+from masa.experiments.plan import Plan
+from masa.experiments.runner import Runner
+from masa.experiments.store import Store
 from masa.experiments.work import Context, Inputs, perform, perform_recording
 from masa.policies.networks import torch_on_one_thread
 from masa.wrappers.base import innermost
@@ -66,17 +69,22 @@ def _copy_of(context: Context) -> bytes:
         return bytes(cloudpickle.dumps(Context(context.env, context.victim, context.num_envs, context.untrained)))
 
 
-@contextlib.contextmanager
-def backend_for(context: Context, jobs: Sequence[Job], missing: Sequence[Job]) -> Iterator[Backend]:
-    """Workers if they are safe and the `missing` jobs outweigh starting them, and otherwise this process."""
-    is_portable = _is_portable(context, jobs)
-    if is_portable and (workers := _workers_for(context.env, missing)) > 1:
-        with contextlib.closing(Local(f"{__name__}:perform_copy", Path.cwd(), workers)) as local:
-            local.shared = _copy_of(context)
-            yield local
-    else:
-        with torch_on_one_thread(is_portable):  # as in a worker, since rounding follows the number of threads
-            yield InProcess(functools.partial(perform, context))
+class AuditRunner(Runner, contextlib.ExitStack):
+    """Works in this process, and moves to workers once they are safe and the jobs at hand outweigh starting them."""
+
+    def __init__(self, plan: Plan, store: Store, context: Context) -> None:
+        Runner.__init__(self, plan, store, InProcess(functools.partial(perform, context)))
+        contextlib.ExitStack.__init__(self)
+        self._context, self._is_portable = context, _is_portable(context, list(plan.jobs.values()))
+        # As in a worker, since rounding follows the number of threads.
+        self.enter_context(torch_on_one_thread(self._is_portable))
+
+    def begin(self, jobs: list[Job]) -> None:
+        workers = _workers_for(self._context.env, [job for job in jobs if not self.records[job.key]])
+        if workers > 1 and self._is_portable and isinstance(self.backend, InProcess):
+            local = self.backend = Local(f"{__name__}:perform_copy", Path.cwd(), workers)
+            self.callback(local.close)
+            local.shared = _copy_of(self._context)
 
 
 _loaded = functools.lru_cache(1)(pickle.loads)

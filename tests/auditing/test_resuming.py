@@ -152,6 +152,13 @@ def test_workers_give_what_one_process_does(undisturbed, two_cores, performed):
     assert not performed
 
 
+def test_workers_start_once_the_jobs_at_hand_are_worth_it(two_cores, performed, monkeypatch):
+    asked = {"threats": {"takeover": 1}, "episodes": 2, "effort": 40}
+    monkeypatch.setattr(cores, "_workers_for", lambda env, jobs: 1 if any(j.kind == "clean" for j in jobs) else 2)
+    report = masa.audit(swerve, chicken(4), **asked)
+    assert len(performed) == 3 < len(report.summary)
+
+
 def test_workers_search_a_shield_as_one_process_does(request, performed):
     asked = {"threats": {"takeover": 2}, "episodes": 2, "effort": 40}
     alone = masa.audit(swerve, masa.Shield(chicken(4)), **asked)
