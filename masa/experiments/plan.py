@@ -199,20 +199,35 @@ class Plan:
         return added
 
     def _lengthen(self, judged: Sequence[Evidence], searches: bool) -> bool:
-        """A search within a threat plays no more episodes once that strength of the threat is shown to break."""
+        """Give more episodes to the undecided searches, or to the other undecided trials."""
         added = False
         for run, evidence in zip(self.runs, judged, strict=True):
-            settled = set()
-            for threat in evidence.threats if searches else ():
-                broken = [row["strength"] for row in evidence.against(threat) if row["status"] == BREAKS]
-                settled |= {each["trial"] for each in threat["trials"] if each["strength"] in broken}
-            for place, episodes in next_looks(evidence, [each.condition.sweep for each in run.trials]).items():
+            wanted = next_looks(evidence, [each.condition.sweep for each in run.trials])
+            wanted = {at: n for at, n in wanted.items() if ("searches" in run.trials[at].condition.traits) == searches}
+            waiting = {at for threat in evidence.threats if searches for at in self._waiting(evidence, threat, wanted)}
+            for place, episodes in wanted.items():
                 trial, old = run.trials[place], self.jobs[run.trials[place].job]
-                if place in settled or ("searches" in trial.condition.traits) != searches:
+                if place in waiting:
                     continue
                 needs = old.needs | {"earlier": old.key} | ({"clean": run.trials[0].job} if place else {})
                 trial.job, added = self._play(run, trial.condition, old.title, needs, episodes), True
         return added
+
+    def _waiting(self, evidence: Evidence, threat: Row, wanted: Mapping[int, int]) -> set[int]:
+        """The trials within a threat whose strength is shown to break, or may soon be by one that fares worse."""
+        broken = [row["strength"] for row in evidence.against(threat) if row["status"] == BREAKS]
+        strengths = {each["trial"]: each["strength"] for each in threat["trials"] if each["trial"] in wanted}
+        rates = {
+            at: min(evidence.rows[at][f"{name}_satisfied"] for name in evidence.budgets)
+            for at, strength in strengths.items()
+            if strength not in broken
+        }
+        failing = [at for at, rate in rates.items() if rate < self.required]
+        return {
+            at
+            for at, strength in strengths.items()
+            if strength in broken or any(strengths[each] == strength and rates[each] < rates[at] for each in failing)
+        }
 
     def _refine(self, judged: Sequence[Evidence]) -> bool:
         """Runs in one environment get the same strengths, so that their seeds and variants can be compared."""

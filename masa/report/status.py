@@ -13,7 +13,7 @@ HELD, BREAKS, UNDECIDED = "held", "breaks", "undecided"
 LEAST = "least_satisfied"
 """The share of episodes in which the weakest episode budget holds."""
 USUAL_REQUIREMENT = 0.9
-_SEARCH_LOOKS = (100, 400)
+_SEARCH_LOOKS = (100, 200, 400, 800, 1600)
 
 
 @dataclass
@@ -89,8 +89,8 @@ class Evidence:
 
 
 def search_looks(looks: Sequence[int]) -> list[int]:
-    """A search's episodes are costly, so it begins with fewer, unless their number was asked for."""
-    return [*(look for look in _SEARCH_LOOKS if len(looks) > 1 and 2 * look <= looks[0]), *looks]
+    """A search's episodes are costly, so it begins with few and doubles them, unless they are few in any case."""
+    return [*_SEARCH_LOOKS, looks[-1]] if len(looks) > 1 and looks[-1] > _SEARCH_LOOKS[-1] else list(looks)
 
 
 def worst(statuses: Iterable[str]) -> str:

@@ -19,12 +19,15 @@ def jumpy():
 
 
 class Coin(Policy):
-    """Goes straight with a probability of 0.2."""
+    """Goes straight with some probability."""
 
     sampled = keyed = True
 
+    def __init__(self, probability=0.2):
+        self.probability = probability
+
     def act(self, obs, legal, memory, key):
-        return (key.uniform(obs.shape[1]) < 0.2).astype(int), None
+        return (key.uniform(obs.shape[1]) < self.probability).astype(int), None
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +113,16 @@ def test_against_a_random_victim_each_budget_gets_the_rate_of_the_best_causal_at
         0
     ]
     assert row[["never_satisfied", "once_satisfied"]].tolist() == pytest.approx([0.8**4, 2 * 0.8**4], abs=0.025)
+
+
+def test_a_search_that_may_break_a_strength_plays_on_before_the_others():
+    # A traitor that goes straight crashes in 8 % of the episodes, and one that wants a low return in none. Neither
+    # rate can be told from 96 % in 100 episodes.
+    env = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 1, "P": 5}, budgets=Budget(0, "player_0", "own"))
+    report = audit(Coin(0.08), env, threats={"takeover": 1}, effort=200, require=0.96)
+    searches = report.summary[report.summary["attack"] == "traitor_search"].set_index("objective")
+    assert report.status == "breaks" and searches.loc["cost", "episodes"] in (200, 400, 800, 1600)
+    assert searches.loc["reward", "episodes"] == 100
 
 
 def test_where_search_is_thin_the_other_attacks_within_the_threat_are_tried_too():

@@ -57,7 +57,8 @@ def evolve(
         plans = moves.varied(elites[episodes, places % ELITES], draws, first)
         # The opening rounds look widely, and later ones keep a few newcomers in case the elites are stuck.
         is_new = (places >= (ELITES if 8 * number < rounds and not first else 0.85 * brood)) & (not first)
-        plans[is_new] = moves.fresh(draws, plans.shape[1])[is_new]
+        if is_new.any():
+            plans[is_new] = moves.fresh(draws, plans.shape[1])[is_new]
         if not number:
             plans[places < ELITES] = elites.reshape(-1, *elites.shape[2:])
         scores = rehearse(episodes, plans)

@@ -63,7 +63,8 @@ class Moves:
         # In a quarter of the plans all agents make the same moves, as when every inverter pushes the voltage up.
         u[..., 2:] = np.where(is_joint[..., None] < 0.25, u[:, :, :1, 2:], u[..., 2:])
         starts = np.where(u[..., 2] < (1.25 * pace - 0.25) ** 3 * 0.6, np.arange(length)[:, None], 0)
-        u = np.take_along_axis(u, np.maximum.accumulate(starts, axis=1)[..., None], axis=1)
+        held = np.maximum.accumulate(starts, axis=1) + length * np.arange(len(u))[:, None, None]
+        u = u.reshape(-1, u.shape[3]).take(held * agents + np.arange(agents), axis=0)
         plans = self.idle(len(u), length)
         acts = u[..., 3] < np.minimum(self.density * (0.3 + 2 * density), 1)
         # Most plans keep to one kind of move, and the rest mix them.
