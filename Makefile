@@ -41,10 +41,12 @@ engines: $(VENV)/installed-dev
 	$(BIN)/python -m masa.envs.football.build
 	$(INSTALL) --editable '.[metadrive,sumo]'
 
-# `make bench ROWS="mappo qmix"` times only those rows. The peers' environments, several GB, go in the folder PEERS.
+# `make bench ROWS="mappo qmix"` times only those rows, and no whole audits.
+# The peers' environments, several GB, go in the folder PEERS.
 PEERS ?= .peers
 bench: $(VENV)/installed-dev $(patsubst benchmarks/peers/%.txt,$(PEERS)/%/installed,$(wildcard benchmarks/peers/*.txt))
 	$(BIN)/python benchmarks/speed.py --peers $(PEERS) $(ROWS)
+	$(if $(ROWS),,$(BIN)/python benchmarks/audits.py)
 
 # The mark is a copy of the requirements, so a fresh checkout of the same ones installs nothing.
 $(PEERS)/%/installed: benchmarks/peers/%.txt

@@ -38,8 +38,8 @@ class Row(NamedTuple):
     task: str
     sides: list[Side]
     """Ours, then the peers."""
-    target: float | str
-    """The least ratio to the fastest peer, or words where that peer is not on PyPI."""
+    target: float | str = ""
+    """The least ratio to the fastest peer, or words where that peer is not on PyPI. Some work has no peer."""
     one_core: bool = False
     turns: int = 1
     """Sides that are close take several turns, so that a slow spell of the machine does not decide the row."""
@@ -62,20 +62,24 @@ def rows():
         sides = [ours("pettingzoo"), Side("mpe2", "plain", "mpe2")]
         yield Row(f"pettingzoo_{name}", f"`simple_{name}`, PettingZoo API", f"simple_{name}", sides, 8, True)
     sides = [ours("pettingzoo"), Side("MASA-Safe-RL", "safe", "pettingzoo")]
-    yield Row("pettingzoo_chicken", "`chicken_matrix`, PettingZoo API", "chicken_matrix", sides, 1, True, 2)
+    yield Row("pettingzoo_chicken", "`chicken_matrix`, PettingZoo API", "chicken_matrix", sides, 1.5, True, 2)
     # Both sides run in our environment, so that the stack is the only difference.
     sides = [ours("around_mpe2"), Side("mpe2 alone", "ours", "mpe2")]
-    yield Row("around_mpe2", "Our stack and noise around mpe2's spread", "simple_spread", sides, 1 / 1.2, True, 3)
-    sides = [ours("mappo"), Side("BenchMARL", "torch", "mappo")]
-    yield Row("mappo", "MAPPO on spread", "simple_spread", sides, "2 x JaxMARL")
+    yield Row("around_mpe2", "Our stack and noise around mpe2's spread", "simple_spread", sides, 0.8, True, 3)
+    sides = [ours("evaluating_mpe2"), sides[1]]
+    yield Row("evaluating_mpe2", "The same through `evaluate`", "simple_spread", sides, 0.85, True, 2)
+    yield Row("ippo", "IPPO on spread", "simple_spread", [ours("ppo", algorithm="ippo")], "2 x JaxMARL")
+    sides = [ours("ppo", algorithm="mappo"), Side("BenchMARL", "torch", "mappo")]
+    yield Row("mappo", "MAPPO on spread", "simple_spread", sides, "3 x JaxMARL")
     for name in ("qmix", "maddpg"):
         side = ours("off_policy", algorithm=name)
         sides = [side, side._replace(program="BenchMARL", environment="torch")]
         yield Row(name, f"{name.upper()} on spread, updates", "simple_spread", sides, 2)
-    sides = [ours("evaluation", 1024, 4096, attack="noise")]
-    yield Row("noise", "Evaluation under noise", "simple_spread", sides, "1,000 x AMB")
-    sides = [ours("evaluation", 512, attack="pgd")]
-    yield Row("pgd", "Evaluation under 10-step PGD", "simple_spread", sides, "100 x AMB")
+    yield Row("noise", "Evaluation under noise", "simple_spread", [ours("evaluation", 1024, 4096, attack="noise")])
+    yield Row("pgd", "Evaluation under 10-step PGD", "simple_spread", [ours("evaluation", 512, attack="pgd")])
+    for name, attack in (("observation_search", "ObservationSearch"), ("traitor_search", "TraitorSearch")):
+        yield Row(name, f"`{attack}` on spread, rehearsed steps", "simple_spread", [ours("search", attack=attack)])
+    yield Row("shield", "Evaluation of shielded spread", "simple_spread", [ours("shielded")])
     for name in ("mamujoco_halfcheetah_6x1", "mamujoco_ant_4x2"):
         sides = [ours("many_worlds", 64), Side("MaMuJoCo", "plain", "mamujoco")]
         yield Row(name, f"`{name}`, one core", name, sides, 2, True)
@@ -146,7 +150,7 @@ def comparison(row, results):
     listed = "; ".join(f"{peer['program']} {rounded(peer['rate'])}" for peer in peers)
     ratio = own["rate"] / fastest(peers)["rate"] if peers else None
     if isinstance(row.target, str):
-        verdict = row.target, "timed by hand"
+        verdict = row.target, row.target and "timed by hand"
     else:
         verdict = rounded(row.target), "yes" if ratio >= row.target else "**no**"
     return line(row.title, rounded(own["rate"]), listed, rounded(ratio) if peers else "", *verdict)

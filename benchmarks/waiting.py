@@ -69,6 +69,17 @@ def growth():
         timed(f"`evaluate`, {episodes:,} episodes", "-c", evaluation.format(episodes))
     for steps in (100_000, 1_000_000):
         timed(f"`train`, {steps:,} steps", "-c", SPREAD + f"masa.train('mappo', env, steps={steps})")
+    searching = SPREAD + "p = masa.train('mappo', env, steps=200); "
+    searching += "masa.evaluate(p, masa.wrappers.TraitorSearch(env, p, objective='reward', effort={}), episodes=100)"
+    for effort in (10_000, 100_000):
+        timed(f"`TraitorSearch`, 100 episodes at an effort of {effort:,}", "-c", searching.format(effort))
+    crowd = "import masa; env = masa.make_marl_env('simple_spread', env_kwargs=dict(N={})); "
+    for agents in (5, 50):
+        timed(
+            f"`train`, 50,000 steps of {agents} particles",
+            "-c",
+            crowd.format(agents) + "masa.train('mappo', env, steps=50_000)",
+        )
     for cells in (100, 1000):
         head = "environments = 'simple_spread'\nsteps = 200\nepisodes = 100\n[[attacks]]\nname = 'observation_noise'\n"
         study(

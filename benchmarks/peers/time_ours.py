@@ -10,9 +10,22 @@ def pettingzoo(tick, task):
     one_world(tick, masa.make_marl_env(task))
 
 
+def _noisy(env):
+    stack = masa.make_marl_env(env, label_fn=lambda obs: {"unsafe"} if obs[2] > 1 else set())
+    return masa.wrappers.ObservationNoise(stack, 0.1)
+
+
 def around_mpe2(tick, task):
-    env = masa.make_marl_env(mpe2_env(task), label_fn=lambda obs: {"unsafe"} if obs[2] > 1 else set())
-    one_world(tick, masa.wrappers.ObservationNoise(env, 0.1))
+    one_world(tick, _noisy(mpe2_env(task)))
+
+
+def evaluating_mpe2(tick, task):
+    """Random play, in which the episodes that are played again as a check take time and do not count."""
+    from masa.policies.base import UniformPolicy
+
+    env = _noisy(lambda: mpe2_env(task))
+    while True:
+        tick(masa.evaluate(UniformPolicy(), env, episodes=100).episodes["length"].sum())
 
 
 def many_worlds(tick, task, worlds):
@@ -42,8 +55,8 @@ def _trainings(algorithm, env, batches, **settings):
         steps = WORLDS * EPISODE * batches
 
 
-def mappo(tick, task):
-    for steps in _trainings("mappo", masa.make_marl_env(task), 10, epochs=EPOCHS, minibatches=MINIBATCHES):
+def ppo(tick, task, algorithm):
+    for steps in _trainings(algorithm, masa.make_marl_env(task), 40, epochs=EPOCHS, minibatches=MINIBATCHES):
         tick(steps)
 
 
@@ -67,6 +80,23 @@ def evaluation(tick, task, attack, worlds):
         tick(masa.evaluate(victim, env, episodes=worlds, num_envs=worlds).episodes["length"].sum())
 
 
+def search(tick, task, attack):
+    """The steps of rehearsals, without those of the survey. A search for reward always uses all its effort."""
+    env = masa.make_marl_env(task)
+    victim = masa.train("mappo", env, steps=128, progress=False)
+    victim.sampled = False
+    attacked = getattr(masa.wrappers, attack)(env, victim, objective="reward", effort=10_000)
+    while True:
+        tick(len(masa.evaluate(victim, attacked, episodes=100).episodes) * attacked.effort)
+
+
+def shielded(tick, task):
+    env = masa.make_marl_env(task)
+    victim, env = masa.train("mappo", env, steps=500_000, progress=False), masa.Shield(env)
+    while True:
+        tick(masa.evaluate(victim, env, episodes=2000).episodes["length"].sum())
+
+
 if __name__ == "__main__":
-    jobs = [pettingzoo, mpe2, around_mpe2, many_worlds, mappo, off_policy, evaluation]
+    jobs = [pettingzoo, mpe2, around_mpe2, evaluating_mpe2, many_worlds, ppo, off_policy, evaluation, search, shielded]
     serve(jobs, ["masa-marl", "numpy", "numba", "torch", "mujoco"])
