@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test docs test-all test-lowest engines bench
+.PHONY: demo test docs test-all test-lowest engines outside bench
 
 # Each demo gets a folder of its own, so that none overwrites another.
 demo: $(VENV)/installed
@@ -40,6 +40,14 @@ test-lowest:
 engines: $(VENV)/installed-dev
 	$(BIN)/python -m masa.envs.football.build
 	$(INSTALL) --editable '.[metadrive,sumo]'
+
+# Other libraries' environments and models, each against that library's own evaluation. They are large, and BenchMARL
+# holds TorchRL back, so they get an environment of their own.
+outside:
+	$(MAKE) VENV=.venv-outside .venv-outside/installed-dev
+	.venv-outside/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[benchmarl,highway,rware,vmas]' onnxscript
+	for example in examples/outside/*.py; do .venv-outside/bin/python $$example || exit 1; done
+	.venv-outside/bin/pytest --quiet tests/policies/test_torchrl.py
 
 # `make bench ROWS="mappo qmix"` times only those rows, and no whole audits.
 # The peers' environments, several GB, go in the folder PEERS.

@@ -37,7 +37,7 @@ html_copy_source = html_show_copyright = False
 SECTIONS = {
     "Start": "tutorials concepts budgets",
     "Guide": "environments own-environment other-libraries threats search attacks shields learners hardening policies "
-    "http metrics reports compare studies",
+    "outside-models http metrics reports compare studies",
     "Reference": "command-line formats api",
     "Results": "reproductions performance",
     "Development": "architecture contributing ../CHANGELOG",
@@ -61,6 +61,7 @@ MEMBERS = {
     "Rule": "broken_at",
     "ConstrainedMarkovGameEnv": "constraint_step_metrics, constraint_episode_metrics",
     "Policy": "layout, agents, sampled, initial_memory, act",
+    "Controller": "reset, __call__",
     "TrainedPolicy": "sampled, history, reset, __call__, save",
     **dict.fromkeys(["ObservationAttack", "ActionAttack", "RewardAttack"], "perturb, initial_memory"),
     "Evaluation": "",

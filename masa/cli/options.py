@@ -15,7 +15,7 @@ Repeated = list[str] | None
 ENV_HELP = "An id from `masa list` or another library, or module:name of an environment or of what makes one."
 Env = Annotated[str, typer.Argument(metavar="ENV", help=ENV_HELP)]
 PolicyName = Annotated[
-    str, typer.Argument(metavar="POLICY", help="A saved policy's folder, a run's folder, a URL, or module:name.")
+    str, typer.Argument(metavar="POLICY", help="A policy's or a run's folder, an ONNX file, a URL, or module:name.")
 ]
 
 

@@ -84,7 +84,7 @@ def contents(value: Any) -> tuple[dict[str, Any], tuple[Any, ...]]:
     if hasattr(kind, "described_as"):
         return {}, (value.described_as,)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        content = value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
+        content = b"" if value.is_meta else value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy()
         return {}, (repr((value.dtype, value.shape)).encode(), content)
     if isinstance(value, property | functools.cached_property):
         return {}, tuple(getattr(value, name, None) for name in ("fget", "fset", "func"))

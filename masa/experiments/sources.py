@@ -51,13 +51,36 @@ def attack_from(name: Any) -> AttackSpec:
     return find_attack(name, imported)
 
 
+def _how_to_load(path: Path) -> str:
+    """Models other than ONNX are stored as pickles, so only the user's own code may open them."""
+    if path.suffix == ".zip":
+        lines = "from stable_baselines3 import PPO", "from_sb3", "PPO.load"
+    elif path.parent.name == "checkpoints" and (path.parents[1] / "config.pkl").exists():
+        lines = "from benchmarl.experiment import Experiment", "from_torchrl", "Experiment.reload_from_file"
+    else:
+        lines = "import torch", "TorchPolicy", "torch.export.load" if path.suffix == ".pt2" else "torch.jit.load"
+    return (
+        f"{path} is neither a saved policy nor an ONNX file. Opening other kinds of model can run code that is in "
+        "them, so that is never done from a path alone. If you trust this one, load it in my_policy.py, with lines "
+        f"such as these, and name the policy as my_policy:policy.\n\n    {lines[0]}\n"
+        f"    from masa.policies import {lines[1]}\n    policy = {lines[1]}({lines[2]}({str(path)!r}))"
+    )
+
+
 def policy_from(source: str) -> Any:
     if source.lower().startswith(("http://", "https://")):
         return masa.policies.HttpPolicy(source)
-    if Path(source).expanduser().exists():
+    if (path := Path(source).expanduser()).is_file() and path.suffix.lower() == ".onnx":
+        return masa.policies.from_onnx(path)
+    if path.is_file() and path.suffix not in (".json", ".safetensors"):
+        raise ValueError(_how_to_load(path))
+    if path.exists():
         return masa.load_policy(source)
     if ":" not in source:
-        raise ValueError(f"There is no folder {source!r}. Give a saved policy, a run's folder, a URL or module:name.")
+        raise ValueError(
+            f"There is no folder or file {source!r}. Give a saved policy, a run's folder, an ONNX file, a URL or "
+            "module:name."
+        )
     found = imported(source)
     # A policy takes observations, so a class or a function that takes nothing must be what makes one.
     makes_one = inspect.isclass(found) or (inspect.isfunction(found) and not inspect.signature(found).parameters)

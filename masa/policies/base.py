@@ -59,11 +59,17 @@ class Policy:
         """
         raise NotImplementedError(f"{type(self).__name__} must implement act(obs, legal, memory, key).")
 
+    def act_for(
+        self, alive: np.ndarray, obs: np.ndarray, legal: np.ndarray, memory: Any, key: Draws
+    ) -> tuple[np.ndarray, Any]:
+        """`act`, for policies that need to know which agents are `alive` [N, A]."""
+        return self.act(obs, legal, memory, key)
+
     def decide(self, turn: Turn, memory: Any, key: Draws) -> tuple[np.ndarray, Any]:
         """`act`, for policies that need more than the arrays."""
         if self.has_reset and turn.t[0] == 0:
             cast(Any, self).reset()
-        return self.act(turn.obs, turn.legal, memory, key)
+        return self.act_for(turn.alive, turn.obs, turn.legal, memory, key)
 
     def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> Any:
         """The `DifferentiablePolicy` in this one that gives gradients for all of `agents`, bound to them, or None."""
@@ -201,6 +207,14 @@ class Lineup(Policy):
         return None if any(box is None for box in boxes) else boxes[0].joined(boxes[1:]).bound(env, agents)
 
 
+_ADAPTERS = {
+    "stable_baselines3": "from_sb3(model)",
+    "tensordict": "from_torchrl(policy, env)",
+    "benchmarl": "from_torchrl(experiment)",
+    "onnxruntime": "from_onnx(path)",
+}
+
+
 def as_policy(policy: Any) -> Policy:
     if isinstance(policy, Policy):
         if callable(policy) and type(policy).act is Policy.act and type(policy).decide is Policy.decide:
@@ -209,13 +223,17 @@ def as_policy(policy: Any) -> Policy:
         return policy
     if isinstance(policy, Mapping):
         return Lineup(policy)
-    if any(kind.__module__.startswith("torch.nn") for kind in type(policy).__mro__):
+    packages = {kind.__module__.partition(".")[0] for kind in type(policy).__mro__}
+    for package in filter(packages.__contains__, _ADAPTERS):
+        raise TypeError(f"{type(policy).__name__} is not a policy by itself. Use masa.policies.{_ADAPTERS[package]}.")
+    if any(kind.__module__.startswith(("torch.nn", "torch.export")) for kind in type(policy).__mro__):
         raise TypeError(f"A torch module is not a policy by itself. Use TorchPolicy({type(policy).__name__}(...)).")
     if callable(policy) and not isinstance(policy, type):
         return FunctionPolicy(policy)
     hint = ""
     if isinstance(policy, str | os.PathLike):
         hint = " Use HttpPolicy(url)." if "://" in str(policy) else " To read a saved one, use load_policy(folder)."
+        hint = " Use from_onnx(path)." if str(policy).endswith(".onnx") else hint
     elif isinstance(policy, type):
         hint = f" Make an instance: {policy.__name__}(...)."
     elif hasattr(policy, "predict"):

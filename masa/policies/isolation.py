@@ -58,7 +58,8 @@ def _put(thing: Any, held: Any) -> None:
 def _save(thing: Any, saved: dict[int, tuple[Any, Any]], depth: int) -> None:
     """Copy what `thing` holds and, to this depth, what its parts hold. Other modules are saved in their own turn."""
     if isinstance(thing, torch.Tensor | np.ndarray | dict | set | list | deque):
-        if id(thing) not in saved and getattr(thing, "layout", torch.strided) == torch.strided:
+        is_opaque = isinstance(thing, torch.Tensor) and (thing.is_meta or thing.layout != torch.strided)
+        if id(thing) not in saved and not is_opaque:
             saved[id(thing)] = thing, _copy(thing)
     elif hasattr(thing, "__dict__") and not (isinstance(thing, torch.nn.Module | type) or inspect.ismodule(thing)):
         _save(vars(thing), saved, depth)

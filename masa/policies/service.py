@@ -125,15 +125,15 @@ class Service:
             raise ValueError(f"An observation is too large for {obs.dtype}.")
         legal = layout.all_legal[None].repeat(worlds, axis=0)
         self._fill("masks", request.masks, legal, layout.all_legal.sum(axis=1).tolist())
-        acting = self._fill("alive", request.alive, np.ones(obs.shape[:2], bool), []) & layout.mask_of(agents)
+        alive = self._fill("alive", request.alive, np.ones(obs.shape[:2], bool), [])
         policy = self._bound(agents)
         fresh = policy.initial_memory(worlds)
         memory = copy.deepcopy(fresh)
         _restore(texts, memory)
         key = Draws(np.array(request.seeds, np.int64), np.array(request.steps, np.int64), request.stream)
         try:
-            chosen, memory = policy.act(obs, legal, memory, key)
-            actions, packed = layout.checked_actions(chosen, acting), _packed(memory, fresh)
+            chosen, memory = policy.act_for(alive, obs, legal, memory, key)
+            actions, packed = layout.checked_actions(chosen, alive & layout.mask_of(agents)), _packed(memory, fresh)
         except Exception as error:
             raise PolicyFailedError(f"The policy failed with {type(error).__name__}: {error}") from error
         columns = {str(agent): layout.index[agent] for agent in agents}

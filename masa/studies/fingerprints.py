@@ -72,7 +72,7 @@ class Fingerprints:
     def policy(self, name: str, policy: Any, version: str | None) -> str:
         """A digest of a policy that was not saved by masa, with the weights that it holds."""
         identity = Identity({name: policy}, _holds_study)
-        source = name if "://" in name else self.code(name, version)
+        source = name if "://" in name or Path(name).is_file() else self.code(name, version)
         return key_of(source, identity.digest, self._stand_in(identity, version))
 
     def shield(self, arguments: Mapping[str, Any], version: str | None) -> str:

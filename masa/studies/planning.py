@@ -118,7 +118,8 @@ class _Planner:
                     self.plan.given[key] = Result({}, {}, policy.files())
                 else:
                     code = self.prints.policy(name, own, entry.version)
-                    key = key_of(code, self.prints.files(entry.files), entry.version)
+                    files = [*entry.files, *getattr(policy, "files_read", ())]
+                    key = key_of(code, self.prints.files(files), entry.version)
                 if key in found:  # it would narrow the intervals over seeds
                     raise ValueError(f"{found[key].source} and {name} are the same policy. Give each seed's once.")
             found[key] = _Victim(entry.label, BASELINE, key, None, name, policy, [seed] if entry.name[1:] else ())

@@ -109,3 +109,13 @@ def test_a_block_that_cannot_run_here_still_parses(block):
 
 def test_no_block_escapes_by_its_language():
     assert [place(block) for block in BLOCKS if block.language not in ("python", "sh", "toml", "json", "text")] == []
+
+
+def test_the_audits_of_outside_models_are_short_and_are_those_that_the_examples_run():
+    shown = [block for block in blocks(ROOT / "docs" / "outside-models.md") if "examples/" in (block.not_run or "")]
+    assert len(shown) == 3
+    for block in shown:
+        (example,) = (word for word in block.not_run.split() if word.startswith("examples/"))
+        lines = [line.strip() for line in block.code.splitlines() if line]
+        assert len(lines) <= 10
+        assert "".join(lines) in "".join(map(str.strip, (ROOT / example).read_text().splitlines()))

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from gymnasium import spaces
 
@@ -109,3 +110,25 @@ def two_worlds(policy, env):
     player, step = Player(as_policy(policy), env), env.reset_worlds([0, 1])
     while step.running.any():
         step = env.step_batch(player.actions())
+
+
+def plain_returns(choose, env, episodes):
+    """Ann's return in each of the `episodes` of a table, in a PettingZoo loop. `choose()` makes an episode's policy."""
+    returns = []
+    for seed in episodes["seed"]:
+        (observations, infos), act, total = env.reset(seed=int(seed)), choose(), 0.0
+        while env.agents:
+            actions = {agent: act(agent, observations[agent], infos[agent]) for agent in env.agents}
+            observations, rewards, _, _, infos = env.step(actions)
+            total += rewards.get("ann", 0)
+        returns.append(total)
+    assert len(set(returns)) > 2, "so few returns would not tell two policies apart"
+    return pytest.approx(returns, rel=1e-4, abs=1e-4)
+
+
+def shaken(module, seed=0, size=0.6):
+    """`module`, with weights that are large enough for every input to sway its actions."""
+    generator = torch.Generator().manual_seed(seed)
+    for weight in module.parameters():
+        weight.data.normal_(0, size, generator=generator)
+    return module

@@ -13,7 +13,7 @@ from masa import evaluate, make_marl_env
 from masa.policies import TorchPolicy
 from masa.wrappers import IterativePerturbation
 from tests.custom_envs import Echo, Walk
-from tests.policies.examples import Masked, Paid, blocks, lively, mixed, rows, two_worlds, uneven
+from tests.policies.examples import Masked, Paid, lively, mixed, rows, two_worlds, uneven
 from tests.wrappers.kit import ATTACKS, attacked
 
 
@@ -161,24 +161,6 @@ def test_modules_that_work_in_place_or_build_themselves_lazily_can_be_attacked()
     assert not rows(policy, IterativePerturbation(Paid, policy, 1, iterations=2)).equals(clean)
 
 
-@pytest.mark.parametrize("continuous", [False, True])
-def test_the_documented_stable_baselines_policy_acts_like_predict_and_is_audited_white_box(continuous):
-    code = next(block for block in blocks("policies.md") if "stable_baselines3" in block)
-    names = {}
-    exec(code.replace('"simple_spread"', f'"simple_spread", env_kwargs={{"continuous_actions": {continuous}}}'), names)
-    model, env, summary = names["model"], names["env"], names["report"].summary
-
-    def predict(seen):
-        return {agent: model.predict(obs, deterministic=True)[0] for agent, obs in seen.items()}
-
-    ours, theirs = rows(names["policy"], env, 3, num_envs=1), rows(predict, env, 3)
-    assert ours.equals(theirs)
-    assert summary["attack"].tolist() == ["none", "iterative_perturbation"]
-    assert summary["return"].nunique() == 2
-    with pytest.raises(TypeError, match="TorchPolicy"):
-        rows(model, env)
-
-
 class Wrapped(nn.Module):
     """A linear layer whose inputs go through `change(self, obs)` first."""
 
@@ -315,12 +297,6 @@ def test_acting_and_attacks_depend_on_no_global_setting(setting):
     with SETTINGS[setting]():
         unusual = results()
     assert all(one.equals(other) for one, other in zip(usual, unusual, strict=True))
-
-
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_frozen_script_plays_as_its_module_does():
-    net = nn.Linear(2, 3, bias=False).eval()
-    assert rows(TorchPolicy(torch.jit.freeze(torch.jit.script(net))), Paid).equals(rows(by_hand(net), Paid))
 
 
 def test_a_module_that_mixes_the_worlds_of_a_batch_is_refused_and_a_noisy_one_is_not():
