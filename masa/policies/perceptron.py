@@ -25,21 +25,21 @@ LARGEST_LAYER = 256 * 256
 """Beyond so many, a layer's weights leave the cache, and torch is quicker."""
 
 
-_weights_are_fixed = contextvars.ContextVar("weights are fixed", default=False)
+_fixed = contextvars.ContextVar[dict | None]("the packed weights, while they are fixed", default=None)
 
 
 @contextlib.contextmanager
 def fixed_weights() -> Iterator[None]:
-    """Compute only the inputs' gradients in the block. Otherwise the kernels compute those of the weights too."""
-    token = _weights_are_fixed.set(True)
+    """No weight changes in the block, so the kernels pack them once and compute only the inputs' gradients."""
+    token = _fixed.set({})
     try:
         yield
     finally:
-        _weights_are_fixed.reset(token)
+        _fixed.reset(token)
 
 
 def _unless_fixed(parameters: Sequence[Tensor]) -> Sequence[Tensor]:
-    return [each.detach() for each in parameters] if _weights_are_fixed.get() else parameters
+    return parameters if _fixed.get() is None else [each.detach() for each in parameters]
 
 
 def make_network(
@@ -138,9 +138,11 @@ class Stack:
         return out.unflatten(1, inputs.shape[1:3])
 
     def packed(self, parameters: Sequence[Tensor], transposed: bool) -> np.ndarray:
-        flat = aligned(self.groups, self.size, zeros=True)
-        mlp_kernels.exchange(arrays(parameters), flat, transposed, False)
-        return flat
+        known = {} if (fixed := _fixed.get()) is None else fixed
+        if (self, transposed) not in known:
+            flat = known[self, transposed] = aligned(self.groups, self.size, zeros=True)
+            mlp_kernels.exchange(arrays(parameters), flat, transposed, False)
+        return known[self, transposed]
 
     def gathered(self, of_weights: np.ndarray) -> list[Tensor]:
         """Each parameter's gradient, from those of the parts [G * parts, P]."""

@@ -146,14 +146,19 @@ class TrainedPolicy(DifferentiablePolicy):
         following = None if memory is None else memory.copy()
         for actor, indices in self.playing:
             device, size = actor.log_deviation.device, actor.network.memory_size
-            inputs = obs[:, indices, : actor.group.inputs].transpose(0, 1)[:, None].to(device)
+            is_everybody = indices == slice(0, obs.shape[1])  # then nothing is padded, and copies can be spared
+            inputs = (obs if is_everybody else obs[:, indices, : actor.group.inputs]).transpose(0, 1)[:, None]
             state = (
                 torch.tensor(memory[:, indices, :size], device=device).transpose(0, 1)
                 if size and memory is not None
                 else None
             )
-            result, state = actor(inputs, state)
-            out[:, indices, : result.shape[-1]] = result[:, 0].transpose(0, 1).cpu()
+            result, state = actor(inputs.to(device), state)
+            result = result.squeeze(1).transpose(0, 1).cpu()
+            if is_everybody:
+                out = result.contiguous()
+            else:
+                out[:, indices, : result.shape[-1]] = result
             if state is not None and following is not None:
                 following[:, indices, :size] = state.detach().transpose(0, 1).cpu().numpy()
         return out, following
