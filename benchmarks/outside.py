@@ -16,7 +16,7 @@ import vmas
 import masa
 from masa.policies import TorchPolicy
 
-STEPS, ROUNDS, WIDTHS = 100, 3, (32, 256, 2048)
+STEPS, ROUNDS, WIDTHS = 100, 3, (32, 1024)
 
 
 def own_loop(env, network):
@@ -58,5 +58,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     print("| Scenario | Worlds | VMAS, steps a second | New episodes | The same again | New, with a `label_fn` |")
     print("|---|---|---|---|---|---|")
-    for scenario, worlds in itertools.product(sys.argv[1:] or ["navigation", "balance", "simple_spread"], WIDTHS):
+    for scenario, worlds in itertools.product(
+        sys.argv[1:] or ["navigation", "balance", "simple_spread", "transport"], WIDTHS
+    ):
         print(row(scenario, worlds), flush=True)

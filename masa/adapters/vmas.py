@@ -41,13 +41,15 @@ def _mapped(function: Callable[..., Any], values: Any, *others: Any) -> Any:
 class VmasEnv(Simulator):
     """Plays what `make(num_envs=W)` returns. Each episode is that of a new environment of one world, with its seed.
 
-    VMAS draws for its whole batch at once. So worlds are reset one by one, and a scenario that goes on drawing after
-    the reset is not `repeatable`. The state is each entity's position, velocity, rotation and angular velocity.
+    VMAS draws for its whole batch at once. So each world is reset from its own seed, and a scenario that goes on
+    drawing after that is not `repeatable`. The state is each entity's position, rotation and their rates.
     """
 
     is_foreign, search_effort = True, 10_000
     default_budgets = None  # type: ignore[assignment]
     _per_world = ("_shown",)
+    _draws: int | None = None
+    """How many draws a reset of all worlds together makes, if that has given each the start that it has alone."""
 
     def __init__(self, make: Maker) -> None:
         self._make, self._batch = make, Batch(make, 1)
@@ -102,21 +104,31 @@ class VmasEnv(Simulator):
     def _reset(self, seeds: np.ndarray, mask: np.ndarray) -> Outcome:
         batch, worlds, generators = self._batch, np.flatnonzero(mask), self._batch.generators
         chosen = dict(zip(worlds.tolist(), seeds[worlds].tolist(), strict=True))
-        batch.overwrite(worlds, self._new, 0 * worlds, self._constants)
         if len(worlds) == 1 or not every(mask):
+            self._renew(worlds)
             batch.reset(chosen)
         else:
             if not self._start_rows.keys() >= set(chosen.values()):
-                rows = {seed: world for world, seed in chosen.items()}
-                batch.reset({world: seed for seed, world in rows.items()})
-                tensors = batch.tensors(self._constants)
-                self._starts, self._start_rows = {p: tensors[p].clone() for p in tensors.keys() & self._new}, rows
+                self._find_starts(seeds.tolist())
             batch.overwrite(worlds, self._starts, [self._start_rows[s] for s in chosen.values()], self._constants)
             batch.seed(hash(tuple(chosen.values())) % 2**62)
         if not every(mask):
             batch.generators = generators  # a seed that comes again must not bring the same noise for all worlds
         seen, infos = batch.call("get_from_scenario", True, False, True, False)
         return self._outcome(seen, infos, mask)
+
+    def _renew(self, worlds: np.ndarray) -> None:
+        self._batch.overwrite(worlds, self._new, 0 * worlds, self._constants)
+
+    def _find_starts(self, seeds: list[int]) -> None:
+        batch, rows = self._batch, {seed: world for world, seed in enumerate(seeds)}
+        self._renew(np.arange(len(seeds)))
+        # More draws than usual mean that some world has drawn again, and has taken all the others with it.
+        if self._draws is None or batch.reset_together(seeds) != self._draws:
+            self._renew(np.arange(len(seeds)))
+            batch.reset({world: seed for seed, world in rows.items()})
+        tensors = batch.tensors(self._constants)
+        self._starts, self._start_rows = {path: tensors[path].clone() for path in tensors.keys() & self._new}, rows
 
     def _step(self, actions: np.ndarray, running: np.ndarray) -> Outcome:
         # VMAS steps the worlds that have ended too, and refuses any action beyond the bounds.
@@ -181,9 +193,9 @@ class VmasEnv(Simulator):
         wide, one = Batch(self._make, _TRIAL_WORLDS), self._batch
         if wide.env.scenario is one.env.scenario:
             return "Its environments share one scenario"
-        layout, seeds, draws = self.layout, np.arange(_TRIAL_WORLDS), np.random.default_rng(0)
+        layout, seeds, generator = self.layout, np.arange(_TRIAL_WORLDS), np.random.default_rng(0)
         shape = (_TRIAL_STEPS, _TRIAL_WORLDS, *layout.choices.shape)
-        actions = draws.uniform(layout.action_low, layout.action_high, shape)
+        actions = generator.uniform(layout.action_low, layout.action_high, shape)
         actions = np.where(layout.continuous, actions, actions.round()).astype(np.float32)
 
         def played(env: Self, worlds: np.ndarray, steps: slice) -> list[np.ndarray]:
@@ -211,5 +223,10 @@ class VmasEnv(Simulator):
         self.repeatable = not (one.drew or wide.drew) and getattr(one.env.scenario, "deterministic", True) is not False
         self.deterministic = self.repeatable
         pairs += [(np.array(together), np.concatenate(alone, axis=1))] * self.repeatable
+        self._find_starts(seeds.tolist())
+        self._renew(seeds)
+        draws, found = wide.reset_together(seeds.tolist()), wide.tensors(self._constants)
+        if all(path in found and found[path].equal(each) for path, each in self._starts.items()):
+            self._draws = draws
         same = all(np.allclose(*pair, rtol=1e-4, atol=1e-4, equal_nan=True) for pair in pairs)
         return None if same else "An episode came out differently in a batch than alone"

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 Path = tuple[Any, ...]
 """The attribute names, keys and indices that lead from an environment to one of its values."""
@@ -22,6 +23,10 @@ def _set_generators(states: tuple[Any, ...]) -> None:
     torch.set_rng_state(states[0])
     np.random.set_state(states[1])
     random.setstate(states[2])
+
+
+def _same(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    return first[0].equal(second[0]) and first[2] == second[2] and all(map(np.array_equal, first[1], second[1]))
 
 
 def _seed(seed: int) -> None:
@@ -62,6 +67,21 @@ class _Contacts:
         reach = entity_a.shape.circumscribed_radius() + entity_b.shape.circumscribed_radius()
         apart = torch.linalg.vector_norm(entity_a.state.pos - entity_b.state.pos, dim=-1)
         return distance.where(apart <= reach, np.inf)
+
+
+class _DrawsByRow(TorchFunctionMode):
+    """While it is entered, each row of a tensor that is filled at random is drawn from its own world's seed."""
+
+    def __init__(self, seeds: list[int]) -> None:
+        self._generators, self.draws = [torch.Generator().manual_seed(seed) for seed in seeds], 0
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is not torch.Tensor.uniform_ or args[0].shape[:1] != (len(self._generators),):
+            return function(*args, **kwargs or {})
+        for row, generator in zip(args[0].split(1), self._generators, strict=True):
+            function(row, *args[1:], **kwargs or {}, generator=generator)
+        self.draws += 1
+        return args[0]
 
 
 class Batch:
@@ -112,14 +132,19 @@ class Batch:
                 self.env.scenario.env_reset_world_at(None if self.worlds == 1 else world)
                 self.env.steps[world] = 0
 
+    def reset_together(self, seeds: list[int]) -> int | None:
+        """Reset all worlds in one go. Returns the number of draws, or None if one could not be made row by row."""
+        before = self.generators
+        with self._own_generators(), _DrawsByRow(seeds) as mode:
+            self.env.scenario.env_reset_world_at(None)
+        return mode.draws if _same(before, self.generators) else None
+
     def call(self, method: str, *arguments: Any) -> Any:
         """Call a method without the decorator that gives it the generators which all VMAS environments share."""
         before = self.generators
         with self._own_generators():
             result = inspect.unwrap(getattr(type(self.env), method))(self.env, *arguments)
-        after = self.generators
-        same = before[0].equal(after[0]) and before[2] == after[2] and all(map(np.array_equal, before[1], after[1]))
-        self.drew |= not same
+        self.drew |= not _same(before, self.generators)
         return result
 
     def _places(self) -> Iterator[tuple[Path, Any, Any, Any]]:

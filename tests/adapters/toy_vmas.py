@@ -61,7 +61,7 @@ class Meet:
     def env_reset_world_at(self, index):
         rows = slice(None) if index is None else slice(index, index + 1)
         for ball in self.world.entities:
-            ball.state.pos[rows], ball.state.vel[rows] = torch.rand_like(ball.state.pos[rows]) * 2 - 1, 0
+            ball.state.pos[rows], ball.state.vel[rows] = torch.empty_like(ball.state.pos[rows]).uniform_(-1, 1), 0
 
     def move(self, actions):
         for ball, action in zip(self.world.entities, actions, strict=True):
