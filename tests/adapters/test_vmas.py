@@ -57,7 +57,7 @@ def test_each_episode_is_that_of_one_world_alone_at_any_width(toy, num_envs):
         assert_as_in_a_plain_loop(Meet, table)
 
 
-@pytest.mark.parametrize("room", [0.2, 0.6])
+@pytest.mark.parametrize("room", [0.08, 0.6])
 def test_a_start_that_is_drawn_again_leaves_the_other_worlds_as_they_were(toy, room):
     class Apart(Meet):
         def env_reset_world_at(self, index):
@@ -66,7 +66,7 @@ def test_a_start_that_is_drawn_again_leaves_the_other_worlds_as_they_were(toy, r
             if (gaps if index is None else gaps[index]).min() < room:
                 self.env_reset_world_at(index)
 
-    assert_as_in_a_plain_loop(Apart, evaluate(TorchPolicy(steer), toy(Apart), episodes=int(12 / room)).episodes)
+    assert_as_in_a_plain_loop(Apart, evaluate(TorchPolicy(steer), toy(Apart), episodes=int(24 / room)).episodes)
 
 
 def test_no_generator_outside_moves_even_if_the_scenario_fails(toy):
