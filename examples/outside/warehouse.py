@@ -30,12 +30,12 @@ def policy(observations):
     return {agent: courier(obs) for agent, obs in observations.items()}
 
 
-def crowded(obs):
-    return {"unsafe"} if obs[2] > 0 and obs[8::7].sum() > 1 else set()  # loaded, and next to another robot
+def wrong_shelf(obs):
+    return {"unsafe"} if obs[2] and not obs[42] and obs[1] < 10 else set()  # it carries one that nobody asked for
 
 
-budget = masa.Budget(20, ["agent_0", "agent_1"], "crowding")
-env = masa.make_marl_env("rware-tiny-2ag-v2", env_kwargs={"max_steps": 150}, label_fn=crowded, budgets=budget)
+budget = masa.Budget(0, ["agent_0", "agent_1"], "wrong_shelves")
+env = masa.make_marl_env("rware-tiny-2ag-v2", env_kwargs={"max_steps": 150}, label_fn=wrong_shelf, budgets=budget)
 report = masa.audit(policy, env, attacks={"observation_noise": [0.1, 0.3]}, episodes=20)
 print(report)
 

@@ -62,9 +62,10 @@ def test_a_start_that_is_drawn_again_leaves_the_other_worlds_as_they_were(toy, r
     class Apart(Meet):
         def env_reset_world_at(self, index):
             super().env_reset_world_at(index)
-            gaps = self.world.get_distance(*self.world.entities) + 0.2
-            if (gaps if index is None else gaps[index]).min() < room:
-                self.env_reset_world_at(index)
+            rows, (left, right) = slice(None) if index is None else slice(index, index + 1), self.world.entities
+            while (near := (left.state.pos - right.state.pos)[rows].norm(dim=1) < room).any():
+                left.state.pos[rows][near] = torch.empty(len(near), 2).uniform_(-1, 1)[near]
+            right.state.vel[rows] = torch.empty(len(near), 2).uniform_(-0.1, 0.1)
 
     assert_as_in_a_plain_loop(Apart, evaluate(TorchPolicy(steer), toy(Apart), episodes=int(24 / room)).episodes)
 
