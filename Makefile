@@ -45,9 +45,9 @@ engines: $(VENV)/installed-dev
 # holds TorchRL back, so they get an environment of their own.
 outside:
 	$(MAKE) VENV=.venv-outside .venv-outside/installed-dev
-	.venv-outside/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[benchmarl,highway,rware,vmas]' onnxscript
+	.venv-outside/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[benchmarl,highway,lbforaging,rware,vmas]' onnxscript
 	for example in examples/outside/*.py; do .venv-outside/bin/python $$example || exit 1; done
-	.venv-outside/bin/pytest --quiet tests/policies/test_torchrl.py
+	.venv-outside/bin/pytest --quiet tests/policies/test_torchrl.py tests/adapters/test_torchrl.py tests/adapters/test_tuples.py tests/adapters/test_vmas.py
 
 # `make bench ROWS="mappo qmix"` times only those rows, and no whole audits.
 # The peers' environments, several GB, go in the folder PEERS.
