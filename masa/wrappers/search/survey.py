@@ -72,6 +72,8 @@ class Survey:
         plans = min(4 * self._effort // self.length, _MOST_OPENINGS)
         openings = self.openings.copy()
         openings[0] = rehearsals.attack.moves.shaking()
+        if plans < ELITES:  # the effort would not pay for one episode
+            return openings
         check = rehearsals.averaged(play, 4 * _OPENING_EPISODES, _OPENING_EPISODES) if self.is_random else None
         return evolve(scores, rehearsals.attack.moves, openings[None], seeds[:1], plans, 0, check).elites[0]
 
