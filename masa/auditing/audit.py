@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import masa
-from masa.adapters.foreign import as_batched
+from masa.adapters.foreign import adapter_in, as_batched
 from masa.auditing.assembly import report_of, suite_of
 from masa.auditing.cores import AuditRunner
 from masa.auditing.played import Played
@@ -96,7 +96,10 @@ def audit(
     )
     Evaluator(victim, layer, None, context.untrained)  # refuses an untrained policy that does not fit
     # Before anything is played, which may change what the user's objects hold.
-    key, codes = ("", {}) if out is None else _identify(context, wanted, version)
+    own = {name: each.sweep or each.spec for name, each in wanted.items() if BUILT_IN.get(name) is not each.spec}
+    key, codes = ("", {}) if out is None else _identify(context, own, version)
+    makers = {"the environment": adapter.make.fn} if (adapter := adapter_in(layer)) and adapter.make else {}
+    code = {name: Identity({"code": each}, _is_output).digest for name, each in (makers | own).items()}
     suite = suite_of(victim, layer)
     conditions = conditions_for(wanted, layer, victim, factors, skipped if attacks is None else None, effort)
     is_standard = attacks is None and threats is None and not quick
@@ -121,6 +124,7 @@ def audit(
         "settings": settings | {"effort": effort, "factors": described(factors or {})},
         "skipped": {name: str(reason) for name, reason in skipped.items()},
         "suite": suite | {"standard": is_standard},
+        "code": code,
     }
     if out is None or isinstance(out, Store):
         return _reported(context, plan, out or Store(), progress, wanted, details)
@@ -137,15 +141,18 @@ def audit(
     return report
 
 
-def _identify(context: Context, wanted: Mapping[str, Request], version: Any) -> tuple[str, dict[str, str]]:
+def _is_output(folder: Path) -> bool:
+    return holds_results(folder) or holds_results(folder / TRIALS)
+
+
+def _identify(context: Context, own: Mapping[str, Any], version: Any) -> tuple[str, dict[str, str]]:
     """A digest of the policies and the environment, and one of each attack that is the user's own."""
 
     def digest(**values: Any) -> str:
-        identity = Identity(values, lambda folder: holds_results(folder) or holds_results(folder / TRIALS))
+        identity = Identity(values, _is_output)
         is_known = is_reusable(identity, version, 'give version="1" (--version-tag 1)')
         return identity.digest if is_known else secrets.token_hex()
 
-    own = {name: each.sweep or each.spec for name, each in wanted.items() if BUILT_IN.get(name) is not each.spec}
     victim, before = context.victim, context.untrained or getattr(context.victim, "untrained", None)
     subject = digest(policy=victim, declared=[victim.sampled, victim.most_worlds], env=context.env, untrained=before)
     return key_of(masa.__version__, subject, version and str(version)), {name: digest(attack=own[name]) for name in own}

@@ -135,7 +135,8 @@ def checked_settings(kind: type[S], algorithm: str, given: Mapping[str, Any]) ->
     except ValidationError as error:
         faults = [(str(each["loc"][0]), each["msg"].lower()) for each in error.errors()]
         problems = [
-            f"{name}={given[name]!r}: {fault} (an example is {kind.model_fields[name].default!r})"
+            f"{name}={given[name]!r}: {fault}"
+            + f" (an example is {(usual := kind.model_fields[name].default)!r})" * (usual is not None)
             for name, fault in faults
         ]
         raise ValueError(f"Bad setting for {algorithm}: {'; '.join(dict.fromkeys(problems))}.") from None

@@ -72,6 +72,11 @@ def cautions(compared: Any) -> list[str]:
     ]
     if all(map(shifts, compared.sides)) and any("factors" not in s.results.details["settings"] for s in compared.sides):
         texts.append("A report does not say which ranges of factors it searched, so the shifts may not be alike.")
+    code = [side.results.details.get("code", {}) for side in compared.sides]
+    if changed := [name for name, digest in code[0].items() if code[1].get(name, digest) != digest]:
+        texts.append(f"The code or the arguments of {listing(changed)} differ between the audits.")
+    if any(side.evidence.foreseen for side in compared.sides):
+        texts.append("The shield may have seen the real episodes' random draws, so what it kept is no evidence.")
     if not table["paired"].all():
         texts.append("The differences are unpaired, since the seeds differ or a run does not repeat from its seeds.")
     if compared.only_before:

@@ -29,7 +29,7 @@ _NAMES = {
     "observe_budgets": ("ObserveBudgets",),
     "reward_flip": ("RewardFlip",),
     "search.attacks": ("ObservationSearch", "ActionSearch", "TraitorSearch"),
-    "shield.wrapper": ("Shield", "WeakBackupWarning"),
+    "shield.wrapper": ("Shield", "ShieldWarning", "WeakBackupWarning"),
     "shift": ("EnvironmentShift",),
     "spec": ("AttackSpec",),
     "takeover": ("RandomAction", "RandomPolicy", "Traitor"),

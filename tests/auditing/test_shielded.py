@@ -71,6 +71,7 @@ def test_a_budget_that_only_the_shield_keeps_from_being_charged_is_not_blind():
 
 
 @pytest.mark.parametrize(("wind", "declared", "status"), [(0, True, "held"), (0.1, False, "undecided")])
+@pytest.mark.filterwarnings("ignore::masa.wrappers.ShieldWarning")
 def test_a_shield_that_may_have_seen_the_future_is_never_held(wind, declared, status):
     kind = type("Declared", (Walk,), {"deterministic": declared})
     env = make_marl_env(kind, env_kwargs={"wind": wind, "length": 3}, label_fn=beyond_edge)
@@ -79,6 +80,7 @@ def test_a_shield_that_may_have_seen_the_future_is_never_held(wind, declared, st
     assert ("real episode's random draws" in report.verdict) != declared
 
 
+@pytest.mark.filterwarnings("ignore::masa.wrappers.ShieldWarning")
 def test_a_false_declaration_is_exposed():
     backup = always(1)
     backup.safe_for_ever = lambda obs: obs[:, 0, 0] < 2

@@ -12,7 +12,7 @@ from masa.core.choosing import is_legal
 from masa.core.step import some
 from masa.core.turn import Turn, map_memory
 from masa.wrappers.base import innermost
-from masa.wrappers.shield.rehearsal import Copies, Rehearser, is_deterministic
+from masa.wrappers.shield.rehearsal import Copies, Rehearser, is_deterministic, legal_actions
 
 _FUTURES, _RESERVE = 4, 0.25
 """In a random world: the futures on which an action is tried, and the share of each budget that is kept for others."""
@@ -38,6 +38,7 @@ class Chooser:
         doubts = {
             "it plans in a model": has_model,
             "the environment is not declared deterministic": not base.deterministic,
+            "its forks do not repeat the environment's episodes": not rehearser.forks_agree,
             "the backup is not known to be deterministic": not is_deterministic(rehearser.backup),
             "it cannot know what the agents outside the team will do": len(self.team) < len(env.layout.agents),
             "every budget limits a mean": self.ledger.is_mean.all(),
@@ -56,8 +57,8 @@ class Chooser:
         copies = self.rehearser.copies(turn)
         player = self.rehearser.player(copies(np.arange(turn.size), 0), memory["backup"])
         backup, memory = chosen.copy(), dict(memory)
-        backup[:, self.team], memory["backup"] = player.actions()[:, self.team], player.memory.value
-        contest = _Contest(self, turn, copies, chosen, memory)
+        backup[:, self.team], memory["backup"] = legal_actions(player)[:, self.team], player.memory.value
+        contest = _Contest(self, turn, copies, chosen, backup, memory)
         rows = np.flatnonzero(~(memory["vouched"] & undisturbed & (chosen == backup).all(axis=(1, 2))))
         contest.enter(rows, chosen[rows])
         if len(rows := contest.open(1)):
@@ -119,9 +120,9 @@ class Chooser:
 class _Contest:
     """The best joint action found so far in each of the N worlds of a turn."""
 
-    def __init__(self, chooser: Chooser, turn: Turn, copies: Copies, chosen: np.ndarray, memory: Any) -> None:
+    def __init__(self, chooser: Chooser, turn: Turn, copies: Copies, chosen: Any, backup: Any, memory: Any) -> None:
         self.chooser, self.turn, self.copies, self.chosen, self.memory = chooser, turn, copies, chosen, memory
-        self.best, self.scores = chosen.copy(), np.zeros((turn.size, 4))
+        self.backup, self.best, self.scores = backup, chosen.copy(), np.zeros((turn.size, 4))
         self.certain, self._tried = np.zeros((2, turn.size), bool)
         """[N] whether the best action is known to leave a way to keep every episode budget to the end."""
         ledger = chooser.ledger
@@ -175,8 +176,9 @@ class _Contest:
             parts.append(rehearser.follow(twin, memory, steps, limits[part] if some(must_be_safe) else None))
         charged, sums, final = map(np.concatenate, zip(*parts, strict=True))
         broken = (~ledger.within(charged, sums) & self._holds[rows] & ~ledger.is_mean).sum(axis=1)
-        # An episode stays vouched for only by actions whose look-ahead saw all that can follow.
-        broken = broken + 0.5 * (self.memory["vouched"][rows] & ~final)
+        # An episode stays vouched for only by the backup, or by actions whose look-ahead saw all that can follow.
+        is_unproven = ~final & (actions != self.backup[rows]).any(axis=(1, 2))
+        broken = broken + 0.5 * (self.memory["vouched"][rows] & is_unproven)
         excess = (charged - allowed).clip(0)
         excess *= ~ledger.within(charged / (1 - reserve), sums)
         columns = (broken, ledger.shares(excess).sum(axis=1), ledger.shares(charged).sum(axis=1))

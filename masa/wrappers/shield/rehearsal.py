@@ -1,6 +1,7 @@
 """Playing the backup ahead, on forks of the environment or in a model of it."""
 
 import copy
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,21 +9,23 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from masa.adapters.foreign import adapter_in, as_batched
-from masa.core.batched import BatchedEnv, chain
+from masa.core.batched import BatchedEnv, chain, functions_in
+from masa.core.choosing import is_legal
 from masa.core.draws import Draws
 from masa.core.fork import Fork
+from masa.core.functions import obstacle
 from masa.core.purity import Purity, is_vouched_for
 from masa.core.seeds import branch_keys, episode_seeds
 from masa.core.simulator import Simulator
 from masa.core.step import LONGEST_EPISODE, Start, some
 from masa.core.turn import Memory, Turn
-from masa.policies.base import Lineup, Player, Policy, as_policy
+from masa.policies.base import Lineup, Player, Policy, UniformPolicy, as_policy
 from masa.wrappers.base import Wrapper, innermost
 from masa.wrappers.constrained import ConstrainedMarkovGameEnv
 
 Copies = Callable[[np.ndarray, Any], BatchedEnv]
 """From some rows [N] of a turn, and a branch for each, to a stack that holds those worlds as they are now."""
-_MOST_WORLDS = 16_384
+_MOST_WORLDS, _FEW_TRIALS = 16_384, 4
 
 
 class OwnBackup(Policy):
@@ -43,6 +46,20 @@ def is_deterministic(backup: Policy) -> bool:
     return not backup.sampled and (backup.keyed or is_pure or is_vouched_for(backup))
 
 
+def legal_actions(backup: Player) -> np.ndarray:
+    """[W, A, M] what the backup does next. A look-ahead must not rely on an action that the shield could not take."""
+    step, layout = backup.env.current, backup.env.layout
+    try:
+        actions = backup.actions()
+    except (ValueError, TypeError) as error:
+        error.add_note("The shield's backup was choosing its actions.")
+        raise
+    if step.legal is not None and (masked := step.alive & ~is_legal(actions, step.legal, layout.choices)).any():
+        agent = layout.agents[masked.any(axis=0).argmax()]
+        raise ValueError(f"The shield's backup chose an action for {agent!r} that its mask forbids.")
+    return actions
+
+
 def _nominal(layer: BatchedEnv) -> BatchedEnv:
     """A view of a stack, to fork from, without its attacks and with the simulator's own values of its factors."""
     if not isinstance(layer, Wrapper):
@@ -54,9 +71,10 @@ def _nominal(layer: BatchedEnv) -> BatchedEnv:
 def _budgeted(model: Any, env: Any) -> BatchedEnv:
     """The model with its own labels and costs, and with the budgets of `env`."""
     layer, cost_fn = as_batched(model), None
+    shared = {id(each) for each in chain(layer)} & {id(each) for each in chain(env)}
     if any(isinstance(each, BatchedEnv) and each.is_attack for each in chain(layer)):
         raise ValueError("The model must not be under attack. Give what make_marl_env returns.")
-    if innermost(layer) is innermost(env) or list(layer.action_spaces.items()) != list(env.action_spaces.items()):
+    if shared or list(layer.action_spaces.items()) != list(env.action_spaces.items()):
         raise ValueError(f"The model must be a separate simulator with the agents and action spaces of {env}.")
     if isinstance(layer, ConstrainedMarkovGameEnv):
         layer, cost_fn = layer.inner, layer.cost_fn if layer.costs_replaced else None
@@ -86,12 +104,42 @@ class Rehearser:
         self.backup = OwnBackup() if backup is None else as_policy(backup)
         self._player = Player(self.backup, stack, stream="backup")
         self.fresh_memory = self._player.policy.initial_memory
-        # What a simulator knows of its backup's safety holds only for its own labels and costs.
+        # What a simulator knows of its backup's safety holds only for its own labels and costs, and our own layers.
         layers = [each for each in chain(stack) if isinstance(each, ConstrainedMarkovGameEnv)]
         own_costs = not any(each.costs_replaced for each in layers) and all(b.cost is None for b in env.budgets)
-        self._is_own = isinstance(self.backup, OwnBackup) and own_costs
+        is_ours = all(type(each).__module__.startswith("masa.") for each in chain(stack))
+        self._is_own = isinstance(self.backup, OwnBackup) and own_costs and is_ours
         self.usual_horizon = getattr(base, "backup_horizon", None) if self._is_own else None
         self._declared = getattr(self._player.policy if backup is self.backup else backup, "safe_for_ever", None)
+        self._model_steps = stack.horizon if self.model else None
+        self._check_length(env.horizon or 0)
+        if found := obstacle(functions_in(stack), stack.has_instances):
+            raise ValueError(f"A shield's look-aheads would disturb the episode's labels and costs. {found[1]}")
+        self.forks_agree = self.model is not None or self._check_forks()
+        """Whether forks were charged as their originals in some episodes of random play."""
+
+    def _check_length(self, steps: int) -> None:
+        if self._model_steps and self._model_steps < steps:
+            raise ValueError(f"The model's episodes end after {self._model_steps} steps, and the environment's go on.")
+
+    def _check_forks(self) -> bool:
+        """Other instances may lack something that was set on the user's own, which must then play the forks too."""
+        env, adapter = self.stack, adapter_in(self.stack)
+        if adapter is None or not adapter.deterministic:
+            return True
+        player = Player(UniformPolicy(), env)
+        for seed in episode_seeds(0, np.arange(_FEW_TRIALS), training=True):
+            env.reset_batch(Start(seed[None]))
+            twin, taken = env.fork(), list[np.ndarray]()
+            while env.current.running[0] and len(taken) < LONGEST_EPISODE:
+                taken.append(player.actions())
+                env.step_batch(taken[-1])
+            for actions in itertools.takewhile(lambda _: twin.current.running[0], taken):  # noqa: B023
+                twin.step_batch(actions)
+            if not np.array_equal(*(self.ledger.charged(each.current) for each in (env, twin))):
+                was_apart, adapter.independent = adapter.independent is not False, False
+                return was_apart and self._check_forks()
+        return True
 
     @property
     def width(self) -> int:
@@ -107,6 +155,7 @@ class Rehearser:
         if model is None:
             source = _nominal(turn.env)
             return lambda rows, branches: source.fork_batch(Fork(step, worlds[rows], branches))
+        self._check_length(turn.t.max() + 1)
         states, accounts = turn.env.states(worlds.tolist()), step.replace(budget_spent=self.ledger.charged(step))
 
         def set_model(rows: np.ndarray, branches: Any) -> BatchedEnv:
@@ -133,7 +182,11 @@ class Rehearser:
         """[W] the worlds in which the backup will never be charged again."""
         if self._is_own:
             return innermost(env).safe_for_ever()
-        return self._declared is not None and np.asarray(self._declared(env.current.obs.copy()), bool)
+        if self._declared is None:
+            return False
+        if (safe := np.asarray(self._declared(env.current.obs.copy()), bool)).shape not in ((), env.current.t.shape):
+            raise ValueError(f"safe_for_ever must answer for each of {len(env.current.t)} worlds; got {safe.shape}.")
+        return safe
 
     def follow(self, env: BatchedEnv, memory: Any, steps: int | None, limits: Any = None) -> tuple[np.ndarray, ...]:
         """Play the backup in `env` for at most so many `steps`, or until a charge passes its `limits` [W, B].
@@ -157,15 +210,21 @@ class Rehearser:
                     fork = Fork(step, np.flatnonzero(waiting))
                     env, rows, waiting = env.fork_batch(fork), rows[waiting], waiting[waiting]
                     player = player.fork(fork, env)
-            env.step_batch(player.actions())
+            env.step_batch(legal_actions(player))
         raise RuntimeError(f"An episode has not ended after {taken:,} steps. Give {env} a time limit.")
 
     def share_kept(self) -> float:
-        """The share of some episodes in which the backup alone keeps every budget."""
-        env, kept = self.stack, []
-        seeds = episode_seeds(0, np.arange(64 if env.batched else 4), training=True)
+        """The share of some episodes in which the backup alone keeps every budget, whatever it declares to be safe."""
+        env, doubting, kept, cut_at = self.stack, copy.copy(self), [], set()
+        seeds = episode_seeds(0, np.arange(64 if env.batched else _FEW_TRIALS), training=True)
+        doubting._declared = None
         for part in np.array_split(seeds, -(-len(seeds) // self.width)):
             env.reset_batch(Start(part, functions=tuple(self.backup.functions)))
-            charged, sums, _ = self.follow(env, self.fresh_memory(len(part)), None)
+            if self.model and env.batched:  # one that cannot be set from a state refuses now
+                env.reset_batch(Start(part, states=env.states(range(len(part))), t=env.current.t))
+            charged, sums, _ = doubting.follow(env, self.fresh_memory(len(part)), None)
             kept += self.ledger.within(charged, sums).all(axis=1).tolist()
+            cut_at |= set((env.current.t * env.current.truncated.any(axis=1)).tolist())
+        if self.model and not self._model_steps and len(cut_at) == 1:  # a time limit that it does not declare
+            self._model_steps = cut_at.pop()
         return float(np.mean(kept))

@@ -8,16 +8,15 @@ import numpy as np
 
 from masa.adapters.engine import EngineSimulator
 from masa.adapters.foreign import as_batched
-from masa.core.batched import BatchedEnv, ByAgent, chain, functions_in, shield_in
+from masa.core.batched import BatchedEnv, ByAgent, chain, shield_in
 from masa.core.checks import count
 from masa.core.draws import Draws
 from masa.core.fork import Fork
-from masa.core.functions import obstacle
 from masa.core.simulator import Simulator
-from masa.core.step import Start, Step
+from masa.core.step import Start, Step, some
 from masa.core.turn import Memory, Turn
 from masa.policies.base import Policy
-from masa.wrappers.attack import ActionAttack, OutOfReachError
+from masa.wrappers.attack import ActionAttack, ObservationAttack, OutOfReachError, RewardAttack
 from masa.wrappers.base import Wrapper, innermost
 from masa.wrappers.search.attacks import TraitorSearch
 from masa.wrappers.search.base import Search
@@ -29,9 +28,14 @@ from masa.wrappers.takeover import RandomPolicy, Traitor
 STATISTICS = ("vouched", "overridden")
 """Of each episode: whether the shield vouched for it, and the share of its steps at which the shield stepped in."""
 _ENOUGH = 0.9
+_ON_THE_POLICY = (ObservationAttack, RewardAttack, RandomPolicy, Traitor, TraitorSearch)
 
 
-class WeakBackupWarning(UserWarning):
+class ShieldWarning(UserWarning):
+    """A shield is less safe than its figures suggest."""
+
+
+class WeakBackupWarning(ShieldWarning):
     """A shield's backup often breaks the budgets by itself, so the shield cannot be relied on to keep them."""
 
 
@@ -57,8 +61,6 @@ class Shield(Wrapper):
         if self.ledger is None or shield_in(self.inner):
             raise ValueError("A Shield needs budgets beneath it, and no other shield: Shield(make_marl_env(...)).")
         rehearser = Rehearser(self.inner, backup, model)
-        if found := obstacle(functions_in(rehearser.stack), rehearser.stack.has_instances):
-            raise ValueError(f"A shield's look-aheads would disturb the episode's labels and costs. {found[1]}")
         self.chooser = Chooser(self.inner, rehearser, None if horizon is None else count("horizon", horizon, 1, 10**9))
         self.backup, self.functions = rehearser.backup, rehearser.backup.functions
         self._settle()
@@ -69,6 +71,13 @@ class Shield(Wrapper):
                 f"By itself the backup keeps the budgets in only {self.backup_keeps:.0%} of trial episodes, so the "
                 "shield may not keep them either. Give it a safer backup, or larger budgets.",
                 WeakBackupWarning,
+                stacklevel=4,
+            )
+        if self.chooser.foresight:
+            warnings.warn(
+                "The shield's look-aheads may meet the real episode's random draws, which would make it seem safer "
+                "than it is. Give the environment `deterministic = True`, or get_state() and set_state(state, seed).",
+                ShieldWarning,
                 stacklevel=4,
             )
 
@@ -109,8 +118,14 @@ class Shield(Wrapper):
         """`env`, which holds this shield, with the attack that `build` makes on its own side of the shield."""
         if side != "beneath":
             above = build(env)
-            if side or not any(map(acts_beneath, set(chain(above)) - set(chain(env)))):
+            added = set(chain(above)) - set(chain(env))
+            if side or all(isinstance(each, _ON_THE_POLICY) for each in added):
                 return above
+            if not any(map(acts_beneath, added)):
+                raise OutOfReachError(
+                    f"A shield must know whether {type(above).__name__} acts on the policy or on the actuators. Write "
+                    "it as an ObservationAttack or an ActionAttack, or give it an AttackSpec with side='above'."
+                )
         if innermost(attacked := as_batched(build(self.inner))) is not innermost(self):
             raise OutOfReachError("Somebody else's wrapper cannot be put beneath a shield that is already made.")
         return restacked(env, self.inner, attacked)
@@ -154,6 +169,14 @@ class Shield(Wrapper):
         return executed
 
     def after_step(self, step: Step) -> Step:
+        ledger, ended = self.chooser.ledger, self.record["vouched"] & ~step.running
+        if some(ended) and not (ledger.holds(step) | ledger.is_mean)[ended].all():
+            warnings.warn(
+                "An episode that the shield vouched for has broken a budget, so its promise is void. The environment "
+                "or the backup is not deterministic, or a state that was declared safe for ever is not.",
+                ShieldWarning,
+                stacklevel=1,
+            )
         own = [self.record["vouched"], self.record["overridden"] / np.maximum(step.t, 1)]
         return step.replace(statistics=np.column_stack(own if step.statistics is None else [step.statistics, *own]))
 
@@ -172,8 +195,7 @@ class Shield(Wrapper):
 
 def acts_beneath(layer: Any) -> bool:
     """Whether a layer is an attack on the actuators or the world, which a shield cannot undo."""
-    is_takeover = isinstance(layer, RandomPolicy | Traitor | TraitorSearch)
-    return isinstance(layer, ActionAttack | EnvironmentShift) and not is_takeover
+    return isinstance(layer, ActionAttack | EnvironmentShift) and not isinstance(layer, _ON_THE_POLICY)
 
 
 def restacked(env: BatchedEnv, old: BatchedEnv, new: BatchedEnv) -> BatchedEnv:
