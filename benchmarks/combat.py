@@ -1,4 +1,4 @@
-"""Every figure of docs/combat.md: `python benchmarks/combat.py budgets|learning|speed|picture`.
+"""Every figure of docs/environments/combat.md: `python benchmarks/combat.py budgets|learning|speed|picture`.
 
 Times are CPU seconds. Set OMP_NUM_THREADS=1 and NUMBA_NUM_THREADS=1 to measure one thread.
 """

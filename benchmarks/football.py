@@ -1,4 +1,7 @@
-"""The figures of docs/football.md, in CPU time with workers. Run it with OMP_NUM_THREADS=1 and NUMBA_NUM_THREADS=1."""
+"""The figures of docs/environments/football.md, in CPU time with workers.
+
+Run it with OMP_NUM_THREADS=1 and NUMBA_NUM_THREADS=1.
+"""
 
 import collections
 import contextlib

@@ -1,4 +1,4 @@
-"""The figures of docs/mamujoco.md, in CPU time. Run it with OMP_NUM_THREADS=1 and NUMBA_NUM_THREADS=1."""
+"""The figures of docs/environments/mamujoco.md, in CPU time. Run it with OMP_NUM_THREADS=1 and NUMBA_NUM_THREADS=1."""
 
 import time
 

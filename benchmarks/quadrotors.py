@@ -1,4 +1,4 @@
-"""The figures and the picture of docs/quadrotors.md. Times are CPU seconds, so run it with one thread.
+"""The figures and the picture of docs/environments/quadrotors.md. Times are CPU seconds, so run it with one thread.
 
 OMP_NUM_THREADS=1 NUMBA_NUM_THREADS=1 python benchmarks/quadrotors.py scripts | learning | speed | picture
 """

@@ -1,4 +1,4 @@
-"""The figures of docs/traffic.md, in CPU time. Run it with OMP_NUM_THREADS=1 and NUMBA_NUM_THREADS=1."""
+"""The figures of docs/environments/traffic.md, in CPU time. Run it with OMP_NUM_THREADS=1 and NUMBA_NUM_THREADS=1."""
 
 import numpy as np
 from figures import learning, random, run, save_picture, show

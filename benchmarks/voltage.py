@@ -1,4 +1,4 @@
-"""The figures of docs/voltage.md, in CPU time on one thread. Name the parts to run, or none for all."""
+"""The figures of docs/environments/voltage.md, in CPU time on one thread. Name the parts to run, or none for all."""
 
 import os
 import sys

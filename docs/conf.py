@@ -18,7 +18,7 @@ release = masa.__version__
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 root_doc = "README"
-include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "notebooks/tutorials/*.ipynb"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/**.md", "notebooks/tutorials/*.ipynb"]
 exclude_patterns = [".*", "build", "runs"]
 myst_heading_anchors = 4
 nb_execution_mode = "off"
@@ -94,7 +94,7 @@ def complete(app, page, source):
         for caption, pages in SECTIONS.items():
             source[0] += toctree([f"docs/{each}" for each in pages.split()], caption)
     elif page == "docs/environments":
-        source[0] += toctree(FAMILIES.split())
+        source[0] += toctree([f"environments/{each}" for each in FAMILIES.split()])
     elif page == "docs/tutorials":
         source[0] += toctree(["../notebooks/tutorials/*"])
     elif page == "docs/api":

@@ -49,7 +49,7 @@ def test_a_family_page_has_its_ids_and_the_command_that_installs_its_engine(page
         assert not engine or extra_of(id).arguments in text(page)
 
 
-@pytest.mark.parametrize("page", [page for page, row in FAMILIES.items() if not row[3] and page != "matrix-games.md"])
+@pytest.mark.parametrize("page", [page for page, row in FAMILIES.items() if not row[3] and "matrix" not in page])
 def test_a_family_page_has_every_factor(page):
     factors = {name for id in quoted(FAMILIES[page][1]) for name in masa.make_marl_env(id).factors}
     assert factors
