@@ -91,9 +91,9 @@ def test_a_feeder_whose_real_future_is_replaced_has_the_same_fresh_forks(steps):
     env = feeder([4], steps, max_cycles=20)
     changed, row = env.fork(), env._row[0]
     changed._own_profiles = pickle.loads(pickle.dumps(env.profiles))
-    changed._own_profiles._shares[row + 1 : row + 30] = 0.123
+    changed._own_profiles.shares[row + 1 : row + 30] = 0.123
     if steps:
-        changed._own_profiles._shares[row, :5] = changed._load[:] = 0.123
+        changed._own_profiles.shares[row, :5] = changed._load[:] = 0.123
     once, same = (each.fork([0] * 300, np.arange(1, 301)) for each in (env, changed))
     assert np.array_equal(idle(once.fork(branches=1), 4), idle(same.fork(branches=1), 4))
     assert np.array_equal(idle(once, 4), idle(same, 4))

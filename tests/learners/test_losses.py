@@ -72,9 +72,7 @@ def test_the_gru_is_torchs_own():
     gru, inputs = torch.nn.GRU(4, 4), torch.randn(5, 3, 4, generator=generator)
     gru.weight_ih_l0.data, gru.weight_hh_l0.data = network.from_input.weight[0].T, network.from_memory.weight[0].T
     gru.bias_ih_l0.data, gru.bias_hh_l0.data = torch.zeros(12), torch.zeros(12)
-    ours, _ = network._recur(
-        network.from_input(inputs.reshape(1, 15, 4)).reshape(1, 5, 3, 12), torch.zeros(1, 3, 4), None
-    )
+    ours = network._recur(inputs[None], torch.zeros(1, 3, 4), None)
     torch.testing.assert_close(ours[0], gru(inputs)[0])
 
 

@@ -23,7 +23,7 @@ SMALL = {"steps": 800, "hidden": (8,), "epochs": 1, "minibatches": 2}
 def test_a_signal_saves_training_as_it_stands_wherever_it_lands(number, place, tmp_path, monkeypatch):
     env, handler = make_marl_env("simple_spread"), signal.getsignal(number)
     undisturbed, calls = train("mappo", env, **SMALL), []
-    owner, name, when = (MAPPO, "_descend", 10) if place == "update" else (type(env), "step_batch", 60)
+    owner, name, when = (MAPPO, "_apply_gradients", 10) if place == "update" else (type(env), "step_batch", 60)
     original = getattr(owner, name)
 
     def signalling(*arguments):
