@@ -35,12 +35,14 @@ html_css_files = ["site.css"]
 html_copy_source = html_show_copyright = False
 
 SECTIONS = {
-    "Start": "tutorials concepts budgets",
-    "Guide": "environments own-environment other-libraries threats search attacks shields learners hardening policies "
-    "outside-models http metrics reports compare studies",
-    "Reference": "command-line formats api",
-    "Results": "reproductions performance",
-    "Development": "architecture contributing ../CHANGELOG",
+    "Start": "concepts tutorials",
+    "1. State": "budgets threats environments",
+    "2. Audit": "audits search attacks",
+    "3. Understand": "reports counterexamples metrics",
+    "4. Repair": "shields learners hardening",
+    "5. Compare": "compare studies",
+    "Bring your own": "own-environment other-libraries policies outside-models http own-attack",
+    "Reference": "command-line formats api reproductions performance architecture contributing ../CHANGELOG",
 }
 FAMILIES = "matrix-games stag-hunt particles combat platoon voltage quadrotors"
 FAMILIES += " mamujoco hands football metadrive traffic smac"

@@ -89,8 +89,8 @@ def test_the_settings_of_each_kind_of_learner_and_their_defaults():
     [
         ("masa:make_marl_env", "environments.md", 0, []),
         ("masa:train", "learners.md", 0, ["algorithm", "env"]),
-        ("masa:evaluate", "metrics.md", 0, ["policy", "env"]),
-        ("masa:audit", "metrics.md", 1, ["policy", "env"]),
+        ("masa:evaluate", "audits.md", 1, ["policy", "env"]),
+        ("masa:audit", "audits.md", 0, ["policy", "env"]),
         ("masa.policies:HttpPolicy", "http.md", 0, []),
         ("masa.policies.server:serve", "http.md", 1, []),
     ],
