@@ -1,20 +1,27 @@
 """Train with the defaults and print the tables of docs/learners.md. Each run has one thread.
 
-Usage: python benchmarks/learning.py [algorithms | spread | chicken | hardening | attacks]...
+Usage: python benchmarks/learning.py [listener | replay | ant | spread | chicken | hardening | attacks]...
+
+The first three check that the defaults learn, and the exit status is 1 if any of their runs falls short.
 """
 
 import os
 
 os.environ["OMP_NUM_THREADS"] = os.environ["NUMBA_NUM_THREADS"] = "1"
 
+import statistics
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from masa import Budget, evaluate, make_marl_env, train, train_attack
 from masa.wrappers import IterativePerturbation, ObservationNoise, ObserveBudgets
 
-SEEDS, EPISODES = (0, 1, 2), 2000
+EPISODES = 2000
+SEEDS = (11, 12, 13, 14, 15)
+"""No default was tuned on these."""
+SHORT = " (too low)"
 
 
 def timed(function, *arguments, **options):
@@ -27,10 +34,15 @@ def scores(policy, env):
     return [f"{summary['return']:.2f}", f"{summary['shared_cum_cost']:.2f}", f"{summary['satisfied']:.1%}"]
 
 
-def listener(algorithm):
-    env = make_marl_env("simple_speaker_listener")
-    runs = [timed(train, algorithm, env, seed=seed) for seed in SEEDS]
-    return [[algorithm, *(scores(policy, env)[0] for policy, _ in runs), ", ".join(seconds for _, seconds in runs)]]
+def over_seeds(id, least, episodes, algorithm):
+    env, cells, seconds = make_marl_env(id), [], []
+    for seed in SEEDS:
+        began = time.process_time()
+        policy = train(algorithm, env, seed=seed)
+        seconds.append(time.process_time() - began)
+        earned = evaluate(policy, env, episodes=episodes).summary["return"]
+        cells.append(f"{earned:.2f}" + ("" if earned > least else SHORT))
+    return [[algorithm, *cells, f"{statistics.median(seconds):.0f} s"]]
 
 
 def spread(algorithm):
@@ -70,12 +82,13 @@ def attacks(seed):
 
 
 RESULTS, CONSTRAINED = ["Return", "Shared cost", "All budgets hold"], ["mappo", "mappo_lagrangian", "happo_lagrangian"]
+BY_SEED = ["Algorithm", *(f"Seed {seed}" for seed in SEEDS), "CPU time a run"]
+PLAIN = ["mappo", "ippo", "happo", "maddpg", "qmix", "vdn", "iql"]
 TABLES = {
-    "algorithms": (
-        listener,
-        ["mappo", "ippo", "happo", "maddpg", "qmix", "vdn", "iql"],
-        ["Algorithm", *(f"Seed {seed}" for seed in SEEDS), "CPU time"],
-    ),
+    "listener": (partial(over_seeds, "simple_speaker_listener", -10, EPISODES), PLAIN, BY_SEED),
+    "replay": (partial(over_seeds, "simple_spread", -11, EPISODES), ["maddpg", "qmix"], BY_SEED),
+    # An ant that stands still earns about 1,000.
+    "ant": (partial(over_seeds, "mamujoco_ant_4x2", 1200, 20), ["maddpg"], BY_SEED),
     "spread": (spread, CONSTRAINED, ["Algorithm", *RESULTS, "CPU time"]),
     "chicken": (chicken, CONSTRAINED, ["Algorithm", "Sees its budget", *RESULTS, "CPU time"]),
     "hardening": (hardening, [0.1, 0.18, 0], ["Epsilon in training", "Clean", "Under PGD", "Lost", "CPU time"]),
@@ -83,6 +96,7 @@ TABLES = {
 }
 
 if __name__ == "__main__":
+    failed = False
     with ProcessPoolExecutor() as pool:
         started = {name: pool.map(*TABLES[name][:2]) for name in sys.argv[1:] or TABLES}
         for name, results in started.items():
@@ -90,3 +104,5 @@ if __name__ == "__main__":
             print(f"\n{name}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
             for row in (row for rows in results for row in rows):
                 print(f"| {' | '.join(row)} |", flush=True)
+                failed |= any(cell.endswith(SHORT) for cell in row)
+    sys.exit(failed)

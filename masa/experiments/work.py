@@ -20,6 +20,7 @@ from masa.experiments.evaluator import Evaluator
 from masa.experiments.jobs import Job, Result
 from masa.experiments.recording import keep_counterexamples
 from masa.experiments.sources import attack_from
+from masa.learners import registry
 from masa.policies.base import Policy
 from masa.policies.trained import TrainedPolicy
 from masa.report.findings import worst_for
@@ -95,7 +96,8 @@ def training_of(victim: Policy, env: BatchedEnv) -> dict[str, Any]:
         )
     # Learning rates and exploration follow the steps that were planned, which the last batch overshoots.
     same = {"algorithm": teams[0]["algorithm"], "steps": record.get("planned_steps", record["steps"])}
-    same |= {name: record[name] for name in ("num_envs", "rollout")} | {"convolutional": False} | teams[0]["settings"]
+    same |= {name: record[name] for name in ("num_envs", "rollout")}
+    same |= registry.find(teams[0]["algorithm"])[1].kind.recorded(teams[0]["settings"])
     return {"training": same, "seed": record["seed"]}
 
 

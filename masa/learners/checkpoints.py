@@ -37,20 +37,20 @@ def _opened(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
 
 
 def saved_settings(folder: Location | None) -> dict[str, Any]:
-    """The settings of the run that `folder` holds, or nothing."""
+    """The settings of the run that `folder` holds, with the hyper-parameters that its caller `named`, or nothing."""
     if folder is None or not (path := Path(folder).expanduser() / FILE).exists():
         return {}
     with _opened(path) as (run, _):
-        return run["identity"]
+        return run["identity"] | {"named": run.get("named", [])}
 
 
 class Checkpoints:
     """A folder that holds one run: everything needed to go on in one file, and the latest policy beside it."""
 
-    def __init__(self, dependencies: Dependencies, seconds: float, settings: dict[str, Any]) -> None:
+    def __init__(self, dependencies: Dependencies, seconds: float, settings: dict[str, Any], named: list[str]) -> None:
         self.folder, self.seconds, self._dependencies = dependencies.folder, seconds, dependencies
         self.path, self._settings = self.folder / FILE, json.loads(json.dumps(settings))
-        self._due, self._aside = 0.0, ""
+        self._named, self._due, self._aside = named, 0.0, ""
         if not self.path.exists():
             check_free(self.folder, FILES)
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -87,9 +87,8 @@ class Checkpoints:
                 }
                 tensors[f"{index}.written"] = torch.tensor(learner.replay.written)
         run = {"identity": self._settings, "steps": int(collector.steps), "batches": batches, "history": policy.log}
-        header = {
-            "masa": json_bytes("checkpoint", FORMAT_VERSION, run | {"depends_on": self._dependencies.record()}).decode()
-        }
+        run |= {"named": self._named, "depends_on": self._dependencies.record()}
+        header = {"masa": json_bytes("checkpoint", FORMAT_VERSION, run).decode()}
         content = safetensors.torch.save({name: each.cpu().contiguous() for name, each in tensors.items()}, header)
         try:
             write_files(self.folder, {FILE: content, **policy.files()}, overwrite=True)

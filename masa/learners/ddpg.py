@@ -70,7 +70,7 @@ class MADDPG(OffPolicyLearner):
         self._members = functional.one_hot(team, len(layout.agents)).bool().to(example["t"].device)
         """[n, A] which agent each member of the team is."""
         inputs = state + len(layout.agents) * layout.outputs
-        critics = 1
+        critics = 2 if self.settings.twin_critics else 1
         members, images = critics * (1 if self.settings.team_reward else len(team)), self._state_images(example)
         values = self._critic(members, inputs, 1, images, share_parameters=False, input_normalisation="none")
         self._build_targets(example, _JointCritic(self._critic(1, state, 1, images), values, critics))

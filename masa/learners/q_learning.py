@@ -11,13 +11,12 @@ from masa.core.batched import BatchedEnv
 from masa.learners import losses, mixers
 from masa.learners.buffers import Batch, Sample
 from masa.learners.learner import OffPolicyLearner, run_actor
-from masa.learners.settings import QSettings
+from masa.learners.settings import IQLSettings, QMIXSettings, QSettings, VDNSettings
 from masa.policies.actor import Actor
 from masa.policies.networks import Network
 
 
 class QLearner(OffPolicyLearner):
-    kind = QSettings
     settings: QSettings
     actor_form: ClassVar[dict[str, Any]] = {"squashed": False, "scores": "values"}
     independent = False
@@ -102,6 +101,7 @@ class QLearner(OffPolicyLearner):
 
 
 class IQL(QLearner):
+    kind = IQLSettings
     independent = True
     defaults: ClassVar[dict[str, Any]] = {"team_reward": False}
 
@@ -110,11 +110,21 @@ class IQL(QLearner):
 
 
 class VDN(QLearner):
+    kind = VDNSettings
+    settings: VDNSettings
+
+    def _context(self, batch: Batch) -> Tensor:
+        return self._central_inputs(batch) if self.settings.central_baseline else self._local_inputs(batch)
+
     def _mixer(self, example: Batch, context: int) -> nn.Module:
+        if self.settings.central_baseline:
+            return mixers.Additive(self._critic(1, context, 1, self._state_images(example)))
         return mixers.Additive(self._local_critic(context))
 
 
 class QMIX(QLearner):
+    kind = QMIXSettings
+
     def _context(self, batch: Batch) -> Tensor:
         return self._central_inputs(batch)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -28,7 +29,7 @@ from masa.learners.hardening import Hardening
 from masa.learners.history import History, joined
 from masa.learners.lagrangian import MAPPOLagrangian
 from masa.learners.learner import Learner, OffPolicyLearner, has_images
-from masa.learners.settings import checked_settings
+from masa.learners.settings import Settings, checked_settings
 from masa.policies.base import Lineup, Player, Policy
 from masa.policies.differentiable import NotFiniteError
 from masa.policies.modules import TorchPolicy
@@ -74,6 +75,21 @@ def _cast(algorithm: Any, env: BatchedEnv) -> tuple[dict[Any, str], dict[Any, An
     return learning, {team: part for team, part in parts.items() if team not in learning}
 
 
+def _earlier_defaults(
+    saved: Mapping[str, Any], team: Any, algorithm: str, settings: Settings, named: Iterable[str]
+) -> dict[str, Any]:
+    """Where a stored run differs from `settings` only because a default has changed, the values that it had."""
+    for each in saved["teams"]:
+        if (each["agents"], each["algorithm"]) == (list(map(str, team)), algorithm):
+            # A setting that was named then and is left out now has been changed on purpose, and is refused later.
+            now = settings.model_dump(mode="json", exclude={*named, *saved["named"]})
+            kept = {name: old for name, old in settings.recorded(each["settings"]).items() if now.get(name, old) != old}
+            if listed := ", ".join(f"{name}={old}" for name, old in kept.items() if name in each["settings"]):
+                logging.getLogger("masa").warning(f"The checkpoint keeps its own settings for {algorithm}: {listed}.")
+            return kept
+    return {}
+
+
 class Run:
     """The arguments are checked here, without playing. `build` then meets the environment, and `finish` trains."""
 
@@ -88,8 +104,12 @@ class Run:
         rollout: Any,
         hyperparameters: Mapping[str, Any],
         other_names: Iterable[str] = (),
+        saved: Mapping[str, Any] | None = None,
     ) -> None:
-        """`other_names` are the caller's own arguments, which a misspelt hyper-parameter may have been meant for."""
+        """`other_names` are the caller's own arguments, which a misspelt hyper-parameter may have been meant for.
+
+        `saved` is the result of `saved_settings` for a run that is being resumed.
+        """
         self.env, self.seed, self.device = env, seed, device
         self.generator = torch.Generator().manual_seed(seed)
         names, self.frozen = _cast(algorithm, env)
@@ -108,6 +128,8 @@ class Run:
             chosen = {**env.learner_defaults(names[team]), **kind.defaults, **hyperparameters}
             given = {name: value for name, value in chosen.items() if name in kind.kind.model_fields}
             settings = checked_settings(kind.kind, names[team], given)
+            if saved and (kept := _earlier_defaults(saved, team, names[team], settings, hyperparameters)):
+                settings = checked_settings(kind.kind, names[team], given | kept)
             self.learners.append(kind(env, team, settings, self.generator))
         actors = [actor for learner in self.learners for actor, _, _ in learner.groups]
         sampling = [learner.deploys_sampled for learner in self.learners for _ in learner.groups]

@@ -12,6 +12,10 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
+Lookahead = Annotated[int, Field(ge=1, le=1000)]
+
+_ADDITIONS = {"against": None, "convolutional": False, "twin_critics": False, "central_baseline": False}
+"""The settings that earlier releases lacked, each with the value that stands for how they trained."""
 
 
 def _one_threat(given: Any) -> dict[str, Any] | None:
@@ -54,9 +58,13 @@ class Settings(Architecture):
 
     @property
     def record(self) -> dict[str, Any]:
-        """As JSON. Threats and convolutions appear only if in use, so that runs stored without them still match."""
-        everything = self.model_dump(mode="json")
-        return {name: each for name, each in everything.items() if each or name not in ("against", "convolutional")}
+        """As JSON. Later additions appear only if in use, so that runs which were stored without them still match."""
+        return {name: each for name, each in self.model_dump(mode="json").items() if each or name not in _ADDITIONS}
+
+    @classmethod
+    def recorded(cls, record: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that give a `record` again, whatever the defaults have become since."""
+        return {name: each for name, each in {**_ADDITIONS, **record}.items() if name in cls.model_fields}
 
 
 class PPOSettings(Settings):
@@ -89,17 +97,17 @@ class LagrangianSettings(PPOSettings):
 
 class OffPolicySettings(Settings):
     activation: Activation = "relu"
-    learning_rate: Positive = 2e-3
+    learning_rate: Positive = 4e-3
     buffer_size: Count = 50_000
     """The steps that the replay buffer holds."""
-    batch_size: Count = 1024
+    batch_size: Count = 512
     """The steps in one update."""
     replay_ratio: Positive = 2.0
     """How many times a step is learned from, on average."""
     warmup: Share = 0.02
     """The share of the run that is played at random before learning starts."""
-    n_step: Annotated[int, Field(ge=1, le=1000)] = 10
-    """Rewards summed before the target bootstraps."""
+    n_step: Lookahead = 1
+    """Rewards summed before the target bootstraps. Each further one brings in the luck of everybody's exploration."""
     target_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
     """How far target networks move towards the learned ones at each update."""
 
@@ -117,13 +125,35 @@ class QSettings(OffPolicySettings):
     """The hidden layer of QMIX's mixer."""
 
 
+class IQLSettings(QSettings):
+    """An agent's own view cannot show what it has done for its team-mates, so targets wait for the rewards."""
+
+    n_step: Lookahead = 10
+    batch_size: Count = 1024
+    learning_rate: Positive = 2e-3
+
+
+class QMIXSettings(QSettings):
+    """With plain rectifiers, an agent with few distinct observations can come to give two of them the same values."""
+
+    activation: Activation = "leaky_relu"
+    batch_size: Count = 256
+
+
+class VDNSettings(QSettings):
+    central_baseline: bool = True
+    """The baseline that is added to the Q-values in training sees the state, and not each agent's own view."""
+
+
 class DDPGSettings(OffPolicySettings):
     action_noise: Positive = 0.3
     """The deviation of exploration noise, as a share of half of each continuous action's range."""
     temperature: Positive = 1.0
     """Of the Gumbel-softmax that carries gradients through discrete actions."""
-    output_penalty: NotNegative = 1e-3
+    output_penalty: NotNegative = 3e-3
     """On the actors' squared raw outputs, which keeps them from saturating."""
+    twin_critics: bool = False
+    """Learn two critics, and take the lower of their values as the target (Fujimoto et al., 2018)."""
 
 
 S = TypeVar("S", bound=Settings)

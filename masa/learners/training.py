@@ -63,10 +63,7 @@ def train(
     saved = saved_settings(checkpoint)
     num_envs = saved.get("num_envs") if num_envs is None else num_envs
     rollout = saved.get("rollout") if rollout is None else rollout
-    # A perceptron that has been trained on images goes on as one.
-    if (saved and not any(team["settings"].get("convolutional") for team in saved["teams"])) or (
-        isinstance(start_from, TrainedPolicy) and start_from.flattens_images
-    ):
+    if isinstance(start_from, TrainedPolicy) and start_from.flattens_images:
         hyperparameters.setdefault("convolutional", False)
     with contextlib.ExitStack() as stack:
         # The caller's modes and default device are for the caller's own networks.
@@ -76,7 +73,7 @@ def train(
             stack.enter_context(torch.device("cpu"))
         sizes = (steps, checked_seed(seed), num_envs, checked_device(device), rollout)
         hyperparameters |= {} if against is None else {"against": against}
-        run = Run(algorithm, as_batched(env), *sizes, hyperparameters, train.__kwdefaults__ or ())
+        run = Run(algorithm, as_batched(env), *sizes, hyperparameters, train.__kwdefaults__ or (), saved)
         if start_from is not None:
             run.adopt(start_from)
         folder = None
@@ -85,7 +82,8 @@ def train(
             outputs = [Path(each).expanduser().resolve() for each in (checkpoint, tensorboard) if each is not None]
             given = {"frozen": run.frozen} | ({"start_from": start_from} if isinstance(start_from, TorchPolicy) else {})
             needs = Dependencies(outputs[0], run.env, given, version, lambda p: p.resolve() in outputs)
-            folder = stack.enter_context(contextlib.closing(Checkpoints(needs, seconds, run.settings)))
+            folder = Checkpoints(needs, seconds, run.settings, list(hyperparameters))
+            stack.callback(folder.close)
         history = stack.enter_context(contextlib.closing(History(run.env, tensorboard)))
         run.build()
         networks = [each for learner in run.learners for each in learner.modules() if isinstance(each, Network)]

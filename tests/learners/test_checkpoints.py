@@ -30,7 +30,7 @@ def same(first, second):
         ("happo_lagrangian", SMALL),
         ("mappo_lagrangian", SMALL | {"against": {"observation": 0.1}, "recurrent": True}),
         ("qmix", REPLAY | {"buffer_size": 300}),
-        ("maddpg", REPLAY),
+        ("maddpg", REPLAY | {"twin_critics": True}),
     ],
 )
 def test_an_interrupted_run_resumes_to_the_same_policy(algorithm, settings, tmp_path, monkeypatch):
@@ -81,6 +81,8 @@ def test_a_folder_that_holds_something_else_is_left_alone(tmp_path):
     files = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
     with pytest.raises(ValueError, match="seed was 0 and is now 1"):
         train("mappo", env, checkpoint=tmp_path / "run", seed=1, **SMALL)
+    with pytest.raises(ValueError, match="epochs was 1 and is now 4"):
+        train("mappo", env, checkpoint=tmp_path / "run", minibatches=2, **BASE)
     with pytest.raises(ValueError, match="local_ratio"):
         train(
             "mappo", make_marl_env("simple_spread", env_kwargs={"local_ratio": 0}), checkpoint=tmp_path / "run", **SMALL
@@ -106,7 +108,7 @@ def test_a_damaged_or_newer_checkpoint_gets_a_clear_error(damage, message, tmp_p
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    other = Checkpoints(SimpleNamespace(folder=tmp_path), 1, {})
+    other = Checkpoints(SimpleNamespace(folder=tmp_path), 1, {}, [])
     with pytest.raises(RuntimeError, match="Another run"):
         train("mappo", make_marl_env("simple_spread"), checkpoint=tmp_path, **SMALL)
     other.close()

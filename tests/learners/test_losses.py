@@ -66,6 +66,15 @@ def test_the_qmix_mixer_never_falls_when_an_agents_value_rises():
     assert values.grad.min() >= 0
 
 
+def test_the_qmix_mixer_gives_the_value_worked_by_hand():
+    mixer = mixers.Monotonic(2, 1, (), 2, torch.Generator())
+    mixer.network.head.weight.data.zero_()
+    # Each agent's weights, the hidden biases, the second layer's weights less 1, and its bias.
+    mixer.network.head.bias.data[:] = tensor([1, -2, -3, 0, 1, -5, 1, -4, 7])
+    value = mixer(tensor([[[2.0, 1]]]), torch.zeros(1, 1, 1, 1))  # the hidden layer gets 6 and -1
+    assert value.item() == pytest.approx((2 * 6 + 3 * math.expm1(-1)) / 2 + 7)
+
+
 def test_the_gru_is_torchs_own():
     generator = torch.Generator().manual_seed(0)
     network = Network(1, 4, 2, Architecture(hidden=(4,), recurrent=True), generator)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from masa import evaluate, load_policy, make_marl_env, train
+from masa.experiments.work import training_of
 from tests.custom_envs import Walk, beyond_edge
 from tests.picture_tasks import Signs
 
@@ -51,3 +52,27 @@ def test_a_stored_run_on_the_users_code_resumes_under_a_version(algorithm, size,
     with pytest.raises(ValueError, match=r"did not record.*version="):
         resumed(algorithm, "walk", env, tmp_path)
     assert resumed(algorithm, "walk", env, tmp_path, version="1") == pytest.approx(size, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "size"),
+    [
+        ("vdn_chicken", ("chicken_matrix", {"max_moves": 4}), 16.927837),
+        ("qmix_chicken", ("chicken_matrix", {"max_moves": 4}), 16.789672),
+        ("maddpg_listener", ("simple_speaker_listener", {"continuous_actions": True}), 53.324148),
+    ],
+)
+def test_a_stored_run_keeps_its_settings_and_networks_though_the_defaults_have_changed(
+    name, env, size, tmp_path, caplog
+):
+    shutil.copytree(STORED / "checkpoints" / name, tmp_path, dirs_exist_ok=True)
+    algorithm, env = name.split("_")[0], make_marl_env(env[0], env_kwargs=env[1])
+    with pytest.raises(ValueError, match="n_step was 10 and is now 1"):
+        train(algorithm, env, steps=400, checkpoint=tmp_path, n_step=1)
+    policy = train(algorithm, env, steps=400, checkpoint=tmp_path)
+    assert sum(each.detach().abs().sum().item() for each in policy.actors.parameters()) == pytest.approx(size, rel=1e-4)
+    assert "keeps its own settings" in caplog.text and "n_step=10" in caplog.text
+    # By now the checkpoint has been written again in today's format.
+    assert train(algorithm, env, steps=500, checkpoint=tmp_path).training["teams"] == policy.training["teams"]
+    again = train(env=env, **training_of(policy, env)["training"])
+    assert again.training["teams"] == policy.training["teams"]

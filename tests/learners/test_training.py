@@ -174,6 +174,17 @@ def test_the_q_target_uses_the_mask_of_the_next_step():
     assert learner._later_values(batch)[:, 0, 0].tolist() == [3, 1]
 
 
+@pytest.mark.parametrize("team_reward", [True, False])
+def test_twin_critics_set_the_target_by_the_lower_of_their_values(team_reward):
+    run = built("maddpg", "simple_spread", twin_critics=True, team_reward=team_reward)
+    learner, (batch, _) = run.learners[0], run.collector.collect(1, run.learners, torch.device("cpu"))
+    head = learner.target_critic.values.head
+    head.weight.data.zero_()
+    head.bias.data[:, 0, 0] = torch.tensor([5.0, 2] if team_reward else [1.0, 5, 3, 4, 2, 6])
+    learner._derive(batch, batch.having_future())
+    assert learner._later_values(batch)[0, 0].tolist() == ([2] if team_reward else [1, 2, 3])
+
+
 def test_the_cost_critic_learns_zero_where_there_is_reward_and_no_cost():
     run = built("mappo_lagrangian", Cues, epochs=1, minibatches=1)
     run.finish(History(run.env), None, False)

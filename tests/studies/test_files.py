@@ -212,7 +212,7 @@ def test_tricks_change_one_setting_each_where_the_algorithm_has_it(desk):
     tried = results.runs.groupby("algorithm")["variant"].agg(set)
     assert {"entropy=0.1", "activation=relu", "recurrent=true", "hidden=256x256"} <= tried["mappo"]
     assert {"n_step=25", "activation=tanh"} <= tried["qmix"]
-    assert not {"entropy=0.1", "activation=relu"} & tried["qmix"]
+    assert not {"entropy=0.1", "activation=leaky_relu"} & tried["qmix"]
     assert (results.jobs["kind"] == "train").sum() == len(results.runs)
 
 

@@ -112,12 +112,17 @@ class RobotTask(Simulator):
             return common | {
                 "steps": 400_000,
                 "num_envs": 32,
-                "learning_rate": 1e-3,
+                "discount": 0.97,
+                "learning_rate": 7e-4,
+                "critic_learning_rate": 2e-3,
+                "buffer_size": 200_000,
+                "replay_ratio": 16,
+                "batch_size": 256,
+                "warmup": 0,
                 "action_noise": 0.2,
-                "n_step": 5,
-                "replay_ratio": 12,
-                "batch_size": 512,
-                "target_rate": 0.02,
+                # A lone critic's errors draw the actors to full torque, which ends an ant's episode at once.
+                "twin_critics": True,
+                "output_penalty": 0.1,
             }
         return common | {
             "steps": 1_000_000,
