@@ -176,8 +176,9 @@ class MAPPO(Learner):
             return values.detach().flatten(0, 2).cpu().contiguous().numpy()
 
         inputs, alive = played("obs", group.inputs), played("alive")
-        memory = played("memory", network.memory_size)[:, 0] if network.memory_size else None
-        starts = _in_sequences(batch["t"][None, :-1] == 0, length)[0]
+        starts, memory = _in_sequences(batch["t"][None, :-1] == 0, length)[0], None
+        if network.memory_size:  # as it was at the start of each sequence
+            memory = batch.of("memory", indices, network.memory_size)[:, : -1 : len(starts)].flatten(1, 2)
         decisions = Decisions(
             flat(alive),
             flat(played("legal", actor.options)) if "legal" in batch else np.empty((0, actor.options), bool),

@@ -35,7 +35,7 @@ def _recall(before: np.ndarray, kept: tuple, m: int, t: int, low: int, count: in
 
 
 @lean_kernel
-def _forward(first: int, stop: int, parts: int, scratch: tuple, weights: tuple, kept: tuple) -> None:
+def _forward(first: int, stop: int, parts: int, scratch: tuple, weights: tuple, kept: tuple, total: Any) -> None:
     (x, _, _, gates, out), (members, length, sequences, size) = kept, kept[0].shape
     for part in range(first, stop):
         m, _, begin, end = share(part, parts, members, members * sequences)
@@ -56,6 +56,9 @@ def _forward(first: int, stop: int, parts: int, scratch: tuple, weights: tuple, 
                         gate[2, k], gate[3, k] = tanh(own[2, k] + gate[0, k] * other[2, k]), other[2, k]
                     for k in range(size):
                         result[k] = gate[2, k] + gate[1, k] * (before[r, k] - gate[2, k])
+                    given, both = x[m, t, low + r], total[m, t, low + r]
+                    for k in range(size):
+                        both[k] = given[k] + result[k]
 
 
 @lean_kernel
@@ -83,9 +86,10 @@ def _backward(first: int, stop: int, parts: int, scratch: tuple, transposed: tup
                         own[0, k] = other[0, k] = other[2, k] * gate[3, k] * (_ONE - gate[0, k])
                     for k in range(size):
                         own[1, k] = other[1, k] = later[k] * (before[r, k] - gate[2, k]) * (_ONE - gate[1, k])
-                for side, (inputs, result) in enumerate(((x[m, t, low:], of_x[m, t, low:]), (before, of_memory))):
+                sides = ((x[m, t, low:], of_x[m, t, low:], of_out[m, t, low:]), (before, of_memory, of_memory))
+                for side, (inputs, result, direct) in enumerate(sides):
                     gradient, total, layer = of_sums[side], of_weights[part, side], transposed[side][g]
-                    _product(result, gradient, (3 * size, 1), layer, result, (count, 3 * size, size), room)
+                    _product(result, gradient, (3 * size, 1), layer, direct, (count, 3 * size, size), room)
                     if total.size:
                         _product(total, inputs, (1, size), gradient, total, (size, count, 3 * size), room)
                         add_rows(total[size], gradient.reshape(-1), count, 3 * size)
@@ -99,25 +103,30 @@ def _run(kernel: Any, x: np.ndarray, parts: int, rounded: bool, *arguments: Any)
 
 
 class Recurrence(torch.autograd.Function):
-    """`Network._recur` for H a multiple of 16, given the weight and the bias from the input and then from memory."""
+    """The inputs plus `Network._recur`'s sequence, and the last memory, which has no gradient. H is a multiple of 16.
+
+    The `parameters` are the weight and the bias from the input, and then those from the memory.
+    """
 
     @staticmethod
-    def forward(context: Any, x: Tensor, memory: Tensor, starts: Tensor | None, *parameters: Tensor) -> Tensor:
-        (members, length, sequences, size), out = x.shape, aligned(*x.shape)
+    def forward(context: Any, x: Tensor, memory: Tensor, starts: Tensor | None, *parameters: Tensor) -> tuple:
+        (members, length, sequences, size), (out, total) = x.shape, aligned(2, *x.shape)
         carried = np.ones((length + 1, sequences), np.float32)
         carried[:-1] = 1 if starts is None else ~starts.numpy()
         given = (each.contiguous().numpy(force=True) for each in (x, memory))
         context.kept = (*given, carried, aligned(members, length, sequences, 4, size), out)
         context.parts = min(-(-sequences // BLOCK), -(-PARTS // members))
         context.save_for_backward(*parameters[::2])
-        _run(_forward, out, context.parts, False, tuple(each.numpy(force=True) for each in parameters), context.kept)
-        return torch.from_numpy(out)
+        weights, last = tuple(each.numpy(force=True) for each in parameters), torch.from_numpy(out[:, -1])
+        _run(_forward, out, context.parts, False, weights, context.kept, total)
+        context.mark_non_differentiable(last)
+        return torch.from_numpy(total), last
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, of_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         transposed = tuple(each.mT.contiguous().numpy(force=True) for each in context.saved_tensors)
-        size, to_weights, of_x = of_out.shape[3], any(context.needs_input_grad[3:]), aligned(*of_out.shape, zeros=True)
+        size, to_weights, of_x = of_out.shape[3], any(context.needs_input_grad[3:]), aligned(*of_out.shape)
         sums = aligned(len(of_x) * context.parts, 2, size + 1, 3 * size * to_weights, zeros=True)
         of = (of_out.contiguous().numpy(), of_x, sums)
         _run(_backward, of_x, context.parts, to_weights, transposed, context.kept, of)  # an attack's is not rounded

@@ -165,18 +165,19 @@ def backward(
     transposed: np.ndarray,
     kept: np.ndarray,
     scratch: np.ndarray,
+    room: np.ndarray,
     of_weights: np.ndarray,
     of_x: np.ndarray,
 ) -> None:
     """From the gradient `of_out` to `of_weights` [G * parts, P] and `of_x`, unless those are empty.
 
-    `scratch` has a block for each part, then one of zeros.
+    `scratch` has a block for each part, then one of zeros. `room` has each part's for `multiply`, or is empty.
     """
     width, columns, scale, limit = padded(form[0][0]), padded(form[0][-1]), form[2], form[3]
     for part in range(first, stop):
         g, rows, begin, end = share(part, parts, len(transposed), len(of_out))
         gradients = scratch[part]
-        own = (gradients, scratch[-1], gradients[:0])
+        own = (gradients, scratch[-1], room[part])
         for b in range(begin, end):
             block, count = kept[g, b], min(BLOCK, rows - b * BLOCK)
             gradients[-BLOCK * columns :] = 0

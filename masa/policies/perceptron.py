@@ -70,6 +70,7 @@ class Perceptron(Network):
         limit = MOST_DEVIATIONS if self.shape.input_normalisation == "running" else math.inf
         self.stack = Stack(hidden if self.memory_size else hidden + head, self.moments, limit, slope, len(self.layers))
         """The layers up to the GRU, or all of them."""
+        self.stack.rounds = self.memory_size > 0
         self._head = Stack(head, Moments(self.groups, self.shape.hidden[-1]), math.inf, slope, 0)
         self._is_small = max(map(math.prod, itertools.pairwise(self.stack.widths))) <= LARGEST_LAYER
 
@@ -98,8 +99,8 @@ class Perceptron(Network):
         if is_acting or memory.requires_grad or not self.learns_in_kernels:
             return super().forward(x, memory, starts)
         hidden, parameters = self.stack(x), [*self.from_input.parameters(), *self.from_memory.parameters()]
-        sequence = Recurrence.apply(hidden, memory, starts, *_unless_fixed(parameters))
-        return self._head(hidden + sequence), sequence[:, -1]
+        hidden, memory = Recurrence.apply(hidden, memory, starts, *_unless_fixed(parameters))
+        return self._head(hidden), memory
 
     def _hidden(self, x: Tensor) -> Tensor:
         return self._grouped(self.stack(x)) if self._takes(x) else super()._hidden(x)
@@ -110,6 +111,9 @@ class Stack:
 
     Their inputs are standardised by `moments`, and clipped at `limit`.
     """
+
+    rounds = False
+    """Whether the weights' gradients may be rounded, as those of a GRU after these layers are."""
 
     def __init__(self, parameters: Sequence[Tensor], moments: Moments, limit: float, slope: float, activated: int):
         self.parameters, self.groups, self._moments = parameters, len(parameters[0]), moments
@@ -184,7 +188,8 @@ class _Differentiated(torch.autograd.Function):
         of_weights = aligned(net.groups * parts, net.size * to_weights, zeros=True)
         scratch, of_x = aligned(net.groups * parts + 1, net.block), np.empty(shape if to_x else (0, 0), np.float32)
         scratch[-1].fill(0)
-        buffers = (of_out.contiguous().numpy(), transposed, kept, scratch, of_weights, of_x)
+        room = aligned(len(scratch), (net.size + net.block) * (to_weights and net.rounds))
+        buffers = (of_out.contiguous().numpy(), transposed, kept, scratch, room, of_weights, of_x)
         net.run(mlp_kernels.backward, shape[0] * (1 + to_weights), parts, *form, *buffers)
         gradients = net.gathered(of_weights) if to_weights else [None] * len(net.parameters)
         return None, None, torch.from_numpy(of_x) if to_x else None, *gradients

@@ -59,7 +59,10 @@ def assert_near(found, exact, *, rounded=False):
 def test_outputs_and_all_gradients_are_those_of_torch_in_double_precision(seed):
     network, x, memory = random_case(seed)
     exact = with_gradients(copy.deepcopy(network).double(), x.double(), memory.double())
-    found, is_rounded = with_gradients(network, x, memory), network.memory_size >= 32 and network.learns_in_kernels
+    found, is_rounded = (
+        with_gradients(network, x, memory),
+        network.memory_size and max(*network.shape.hidden, x.shape[3]) > 16,
+    )
     assert_near(found[:1], exact[:1])
     assert_near(found[1:], exact[1:], rounded=is_rounded)
     with fixed_weights():
