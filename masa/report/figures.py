@@ -148,16 +148,22 @@ def learning(found: Findings) -> Chart:
 
 
 def costs(found: Findings) -> Row | None:
-    """Each agent's cost, unattacked and in the trial where all budgets hold least often."""
+    """Each agent's cost, unattacked and in the trial where all budgets hold least often.
+
+    A budget with a cost of its own is recorded only as a whole, so it stands beside the agents.
+    """
     if not found.budgets:
         return None
     worst = [worst_for("budgets", found.attacked)] if found.attacked else []
     episodes, agents = found.results.episodes, []
-    for agent in found.everybody:
+    own = [name for name, budget in found.budgets.items() if "cost" in budget]
+    is_ordinary = len(own) < len(found.budgets) or any(episodes[f"{each}_cum_cost"].any() for each in found.everybody)
+    for agent in [*found.everybody] * is_ordinary + own:
         cost = episodes[f"{agent}_cum_cost"]
         samples = [cost[episodes["trial"] == row["trial"]].to_numpy() for row in (found.clean, *worst)]
         bars = [{"mean": each.mean(), "tail": intervals.tail(each)} for each in samples]
-        agents.append({"name": agent, "judged": agent in found.team, "bars": bars, "largest": cost.max()})
+        name = f"budget {agent}" if agent in own else agent
+        agents.append({"name": name, "judged": agent in (*found.team, *own), "bars": bars, "largest": cost.max()})
     scale = max(bar["tail"] for agent in agents for bar in agent["bars"]) or 1
     return {"worst": worst[0] if worst else None, "agents": agents, "scale": scale}
 

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+import masa
 from masa import audit, compare, make_marl_env
+from tests.custom_envs import Walk
 from tests.report.test_comparison import retaliate
 
 
@@ -69,3 +71,12 @@ def test_mistakes_are_named(threatened):
     ]:
         with pytest.raises(error, match=message):
             threatened.plot(**{"chart": "observation"} | arguments)
+
+
+def test_a_budget_with_its_own_cost_has_the_bars_that_its_agents_lack():
+    budget = masa.Budget(1, ["ann", "bob"], "moves", cost=lambda action: 2.0)
+    env = masa.make_marl_env(lambda: Walk(length=3), budgets=budget)
+    report = masa.audit(lambda seen: dict.fromkeys(seen, 0), env, attacks={"random_action": [0.5]}, episodes=4)
+    axes = report.plot("cost by agent", ax=Figure().subplots())
+    assert [bar.get_height() for bar in axes.patches] == [12, 12]
+    assert [each.get_text() for each in axes.get_xticklabels()] == ["budget moves"]
