@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from masa.adapters.foreign import adapter_in, as_batched
+from masa.adapters.pymarl import PyMARLEnv
 from masa.core.batched import BatchedEnv, functions_in
 from masa.core.functions import OneAtATimeWarning, obstacle
 from masa.core.seeds import episode_seeds
@@ -24,6 +25,7 @@ from masa.wrappers.base import innermost
 from masa.wrappers.labelled import NoLabelsError
 
 _SECONDS_FOR_AN_EPISODE, _SECONDS_OF_PLAY = 20, 1
+_OUTCOMES = ("obs", "legal", "reward", "cost", "budget_cost", "terminated", "truncated")
 
 
 @dataclass(repr=False)
@@ -38,7 +40,7 @@ class EnvCheck:
     labels: dict[str, float]
     """Each label that was met, with the share of the agents' steps that had it."""
     held: dict[str, float]
-    """Each budget, with the share of the episodes that kept it."""
+    """Each budget, with the share of the episodes that kept it. One on the mean has 1 or 0, as the mean kept it."""
     repeats: bool
     """Whether a seed decides its episode."""
     side_by_side: bool
@@ -53,7 +55,7 @@ class EnvCheck:
         rows = {
             "Agents": ", ".join(map(str, self.agents)),
             "Labels met": labels or "none",
-            "Budgets held": ", ".join(f"{name} in {share:.0%}" for name, share in self.held.items()) or "none given",
+            "Budgets held": ", ".join(f"{name} in {share:.0%}" for name, share in self.held.items()) or "not measured",
             "Repeats": "yes" if self.repeats else "no, so intervals are unpaired",
             "Side by side": "yes" if self.side_by_side else "no",
             "Forks": f"by {self.forks}" if self.forks else "no, so it cannot have a shield",
@@ -76,18 +78,21 @@ def _seconds_for_an_episode(env: BatchedEnv) -> float:
     return time.perf_counter() - began[0]
 
 
-def _fork_fault(env: BatchedEnv) -> str | None:
-    """Why a fork on branch 0 cannot be made, or does not have its original's future."""
+def _fork_fault(env: BatchedEnv, after: int, steps: int) -> str | None:
+    """Why a fork on branch 0 cannot be made `after` some steps, or does not have its original's next `steps`."""
     player = Player(UniformPolicy(), env)
     env.reset_worlds([0])
-    env.step_batch(player.actions())
     try:
+        while env.current.running[0] and env.current.t[0] < after:
+            env.step_batch(player.actions())
         twin = env.fork()
-        for _ in range(10):
-            if env.current.running[0]:
-                actions = player.actions()
-                if not np.array_equal(env.step_batch(actions).obs, twin.step_batch(actions).obs, equal_nan=True):
-                    return "A fork did not repeat its original's steps. get_state() must return all of the state."
+        while env.current.running[0] and env.current.t[0] < after + steps:
+            actions = player.actions()
+            both = env.step_batch(actions), twin.step_batch(actions)
+            for name in _OUTCOMES:
+                own, copied = (getattr(step, name) for step in both)
+                if not np.array_equal(own, copied, equal_nan=own is not None and copied is not None):
+                    return f"A fork did not repeat its original's `{name}`. get_state() must return all of the state."
     except (ValueError, RuntimeError) as error:
         return str(error)
     return None
@@ -107,8 +112,8 @@ def _ways_to_speed(env: BatchedEnv, steps_per_second: float, forks: str | None) 
         yield adapter.slow_because
     if adapter.make and not adapter.workers and not found and steps_per_second < 1000:
         yield "A step takes over a millisecond, so workers=N would pay, with one process for each core."
-    if forks == "replay":
-        yield "With get_state() and set_state(state), shields and searches would not have to replay each episode."
+    if forks == "replay" and not isinstance(adapter.env, PyMARLEnv):  # PyMARL's get_state() means something else
+        yield "With get_state() and set_state(state) on its outermost layer, forks would not replay each episode."
     if forks and not (env.redraws or env.deterministic):
         yield "Forks foresee any draws after the reset. Give set_state a `seed`, or declare `deterministic = True`."
 
@@ -141,7 +146,11 @@ def _checked(env: BatchedEnv) -> EnvCheck:
     began = time.perf_counter()
     speed = play(policy, env, seeds[: None if is_wide and env.batched else 2]).lengths.sum()
     speed, table = speed / (time.perf_counter() - began), episode_table(played, env)
-    names, agent_steps = env.ledger.names if env.ledger else [], (played.lengths + 1).sum() * len(env.possible_agents)
+    names, counts = env.ledger.names if env.ledger else [], counter.counts()[0]
+    held = {name: float(table[f"{name}_satisfied"].mean()) for name in names}
+    for name, budget in zip(names, env.budgets, strict=True):
+        if budget.kind == "mean":
+            held[name] = float(table[f"{name}_cum_cost"].mean() <= budget.amount)
     notes = [
         f"The budget {name} names a label that never occurred. {text}" for name, text in unseen_labels(env).items()
     ]
@@ -149,16 +158,19 @@ def _checked(env: BatchedEnv) -> EnvCheck:
         notes.append(f"Nothing charged {', '.join(free)}. An audit calls no budget held that is never charged.")
     if parts := dict.fromkeys(name for codec in env.layout.observations for name in codec.immovable):
         notes.append(f"Attacks cannot move {', '.join(parts)}.")
-    fault, instances = _fork_fault(env), getattr(innermost(env), "instances", None)
+    instances, longest = getattr(innermost(env), "instances", None), int(played.lengths.max())
     by_state = instances is None or getattr(innermost(env), "keeps_state", env.redraws)
+    # What a user's state leaves out may be set only late in an episode, and may show only in its ending.
+    tries = [(1, longest), (longest // 2, longest)] if by_state and instances is not None else [(1, 10)]
+    fault = next(filter(None, (_fork_fault(env, *each) for each in tries)), None)
     forks = None if fault else "state" if by_state else "replay"
     return EnvCheck(
         name=env.describe()["name"],
         agents=list(env.possible_agents),
         episodes=len(seeds),
         length=float(played.lengths.mean()),
-        labels={label: float(steps / agent_steps) for label, (steps, _) in counter.counts()[0].items()},
-        held={name: float(table[f"{name}_satisfied"].mean()) for name in names},
+        labels={label: steps / counter.labelled[0] for label, (steps, _) in counts.items()},
+        held=held,
         repeats=repetition == "repeats",
         side_by_side=choose_width(policy, env, None, 2) > 1,
         forks=forks,

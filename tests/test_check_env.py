@@ -78,3 +78,37 @@ def test_the_command_prints_the_findings(capsys):
     with pytest.raises(SystemExit) as ending:
         main(["check", "chicken_matrix", "--env-arg", "max_moves=7"])
     assert ending.value.code == 0 and "about 7 steps" in capsys.readouterr().out
+
+
+def test_a_share_counts_only_the_steps_that_were_labelled():
+    for label_fn in (lambda obs: {"here"}, lambda action: {"here"}):
+        assert check_env(lambda: Walk(leaves={"bob": 1}), label_fn=label_fn).labels == {"here": 1}
+
+
+@pytest.mark.parametrize("outcome", ["reward", "cost", "terminated"])
+def test_a_state_must_hold_what_decides_rewards_costs_and_endings(outcome):
+    class Tiring(Race):
+        def reset(self, seed=None, options=None):
+            self.tired = 0
+            return super().reset(seed)
+
+        def step(self, actions):
+            seen, self.tired = super().step(actions)[0], self.tired + 1
+            late = {outcome: self.tired > 14}
+            info = {"cost": float(late.get("cost", 0))}
+            return seen, float(late.get("reward", 0)), late.get("terminated", False), self.tired > 20, info
+
+        def get_state(self):
+            return self.at
+
+        def set_state(self, state):
+            self.at = state
+
+    found = check_env(Tiring)
+    assert found.forks is None and f"`{outcome}`" in notes(found)
+
+
+def test_budgets_are_judged_by_their_kind_or_said_to_be_unmeasured():
+    assert "not measured" in repr(check_env(Walk, budgets=Budget(1, "ann")))
+    budget = Budget(0.9, "player_0", "usual", kind="mean")
+    assert check_env("chicken_matrix", env_kwargs={"max_moves": 1}, budgets=budget).held == {"usual": 1}

@@ -39,6 +39,8 @@ class LabelCounter:
 
     def __init__(self, parts: int) -> None:
         self._counts: list[Counts] = [{} for _ in range(parts)]
+        self.labelled = [0] * parts
+        """The steps of single agents that were given labels, even if none, as of the last `counts()`."""
         self._begun: Counter[int] = Counter()
         self._parts = np.zeros(0, np.int64)
         """[W] the part that each world is playing."""
@@ -68,6 +70,7 @@ class LabelCounter:
             met = np.flatnonzero(steps)
             for part, before in enumerate(self._counts):
                 own = [(self._table.sets[i % size], [int(steps[i]), float(costs[i])]) for i in met[met // size == part]]
+                self.labelled[part] += sum(n[0] for labels, n in own if labels not in (ABSENT, UNLABELLED))
                 self._counts[part] = merged(
                     [before, *(dict.fromkeys(labels - ABSENT - UNLABELLED, n) for labels, n in own)]
                 )
