@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
 
 from masa.adapters.pymarl_driver import Driver, View
+from masa.adapters.translated import FORKING, TranslatedEnv
 from masa.core.actions import ActionCodec
 from masa.core.batched import ByAgent
 from masa.core.checks import known_agents, suggests_keywords
 from masa.core.masked_actions import MaskedDiscrete, illegal_action
 
 
-class PyMARLEnv(ParallelEnv):
+class PyMARLEnv(TranslatedEnv):
     """Wraps an instance of a `MultiAgentEnv`. Its agents, `agent_0` and on, all stay to the end.
 
     Each agent's info holds its `action_mask` and, after a step, a copy of the environment's info. The interface has no
-    labels, so give `make_marl_env` a `label_fn`.
+    labels, so give the environment or `make_marl_env` a `label_fn`.
 
     Args:
         env: The environment.
@@ -44,12 +44,7 @@ class PyMARLEnv(ParallelEnv):
         self.state_space = spaces.Box(-np.inf, np.inf, driver.state_shape)
         self._codecs = [ActionCodec(agent, space) for agent, space in self.action_spaces.items()]
         self._state: np.ndarray | None = None
-
-    def observation_space(self, agent: str) -> spaces.Space:
-        return self.observation_spaces[agent]
-
-    def action_space(self, agent: str) -> spaces.Space:
-        return self.action_spaces[agent]
+        self._adopt_declarations(but=(*FORKING, "state", "state_space"))  # its get_state() is what critics see
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
         self.agents = []
@@ -85,17 +80,14 @@ class PyMARLEnv(ParallelEnv):
     def _shown(self, view: View, info: dict[str, Any]) -> tuple[ByAgent, ByAgent]:
         # An agent must send something, so one with no available action may send any.
         self._masks[:], self._state = view.legal | ~view.legal.any(axis=1, keepdims=True), view.state
-        infos = [info | {"action_mask": mask} for mask in self._masks.copy()]
-        agents = self.possible_agents
-        return dict(zip(agents, view.obs, strict=True)), dict(zip(agents, infos, strict=True))
+        agents, own = self.possible_agents, self._infos(info)
+        infos = {agent: own[agent] | {"action_mask": self._masks[a].copy()} for a, agent in enumerate(agents)}
+        return dict(zip(agents, view.obs, strict=True)), infos
 
     def state(self) -> np.ndarray:
         if self._state is None:
             raise RuntimeError("The environment has not been reset. Call reset() first.")
         return self._state.copy()
-
-    def render(self) -> Any:
-        return self.env.render()
 
     def close(self) -> None:
         # PyMARL's base class leaves close() unimplemented, and an environment with nothing to release may too.

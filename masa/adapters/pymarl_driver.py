@@ -97,10 +97,11 @@ class Driver:
                 pass
             case _:
                 reward = ()
-        if np.size(reward) not in (1, self.agents):
+        if np.size(reward) not in (1, self.agents) or any(isinstance(each, Mapping) for each in (reward, over, cut)):
             raise TypeError(
                 f"step() of {type(self.env).__name__} must return (reward, over, info) or (observations, reward, "
-                f"terminated, truncated, info), with the team's reward or one for each agent; got {returned!r}."
+                f"terminated, truncated, info), with the team's reward or one for each agent, not in dicts; "
+                f"got {returned!r}."
             )
         rewards = np.broadcast_to(np.asarray(reward, float).ravel(), self.agents)
         return rewards, bool(np.all(over)), bool(np.all(np.logical_or(over, cut))), info

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import masa
 from masa import evaluate, make_marl_env
+from masa.adapters.kinds import as_parallel
 from masa.envs import extras
 from masa.experiments.environments import EnvSpec
 from tests.pymarl_envs import Corridor
@@ -126,3 +127,90 @@ def test_real_libraries_equal_their_own_loops(module, id, arguments):
     table = evaluate(policy, env, episodes=60 if module == "lbforaging" else 3).episodes
     expected = [plain_loop(own(), seed, choose) for seed in table["seed"]]
     np.testing.assert_allclose(table[["return", "length"]], expected)
+
+
+class Declaring:
+    deterministic, default_budgets = True, masa.Budget(1, "agent_1", "own")
+
+    def label_fn(self, agent):
+        return {"near"} if agent == "agent_1" else set()
+
+    def cost_fn(self, labels):
+        return 7.0 * ("near" in labels)
+
+
+class OwnRace(Declaring, Race):
+    def step(self, actions):
+        return *super().step(actions)[:4], {}
+
+    def get_state(self):
+        return self.at
+
+    def set_state(self, state):
+        self.at = state
+
+
+class OwnCorridor(Declaring, Corridor):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("make", "keeps_state"),
+    [
+        (OwnRace, True),
+        (lambda: gymnasium.wrappers.OrderEnforcing(OwnRace()), True),
+        (lambda: gymnasium.wrappers.TimeLimit(OwnRace(), 2), False),
+        (OwnCorridor, False),
+    ],
+)
+def test_what_an_environment_declares_is_used(make, keeps_state):
+    env = make_marl_env(make)
+    table = evaluate(masa.policies.base.UniformPolicy(), env, episodes=4).episodes
+    assert table["own_cum_cost"].tolist() == (7 * (table["length"] + 1)).tolist()
+    assert env.deterministic and masa.wrappers.base.innermost(env).keeps_state == keeps_state
+
+
+def test_labels_beneath_an_unknown_wrapper_are_neither_used_nor_dropped():
+    def make():
+        return gymnasium.Wrapper(OwnRace())
+
+    with pytest.raises(ValueError, match="label_fn is beneath a wrapper"):
+        evaluate(run, make_marl_env(make), episodes=1)
+    assert evaluate(run, make_marl_env(make, label_fn=lambda obs: {"near"}), episodes=1).episodes["own_cum_cost"].all()
+
+
+def first_step(*results):
+    class Fixed(Race):
+        def step(self, actions):
+            return super().step(actions)[0], *results
+
+    env = as_parallel(Fixed())
+    env.reset(seed=0)
+    return env.step(run({}))[1:], env.agents
+
+
+@pytest.mark.parametrize("flags", [{1: False, 0: False}, {"agent_0": True, "agent_1": False}, [[False], [False]]])
+def test_entries_for_each_agent_are_read_by_their_keys(flags):
+    (rewards, _, _, infos), agents = first_step({1: 7.0, 0: 5.0}, flags, False, {"labels": {1: {"a"}, 0: set()}})
+    assert agents and rewards == {"agent_0": 5, "agent_1": 7}
+    assert [info["labels"] for info in infos.values()] == [set(), {"a"}]
+
+
+def test_results_that_could_be_misread_are_refused():
+    for results, message in [
+        ((0, {"__all__": False}, False, {}), r"keys \['__all__'\]"),
+        ((0, False, False, {"labels": ("hit", "well")}), "a set for each agent"),
+        ((0, False, {}), "returned 4 values"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            first_step(*results)
+
+
+def test_a_pymarl_environment_may_give_a_cost_for_each_agent():
+    class Costly(Corridor):
+        def step(self, actions):
+            reward, over, info = super().step(actions)
+            return reward, over, info | {"cost": 2.0 * np.arange(len(actions))}
+
+    table = evaluate(masa.policies.base.UniformPolicy(), make_marl_env(Costly), episodes=2).episodes
+    assert not table["agent_0_cum_cost"].any() and (table["agent_1_cum_cost"] == 2 * table["length"]).all()
