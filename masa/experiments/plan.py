@@ -204,7 +204,7 @@ class Plan:
         for run, evidence in zip(self.runs, judged, strict=True):
             wanted = next_looks(evidence, [each.condition.sweep for each in run.trials])
             wanted = {at: n for at, n in wanted.items() if ("searches" in run.trials[at].condition.traits) == searches}
-            waiting = {at for threat in evidence.threats if searches for at in self._waiting(evidence, threat, wanted)}
+            waiting = {at for threat in evidence.threats for at in self._waiting(evidence, threat, wanted)}
             for place, episodes in wanted.items():
                 trial, old = run.trials[place], self.jobs[run.trials[place].job]
                 if place in waiting:
@@ -214,7 +214,7 @@ class Plan:
         return added
 
     def _waiting(self, evidence: Evidence, threat: Row, wanted: Mapping[int, int]) -> set[int]:
-        """The trials within a threat whose strength is shown to break, or may soon be by one that fares worse."""
+        """The trials within a threat whose strength is shown to break, or may soon be by a search that fares worse."""
         broken = [row["strength"] for row in evidence.against(threat) if row["status"] == BREAKS]
         strengths = {each["trial"]: each["strength"] for each in threat["trials"] if each["trial"] in wanted}
         rates = {
@@ -222,7 +222,7 @@ class Plan:
             for at, strength in strengths.items()
             if strength not in broken
         }
-        failing = [at for at, rate in rates.items() if rate < self.required]
+        failing = [at for at, rate in rates.items() if rate < self.required and evidence.rows[at].get("effort", 0) > 0]
         return {
             at
             for at, strength in strengths.items()
