@@ -29,6 +29,8 @@ class Aim:
             if name not in names:
                 raise ValueError(unknown("budget", name, names))
         self._budgets = np.array([name in wanted for name in names], bool)
+        self.can_be_achieved = self._ledger is not None and bool((self._budgets & ~self._ledger.is_mean).any())
+        """Whether there is a budget to break, and not only a figure to push as far as it goes."""
 
     def used(self, step: Step) -> np.ndarray:
         """[W, B] the share that is spent of each budget that the attacker is after."""
@@ -38,8 +40,8 @@ class Aim:
         returns, used, never = step.returns @ self._team, self.used(step), np.zeros(len(step.t), bool)
         if self._ledger is None:
             return Scores(-returns, returns, never)
-        if not (breakable := self._budgets & ~self._ledger.is_mean).any():
+        if not self.can_be_achieved:
             return Scores(used.mean(axis=1), returns, never)
-        broken = np.asarray(~self._ledger.holds(step)[:, breakable].all(axis=1))
+        broken = np.asarray(~self._ledger.holds(step)[:, self._budgets & ~self._ledger.is_mean].all(axis=1))
         nearness = (used.max(axis=1) + 0.1 * used.mean(axis=1)).clip(max=1.5)
         return Scores(np.where(broken, 2, nearness), returns, broken)

@@ -40,18 +40,25 @@ def evolve(
     rehearsals: int,
     first: int = 0,
     check: Callable[[np.ndarray, np.ndarray], Scores] | None = None,
+    leads_first: bool = False,
 ) -> Found:
     """Improve the `elites` of E episodes from the stretch `first` on, with so many `rehearsals` for each.
 
     `rehearse(episodes, plans)` scores N plans. An episode's search follows from its key alone, and ends as soon as
     one plan has achieved the aim. Where scores are a matter of luck, the best of many plans is often just the
     luckiest, so it replaces the one that led before only if it also does better by `check`, on other samples.
+    With `leads_first`, an episode is not searched at all if the leading plan already achieves the aim.
     """
     brood = int(np.clip(math.sqrt(rehearsals), 2 * ELITES, 32))
     rounds, leaders, elites = max(rehearsals // brood, 1), elites[:, 0], elites.copy()
     kept = np.zeros((2, *elites.shape[:2]))
     spent, open_ = np.full(len(keys), np.nan), np.arange(len(keys))
+    led = (check or rehearse)(open_, leaders) if check or leads_first else None
+    if led and leads_first:
+        spent[led.done], open_ = 0, open_[~led.done]
     for number in range(rounds):
+        if not len(open_):
+            break
         episodes, places = np.repeat(open_, brood), np.tile(np.arange(brood), len(open_))
         draws = Draws(branch_keys(keys[episodes], places), np.full(len(episodes), number + rounds * first), _STREAM)
         plans = moves.varied(elites[episodes, places % ELITES], draws, first)
@@ -60,7 +67,7 @@ def evolve(
         if is_new.any():
             plans[is_new] = moves.fresh(draws, plans.shape[1])[is_new]
         if not number:
-            plans[places < ELITES] = elites.reshape(-1, *elites.shape[2:])
+            plans[places < ELITES] = elites[open_].reshape(-1, *elites.shape[2:])
         scores = rehearse(episodes, plans)
         plans, found = plans.reshape(len(open_), brood, *plans.shape[1:]), np.reshape(scores[:2], (2, -1, brood))
         if number:  # newcomers come first and so win ties, which lets a search drift across a plateau
@@ -69,11 +76,8 @@ def evolve(
         elites[open_], kept[:, open_] = plans[rows, best], found[:, rows, best]
         done = scores.done.reshape(-1, brood).any(axis=1)
         spent[open_[done]], open_ = number / rounds, open_[~done]
-        if not len(open_):
-            break
-    if check is not None:
-        both = check(np.tile(np.arange(len(keys)), 2), np.concatenate([leaders, elites[:, 0]])).harm.reshape(2, -1)
-        stays = both[0] > both[1]
+    if check and led and len(new := np.flatnonzero((elites[:, 0] != leaders).any(axis=(1, 2, 3)))):
+        stays = new[led.harm[new] > check(new, elites[new, 0]).harm]
         elites[stays, 1], elites[stays, 0] = elites[stays, 0], leaders[stays]
     return Found(elites, spent)
 

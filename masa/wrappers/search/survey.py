@@ -59,7 +59,8 @@ class Survey:
         attack, offset = rehearsals.attack, 1 + first * (_SAMPLES + _CHECKS)
         scores = rehearsals.averaged(play, self.samples, offset)
         check = rehearsals.averaged(play, _CHECKS, offset + _SAMPLES) if self.is_random else None
-        return evolve(scores, attack.moves, elites, keys, self.schedule(attack.replans())[1], first, check)
+        plans = self.schedule(attack.replans())[1]
+        return evolve(scores, attack.moves, elites, keys, plans, first, check, attack.aim.can_be_achieved)
 
     def _best_on_average(self, rehearsals: Rehearsals) -> np.ndarray:
         """Much of what works in one episode works in all, such as which agent to take over."""
