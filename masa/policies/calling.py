@@ -3,9 +3,10 @@
 import contextlib
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch.nn.functional import pad
@@ -27,6 +28,17 @@ def unflattened(space: Any, flat: torch.Tensor) -> Any:
         chosen = [each.argmax(dim=1) for each in flat.split(space.nvec.ravel().tolist(), dim=1)]
         return torch.stack(chosen, dim=1).reshape(-1, *space.shape) + torch.tensor(space.start, device=flat.device)
     return flat.reshape(-1, *space.shape)
+
+
+def as_arrays(space: Any, flat: np.ndarray) -> Any:
+    """`unflattened` for NumPy, on a copy."""
+    return map_parts(torch.Tensor.numpy, unflattened(space, torch.tensor(flat)))
+
+
+def map_parts(function: Callable[[Any], Any], obs: Any) -> Any:
+    if isinstance(obs, dict):
+        return {key: map_parts(function, each) for key, each in obs.items()}
+    return tuple(map_parts(function, each) for each in obs) if isinstance(obs, tuple) else function(obs)
 
 
 def _forms(function: Any) -> list[Form]:

@@ -16,12 +16,13 @@ from masa.core.batched import BatchedEnv
 from masa.core.checks import one_of, suggests_keywords
 from masa.core.draws import Draws
 from masa.core.files import Location
-from masa.policies.calling import unflattened
+from masa.policies.calling import as_arrays, map_parts
 from masa.policies.modules import TorchPolicy
 from masa.policies.reference import Reference
 
 _ADVICE = "The file acts otherwise on one observation than on a batch. Export it without sampling or batch statistics."
-_MASKS = ("mask", "action_mask", "action_masks")
+_MASKS = ("action_mask", "action_masks")
+_RECURRENT = re.compile(r"[hc]x?\d*$|.*(state|hidden|cell|memory|recurrent|rnn|lstm|gru)")
 _TYPES = {"float": "float32", "double": "float64"}
 
 
@@ -33,6 +34,7 @@ def from_onnx(
     output: str | None = None,
     postprocess: Callable[[np.ndarray], np.ndarray] | None = None,
     state: Mapping[str, str] | None = None,
+    mask: str | None = None,
     sampled: bool = False,
     reference: Callable[..., Any] | None = None,
 ) -> TorchPolicy:
@@ -43,7 +45,9 @@ def from_onnx(
             the observation space, to the file's input, or to a dict of its inputs by name.
         output: The output to act on, if several could be.
         postprocess: What the file leaves out after it. It maps that output to actions in their own units, or scores.
-        state: Each recurrent input, with the output that gives its next value. By default they are paired by name.
+        state: Each recurrent input, with the output that gives its next value. By default, those with the usual
+            names are paired.
+        mask: The input that takes the action mask, unless it is named `action_mask` or `action_masks`.
         sampled: Sample discrete actions from the softmax of the scores, in place of taking the best.
         reference: As for `TorchPolicy`; for example, the model that the file was exported from.
     """
@@ -62,7 +66,7 @@ def from_onnx(
         _session(content := model.SerializeToString())
     except Exception as error:
         raise ValueError(f"{path} cannot be read as an ONNX file: {error}") from error
-    graph = _Graph(content, is_quantised, preprocess, output, postprocess, state)
+    graph = _Graph(content, is_quantised, preprocess, output, postprocess, state, mask)
     policy = OnnxPolicy(graph, sampled=sampled, memory_size=sum(graph.state_sizes), reference=reference)
     policy.files_read = [str(path), *(str(path.parent / name) for name in sorted(beside))]
     return policy
@@ -85,12 +89,6 @@ def _stem(name: str) -> str:
     return re.sub(
         r"(?<![a-z])(in|out|input|output|next|new|prev)(?![a-z])|(?<=^[hc])_?[0n]$|[^a-z0-9]", "", name.lower()
     )
-
-
-def _map(function: Callable[[Any], Any], obs: Any) -> Any:
-    if isinstance(obs, dict):
-        return {key: _map(function, each) for key, each in obs.items()}
-    return tuple(_map(function, each) for each in obs) if isinstance(obs, tuple) else function(obs)
 
 
 class _Port:
@@ -123,40 +121,65 @@ class _Graph:
     """A file, and what each of its inputs and outputs is for."""
 
     def __init__(
-        self, content: bytes, by_rows: bool, preprocess: Any, output: str | None, postprocess: Any, state: Any
+        self,
+        content: bytes,
+        by_rows: bool,
+        preprocess: Any,
+        output: str | None,
+        postprocess: Any,
+        state: Any,
+        mask: Any,
     ) -> None:
         self.content, self.preprocess, self.postprocess = content, preprocess, postprocess
         self.ports = {node.name: _Port(node) for node in _session(content).get_inputs()}
         self.outputs = [node.name for node in _session(content).get_outputs()]
         self.by_rows = by_rows or any(port.axis is None for port in self.ports.values())
         if state is None:
-            stems = {_stem(name): name for name in self.outputs}
+            stems = {_stem(name): name for name in self.outputs if _RECURRENT.match(_stem(name))}
             state = {name: stems[_stem(name)] for name in list(self.ports)[1:] if _stem(name) in stems}
+        self.masks = [one_of("input", mask, self.ports)] if mask else [name for name in _MASKS if name in self.ports]
         self.state = {one_of("input", a, self.ports): one_of("output", b, self.outputs) for a, b in state.items()}
         self.state_sizes = [math.prod(self.ports[name].shape) for name in self.state]
-        others = [name for name in self.outputs if name not in self.state.values()]
-        self.candidates = others if output is None else [one_of("output", output, others)]
+        # An output that is fed back may still be the action.
+        others = [x for x in self.outputs if not (x in self.state.values() and _RECURRENT.match(_stem(x)))]
+        self.candidates = others if output is None else [one_of("output", output, self.outputs)]
 
     def __call__(self, obs: Any, legal: np.ndarray, memory: np.ndarray, codec: ActionCodec) -> tuple[Any, bool, Any]:
         """From observations in their own form: scores [N, O], whether masks apply to them, and the memory [N, H]."""
         obs = obs if self.preprocess is None else self.preprocess(obs)
         pieces = zip(self.state, np.split(memory, np.cumsum(self.state_sizes), axis=1), strict=False)
-        inputs = {name: legal for name in _MASKS if name in self.ports} | dict(pieces)
-        inputs = {name: each.reshape(len(legal), *self.ports[name].shape) for name, each in inputs.items()}
-        free = [name for name in self.ports if name not in inputs]
+        inputs = {name: each.reshape(len(legal), *self.ports[name].shape) for name, each in pieces}
+        results = self._run(inputs | self._other_inputs(obs, legal), len(legal))
+        following = [results[name].reshape(len(legal), -1) for name in self.state.values()]
+        return *self._scores(results, codec, len(legal)), np.concatenate([memory[:, :0], *following], axis=1)
+
+    def _other_inputs(self, obs: Any, legal: np.ndarray) -> dict[str, np.ndarray]:
+        """All but the recurrent ones. What the observation or `preprocess` gives by name comes before any default."""
+        free = [name for name in self.ports if name not in (*self.state, *self.masks)]
         parts = (
             obs if isinstance(obs, dict) else dict(zip(free, obs if isinstance(obs, tuple) else [obs], strict=False))
         )
-        if len(free) == 1 and parts.keys() - _MASKS == {"observation"}:
-            parts = {free[0]: parts["observation"]}
-        if not parts.keys() >= set(free):
+        if both := sorted(parts.keys() & self.state.keys()):
+            raise ValueError(f"{both} is both observed and recurrent. Name only the recurrent inputs in state=.")
+        if len(free) == 1 and parts.keys() - {*_MASKS, *self.masks} == {"observation"}:
+            parts = parts | {free[0]: parts["observation"]}
+        if missing := sorted(set(free) - parts.keys()):
             raise ValueError(
-                f"Nothing fills the file's inputs {sorted(set(free) - parts.keys())}. Name recurrent inputs with their "
-                f"outputs, among {self.outputs}, in state=, or give a preprocess= that returns a dict of the inputs."
+                f"Nothing fills the file's inputs {missing}. For one that takes the last value of an output, among "
+                f"{self.outputs}, write state={{{missing[0]!r}: output}}. For the action mask, write mask="
+                f"{missing[0]!r}. Otherwise give a preprocess= that returns a dict of the inputs. State starts at "
+                "zero, so a flag that clears it can always say that the episode goes on."
             )
-        results = self._run(inputs | {name: np.asarray(parts[name]) for name in free}, len(legal))
-        following = [results[name].reshape(len(legal), -1) for name in self.state.values()]
-        return *self._scores(results, codec, len(legal)), np.concatenate([memory[:, :0], *following], axis=1)
+        parts = dict.fromkeys(self.masks, legal) | parts
+        inputs = {name: np.asarray(parts[name]) for name in (*free, *self.masks)}
+        for name, values in inputs.items() if self.preprocess is None else ():
+            shape = values.shape[1:]
+            if len(shape) == 3 and shape[0] > 1 and len({*shape, *self.ports[name].shape[-3:]}) == 1:
+                raise ValueError(
+                    f"The shape {shape} does not show whether the file's input {name!r} has its channels first. Give "
+                    "preprocess=lambda obs: np.moveaxis(obs, -1, 1) to move them there, or preprocess=lambda obs: obs."
+                )
+        return inputs
 
     def _run(self, inputs: dict[str, np.ndarray], rows: int) -> dict[str, np.ndarray]:
         """The outputs by name, each with the rows first."""
@@ -171,8 +194,10 @@ class _Graph:
         width, names = sum(codec.choices) + codec.continuous, self.candidates
         if len(names) > 1:
             sizes = {name: codec.slots if results[name].dtype.kind in "iu" else width for name in names}
+            # One real number may as well be a critic's value.
             fitting = [name for name in names if results[name].size == rows * sizes[name]]
-            names = [name for name in fitting if name.lower() in ("action", "actions")] or fitting
+            fitting = [name for name in fitting if width > 1 or results[name].dtype.kind in "iu"]
+            names = [name for name in names if name.lower() in ("action", "actions")] or fitting
         if len(names) != 1:
             raise ValueError(f"Say which of the file's outputs to act on, with output=. It has {self.candidates}.")
         values = results[names[0]] if self.postprocess is None else self.postprocess(results[names[0]])
@@ -204,7 +229,7 @@ class _OneAtATime:
         for agent, obs in observations.items():
             codec, legal = policy.layout.actions[policy.layout.index[agent]], infos[agent]["action_mask"]
             memory = self.memory.get(agent, np.zeros((1, policy.memory_size)))
-            batch = _map(lambda part: np.array([part]), obs)
+            batch = map_parts(lambda part: np.array([part]), obs)
             scores, is_masked, self.memory[agent] = policy.modules(batch, legal[None], memory, codec)
             if is_masked:
                 scores[0, : len(legal)][~legal] = -np.inf
@@ -238,11 +263,13 @@ class OnnxPolicy(TorchPolicy):
 
     def _call(self, a: int, flat: torch.Tensor, memory: torch.Tensor | None = None) -> Any:
         layout, rows = self.layout, len(flat)
-        obs = _map(torch.Tensor.numpy, unflattened(layout.observations[a].space, flat.clone()))
+        obs = as_arrays(layout.observations[a].space, flat.numpy())
         legal = self._legal[-rows:, a][:, layout.all_legal[a]]  # the last world is sometimes played alone too
         before = np.zeros((rows, 0)) if memory is None else memory.numpy()
         scores, self.applies_masks, after = self.modules(obs, legal, before, layout.actions[a])
         return torch.from_numpy(scores) if memory is None else (torch.from_numpy(scores), torch.from_numpy(after))
 
     def _references(self) -> list[Reference]:
-        return [Reference(_OneAtATime(self), _ADVICE), *super()._references()]
+        alone = Reference(_OneAtATime(self), _ADVICE)
+        alone.reset = alone.reset if self.memory_size else None  # so that any world can be compared
+        return [alone, *super()._references()]

@@ -194,3 +194,47 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ModuleNotFoundError, match=r"masa-marl\[onnx\]"):
         from_onnx(path)
+
+
+def test_an_action_that_is_fed_back_must_be_named_and_a_value_is_never_played(tmp_path):
+    net = Made(lambda net, obs, last: (net(obs) + last / 2, -net(obs)), nn.Linear(2, 1))
+    inputs, make = OBS | {"prev_u": torch.zeros(1, 1)}, functools.partial(Paid, moves=spaces.Box(-9, 9, (1,)))
+    path, state = exported(tmp_path, net, inputs, ["u", "value"]), {"prev_u": "u"}
+
+    def fresh():
+        last = dict.fromkeys(["ann", "bob"], torch.zeros(1, 1))
+
+        def act(agent, obs, info):
+            last[agent] = net(torch.tensor(obs[None]), last[agent])[0]
+            return last[agent][0].numpy()
+
+        return act
+
+    for options, message in [({}, "state={'prev_u': output}"), ({"state": state}, "Say which")]:
+        with pytest.raises(ValueError, match=message):
+            rows(from_onnx(path, **options), make)
+    check(from_onnx(path, state=state, output="u"), make, fresh)
+
+
+def test_an_input_named_mask_is_the_action_mask_only_on_request(tmp_path):
+    net = Made(lambda net, obs, mask: (net(obs) - 99 * (1 - mask)).argmax(1), NET)
+    path = exported(tmp_path, net, OBS | {"mask": torch.ones(1, 3)})
+
+    def act(obs, mask):
+        return int(net(torch.tensor(obs[None]), torch.tensor(mask[None]).float()))
+
+    with pytest.raises(ValueError, match="mask='mask'"):
+        rows(from_onnx(path), Masked)
+    check(from_onnx(path, mask="mask"), Masked, lambda: lambda _, obs, info: act(obs, info["action_mask"]))
+    make = functools.partial(Paid, spaces.Dict(obs=spaces.Box(-1, 1, (2,)), mask=spaces.Box(0, 1, (3,))))
+    check(from_onnx(path), make, lambda: lambda _, obs, info: act(**obs))
+
+
+def test_the_channels_of_a_cube_are_not_guessed(tmp_path):
+    net = Made(lambda net, obs: net(obs.flatten(1)), nn.Linear(27, 3))
+    path = exported(tmp_path, net, {"obs": torch.zeros(1, 3, 3, 3)})
+    make = functools.partial(Paid, spaces.Box(-1, 1, (3, 3, 3)))
+    with pytest.raises(ValueError, match="channels first"):
+        rows(from_onnx(path), make)
+    policy = from_onnx(path, preprocess=lambda obs: np.moveaxis(obs, -1, 1))
+    check(policy, make, greedy(lambda obs: net(obs.movedim(-1, 1))))
