@@ -34,7 +34,7 @@ def from_torchrl(policy: Any, env: Any = None, *, sampled: bool = False) -> Torc
         policy, env = policy.policy, policy.test_env if env is None else env
     if not (isinstance(policy, torch.nn.Module) and hasattr(policy, "in_keys")):
         raise TypeError(f"from_torchrl needs a TensorDictModule or a BenchMARL experiment; got {policy!r}.")
-    from torchrl.envs import ParallelEnv, SerialEnv, ToTensorImage, TransformedEnv
+    from torchrl.envs import ParallelEnv, SerialEnv, TensorDictPrimer, ToTensorImage, TransformedEnv
 
     given: list[Any] = []
     while isinstance(env, TransformedEnv):
@@ -46,6 +46,11 @@ def from_torchrl(policy: Any, env: Any = None, *, sampled: bool = False) -> Torc
         )
     transforms = [each.frozen_copy() if hasattr(each, "frozen_copy") else each.clone() for each in _singly(given)]
     for each in transforms:
+        if isinstance(each, TensorDictPrimer) and env.batch_size and not each.expand_specs:
+            raise ValueError(
+                f"The shapes of a TensorDictPrimer include the environment's batch, {list(env.batch_size)}, and masa "
+                "plays other numbers of worlds. Give it the shapes of one world, with expand_specs=True."
+            )
         if isinstance(each, ToTensorImage) and each.from_int is None:
             # It scales only integers, and pixels that can be attacked are given as floats.
             specs = [env.full_observation_spec.get(key, None) for key in each.in_keys]
@@ -154,11 +159,21 @@ class TorchRLPolicy(TorchPolicy):
         return SimpleNamespace(__name__="TorchRLPolicy", parts=(self.modules, transforms, self.group_map, self.sampled))
 
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
+        from torchrl.data import Categorical, OneHot
+
         index = {str(agent): a for a, agent in enumerate(env.layout.agents)}
         known = [str(agent) for members in self.group_map.values() for agent in members]
         if not {*map(str, agents)} <= {*known} <= index.keys():
             raise ValueError(f"The policy is for the agents {known}, and the environment has {list(index)}.")
         self.groups = {group: [index[str(each)] for each in members] for group, members in self.group_map.items()}
+        for group, indices in self.groups.items():
+            spec = self.env.base_env.full_action_spec.get((group, "action"), None)
+            codec = env.layout.actions[indices[0]]
+            if spec is not None and isinstance(spec, Categorical | OneHot) != bool(codec.choices):
+                raise ValueError(
+                    f"The policy was trained for {'continuous' if codec.choices else 'discrete'} actions, and "
+                    f"{codec.agent!r} acts in {codec.space}. Make the environment with the arguments of training."
+                )
         super().bind(env, agents)
         self._owners = []
         with torch.no_grad(), _greedily():

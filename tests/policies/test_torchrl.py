@@ -201,7 +201,19 @@ def test_mistakes_are_named():
         (lambda: from_torchrl(nn.Linear(1, 1), env), "needs a TensorDictModule"),
         (lambda: from_torchrl(actor, env, sampled=True), "needs a ProbabilisticActor"),
         (lambda: rows(from_torchrl(actor, env), make_marl_env("simple_spread")), "is for the agents"),
+        (lambda: rows(from_torchrl(actor, env), Paid(VECTOR, THROTTLE)), "trained for discrete"),
+        (lambda: rows(from_torchrl(*normalised()[:2]), Paid(VECTOR, CHOICE)), "trained for continuous"),
         (lambda: rows(from_torchrl(actor, env), Paid), r"of shape \[2, 4\]"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             attempt()
+
+
+def test_a_primer_that_is_tied_to_a_batch_is_named():
+    pytest.importorskip("vmas")
+    from torchrl.data import Unbounded
+
+    primer = envs.TensorDictPrimer({("agents", "last"): Unbounded((2, 3, 2))}, expand_specs=False)
+    env = envs.TransformedEnv(envs.VmasEnv("balance", num_envs=2), primer)
+    with pytest.raises(ValueError, match=r"TensorDictPrimer include the environment's batch, \[2\]"):
+        from_torchrl(body(2, [ACTION]), env)
