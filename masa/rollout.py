@@ -10,7 +10,7 @@ import numpy as np
 from masa.adapters.foreign import ForeignEnv, adapter_in
 from masa.core.batched import BatchedEnv, chain, functions_in
 from masa.core.checks import count
-from masa.core.functions import SharedStateError, most_worlds, tell_once
+from masa.core.functions import MismatchError, SharedStateError, most_worlds, tell_once
 from masa.core.seeds import global_generators, restore_generators
 from masa.core.step import LONGEST_EPISODE, Played, Start, Step
 from masa.policies.base import Player, Policy, UniformPolicy
@@ -233,6 +233,8 @@ class _Rollout:
         try:
             self.run(episodes, width, watch)
             cause = None if global_generators() == generators else _GLOBAL_DRAWS
+        except MismatchError:
+            raise  # it was found in a sample, so it might not show again
         except Exception as error:
             if adapter.workers or (adapter.independent and not isinstance(error, SharedStateError)):
                 raise

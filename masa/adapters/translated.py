@@ -50,7 +50,8 @@ class TranslatedEnv(ParallelEnv):
                 wanted -= {*FORKING} if type(part) in _COUNTERS else {*FORKING, *_UNDER_A_TIME_LIMIT}
         if not inspect.ismethod(found.get("state")):  # Gymnasium's environments often keep an array there
             found.pop("state", None)
-        vars(self).update(sorted(found.items()))
+        for name in sorted(found):
+            setattr(self, name, found[name])
 
     def _by_agent(self, name: str, values: Any) -> ByAgent:
         agents = self.possible_agents

@@ -28,6 +28,10 @@ class OneAtATimeWarning(UserWarning):
     """Episodes play one at a time, which is slower, since side by side they might disturb each other."""
 
 
+class MismatchError(ValueError):
+    """A policy has acted otherwise than the source that it stands for."""
+
+
 class SharedStateError(RuntimeError):
     """Episodes that run side by side share some state."""
 

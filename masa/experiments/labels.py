@@ -39,7 +39,7 @@ class LabelCounter:
 
     def __init__(self, parts: int) -> None:
         self._counts: list[Counts] = [{} for _ in range(parts)]
-        self.labelled = [0] * parts
+        self.labelled = [0.0] * parts
         """The steps of single agents that were given labels, even if none, as of the last `counts()`."""
         self._begun: Counter[int] = Counter()
         self._parts = np.zeros(0, np.int64)

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from masa.core.actions import ActionCodec
 from masa.core.agent_spaces import AgentSpaces
+from masa.core.functions import MismatchError
 from masa.core.turn import map_memory
 
 _FIRST_STEPS, _THEN_ONE_IN = 64, 13  # a prime, so that the checks do not fall on the same steps of every episode
-_DECISIONS_A_STEP = 12
+_DECISIONS_A_STEP, _FIRST_EXTREMES = 12, 200
 
 
 class Decision(NamedTuple):
@@ -39,6 +41,11 @@ class Reference:
         sees_everyone: Whether it is also shown the agents that other policies play.
     """
 
+    is_doubted = False
+    """Whether it has code that the policy does not follow, so that every decision must be compared."""
+    in_batches: Callable[[spaces.Space, np.ndarray, np.ndarray], np.ndarray] | None = None
+    """From an agent's observation space, its flat observations [N, D] and its masks [N, K] to its actions [N, ...]."""
+
     def __init__(self, function: Callable[..., Any], advice: str, *, sees_everyone: bool = False) -> None:
         if not callable(function) or isinstance(function, type):
             raise TypeError(f"reference must be a function from a dict of observations to actions, not {function!r}.")
@@ -58,16 +65,21 @@ class Check:
 
     def __init__(self, reference: Reference, layout: AgentSpaces, agents: tuple[Any, ...]) -> None:
         self.reference, self.layout, self.agents = reference, layout, agents
-        self._steps = self._checked_steps = self._compared = self._ties = 0
+        self._steps = self._checked_steps = self._compared = self._ties = self._extremes = 0
+        self._reached: Any = -np.inf
+        """[2 A D] the largest of each observed value, and of its negative, that has been compared."""
 
     def rows(self, decision: Decision) -> list[int]:
         """The worlds to compare at this step. A reference with state is taken through one episode from its start."""
         reference, t, memory = self.reference, decision.t, decision.memory
         self._steps += 1
-        is_due = self._checked_steps < _FIRST_STEPS + self._steps // _THEN_ONE_IN
+        is_due = reference.is_doubted or self._checked_steps < _FIRST_STEPS + self._steps // _THEN_ONE_IN
         if reference.reset is None:
+            if is_due and reference.in_batches is not None:
+                return [self._steps % len(t)]  # the others are compared all at once
             wanted = -(-_DECISIONS_A_STEP // len(self.agents)) * is_due
-            return sorted({(self._steps * wanted + each) % len(t) for each in range(wanted)})
+            in_turn = {(self._steps * wanted + each) % len(t) for each in range(wanted)}
+            return sorted(in_turn.union(self._extreme_rows(decision.obs) if len(t) > 1 else ()))
         if reference.place is not None and reference.place[0] is self:
             # Rows move as other episodes end, and forks come between. The same step and memory make a sequel.
             _, last, expected = reference.place
@@ -78,10 +90,38 @@ class Check:
             return [int(starting[self._steps % len(starting)])]
         return []
 
+    def _extreme_rows(self, obs: np.ndarray) -> list[int]:
+        """Worlds with a value beyond any compared so far, since a rare difference tends to lie past a threshold."""
+        if self._extremes >= _FIRST_EXTREMES + self._steps:
+            return []
+        flat = obs.reshape(len(obs), -1)
+        beyond = np.r_[flat.max(axis=0), -flat.min(axis=0)] > self._reached
+        if not beyond.any():
+            return []
+        rows = np.unique(np.r_[flat.argmax(axis=0), flat.argmin(axis=0)][beyond])[:_DECISIONS_A_STEP]
+        self._reached = np.maximum(self._reached, np.r_[flat[rows].max(axis=0), -flat[rows].min(axis=0)])
+        self._extremes += len(rows)
+        return rows.tolist()
+
+    def _differing_rows(self, decision: Decision, tolerance: float) -> list[int]:
+        """The worlds in which a reference that answers for all at once seems to act otherwise."""
+        layout, differs = self.layout, np.zeros(len(decision.t), bool)
+        assert self.reference.in_batches is not None
+        for a in map(layout.index.__getitem__, self.agents):
+            codec, legal = layout.observations[a], decision.legal[:, a, layout.all_legal[a]]
+            theirs = self.reference.in_batches(codec.space, decision.obs[:, a, : codec.size], legal)
+            ours = decision.greedy[:, a, : layout.actions[a].slots]
+            is_same = np.isclose(ours, theirs.reshape(ours.shape), tolerance, tolerance / 10).all(axis=1)
+            differs |= decision.alive[:, a] & ~is_same
+            self._compared += int((decision.alive[:, a] & is_same).sum())
+        return np.flatnonzero(differs).tolist()
+
     def compare(self, decision: Decision, rows: list[int], tolerance: float) -> None:
         """Raise an error unless the reference acts as the policy did, but for rounding by the relative `tolerance`."""
         reference, layout = self.reference, self.layout
         self._checked_steps += 1
+        if reference.in_batches is not None and len(decision.t) > len(rows):
+            rows = sorted({*rows, *self._differing_rows(decision, tolerance)})
         for row in rows:
             reference.place = self, row, _fingerprint(decision.t[row] + 1, decision.next_memory, row)
             if reference.reset is not None and decision.t[row] == 0:
@@ -102,7 +142,7 @@ class Check:
             for a in np.flatnonzero(acting):
                 codec, ours = layout.actions[a], decision.greedy[row, a]
                 if not self._agrees(codec, decision.scores[row, a], ours, theirs[a], tolerance):
-                    raise ValueError(
+                    raise MismatchError(
                         f"The policy does not act as its source does, so its results would be another policy's. At "
                         f"step {decision.t[row]} it chose {codec.decode(ours)} for {codec.agent!r}, and the source "
                         f"chose {codec.decode(theirs[a])}. {reference.advice}"

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from masa.core.checks import suggests_keywords
-from masa.policies.calling import Caller
+from masa.core.checks import flag, suggests_keywords
+from masa.policies.calling import Caller, as_arrays
 from masa.policies.modules import TorchPolicy
 from masa.policies.reference import Reference
 
@@ -20,16 +20,19 @@ _ADVICE = (
     "from_sb3 follows VecNormalize, VecFrameStack, VecTransposeImage and the library's own predict(). For anything "
     "else, put the same step into the environment, or give TorchPolicy a module that takes it."
 )
+_ACTING = ("predict", "_predict", "obs_to_tensor", "unscale_action")
 
 
 @suggests_keywords
-def from_sb3(model: Any, vec_env: Any = None, *, sampled: bool = False) -> TorchPolicy:
+def from_sb3(model: Any, vec_env: Any = None, *, normalised: bool | None = None, sampled: bool = False) -> TorchPolicy:
     """A model as a white-box policy that acts as `model.predict(deterministic=True)` does, and is checked against it.
 
     Args:
         model: A model of Stable-Baselines3 or sb3-contrib, such as PPO, DQN, SAC, RecurrentPPO or MaskablePPO.
         vec_env: The vector environment that it was trained in, or only its `VecNormalize`; by default, the model's
             own. Observations go through its wrappers as they did in training, with the statistics frozen.
+        normalised: Whether it was trained inside a `VecNormalize`, with the statistics that are given. This must be
+            said where the model does not show it, as a loaded off-policy model does not.
         sampled: Sample an actor-critic model's discrete actions, in place of taking the likeliest.
     """
     if not any(kind.__name__ == "BaseAlgorithm" for kind in type(model).__mro__):
@@ -47,14 +50,45 @@ def from_sb3(model: Any, vec_env: Any = None, *, sampled: bool = False) -> Torch
         if not isinstance(layer, vec.VecMonitor | vec.VecVideoRecorder | vec.VecCheckNan):
             wrappers.insert(0, layer)
         layer = layer.venv
-    # This is the only trace of a normaliser that a saved model holds. Off-policy models set it regardless.
-    was_normalised = hasattr(model, "rollout_buffer") and getattr(model, "_last_original_obs", None) is not None
-    if was_normalised and vec_env is None and model.get_vec_normalize_env() is None:
-        raise ValueError(
-            "The model was trained inside a VecNormalize, whose statistics are not saved with it. Give that too: "
-            "from_sb3(model, VecNormalize.load(path, venv))."
-        )
+    _check_normaliser(model, [each for each in wrappers if isinstance(each, vec.VecNormalize)], normalised)
     return SB3Policy(model, wrappers, sampled)
+
+
+def _was_normalised(model: Any) -> bool | None:
+    """Whether the model was trained inside a VecNormalize, or None if it does not show."""
+    if not hasattr(model, "replay_buffer"):
+        return model._last_original_obs is not None  # a file's only trace of one; off-policy models set it regardless
+    was_trained_here = model.get_env() is not None and model._last_obs is not None and model.replay_buffer.size()
+    return model.get_vec_normalize_env() is not None if was_trained_here else None
+
+
+def _check_normaliser(model: Any, given: list[Any], normalised: bool | None) -> None:
+    how = "from_sb3(model, VecNormalize.load(path, venv), normalised=True), with any other wrappers as in training"
+    if normalised is not None:
+        if flag("normalised", normalised) != bool(given):
+            raise ValueError(f"normalised={normalised}, but vec_env has {'a' if given else 'no'} VecNormalize.")
+    elif model.num_timesteps:
+        was = _was_normalised(model)
+        if not given and was is not False:
+            known = "The model was" if was else f"A loaded {type(model).__name__} does not show whether it was"
+            raise ValueError(
+                f"{known} trained inside a VecNormalize, whose statistics are not saved with it. Write {how}. If its "
+                "observations were not normalised, write from_sb3(model, normalised=False)."
+            )
+        if given and was is False:
+            raise ValueError("The model was trained without a VecNormalize. Leave it out, or give normalised=True.")
+        counts = [x.count for each in given for x in _parts(each.obs_rms if each.norm_obs else each.ret_rms).values()]
+        if counts and min(counts) < model.num_timesteps / 2:
+            raise ValueError(
+                f"The VecNormalize has seen {min(counts):,.0f} steps and the model {model.num_timesteps:,}, so these "
+                f"do not look like the statistics that it was trained with. Write {how}."
+            )
+
+
+def _is_the_librarys(thing: Any) -> bool:
+    """`functools.wraps` copies the name of the module, so a wrapped method is ruled out apart."""
+    home = str(getattr(thing, "__module__", ""))
+    return home.startswith(("stable_baselines3.", "sb3_contrib.")) and not hasattr(thing, "__wrapped__")
 
 
 def _settings(wrapper: Any) -> dict[str, Any]:
@@ -202,6 +236,11 @@ class _Replay:
         self.is_started = True
         return self._actions[0]
 
+    def act_on_batch(self, model: Any, obs: Any, **masks: Any) -> np.ndarray:
+        """Only for a model and wrappers that remember nothing."""
+        self._obs = obs
+        return model.predict(self.top.reset(), deterministic=True, **masks)[0]
+
 
 class _Predict:
     """The library's own actions, for one episode at a time."""
@@ -220,6 +259,11 @@ class _Predict:
             actions[agent] = replay.act(model, _without_mask(obs, model.observation_space), **masks)
         return actions
 
+    def in_batches(self, space: spaces.Space, flat: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        model, masks = self.policy.model, {"action_masks": legal} if self.policy.applies_masks else {}
+        obs = _without_mask(as_arrays(space, flat), model.observation_space)
+        return _Replay(self.policy.wrappers).act_on_batch(model, obs, **masks)
+
 
 class SB3Policy(TorchPolicy):
     """What `from_sb3` gives."""
@@ -229,6 +273,14 @@ class SB3Policy(TorchPolicy):
         super().__init__(actor, sampled=sampled, memory_size=sum(actor.sizes), shaped=True)
         self.model, self.wrappers = model, wrappers
         self.applies_masks = "action_masks" in inspect.signature(model.predict).parameters
+
+    @property
+    def most_worlds(self) -> int | None:  # type: ignore[override]
+        """One if the user's own code has a say in the actions, since each decision must then be compared."""
+        owners = self.model, self.model.policy, getattr(self.model.policy, "q_net", None)
+        methods = [getattr(owner, name) for owner in owners for name in _ACTING if hasattr(owner, name)]
+        replaced = [each for wrapper in self.wrappers for each in vars(wrapper).values() if inspect.isroutine(each)]
+        return None if all(map(_is_the_librarys, [*methods, *replaced, *map(type, self.wrappers)])) else 1
 
     @property
     def described_as(self) -> Any:
@@ -242,4 +294,8 @@ class SB3Policy(TorchPolicy):
         return caller
 
     def _references(self) -> list[Reference]:
-        return [Reference(_Predict(self), _ADVICE)]
+        reference = Reference(source := _Predict(self), _ADVICE)
+        reference.is_doubted = self.most_worlds == 1
+        if not (reference.is_doubted or self.memory_size):
+            reference.reset, reference.in_batches = None, source.in_batches
+        return [reference]

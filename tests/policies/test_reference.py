@@ -192,3 +192,26 @@ def test_a_module_whose_rows_sway_each_other_is_given_one_at_a_time(form):
     found = rows(TorchPolicy(net, batch_size=1 if form == "by request" else None), make, num_envs=4)
     act = lambda agent, obs, info: net(torch.tensor(obs[None]))[0].numpy()  # noqa: E731
     assert found["ann_return"].tolist() == plain_returns(lambda: act, make(), found)
+
+
+def test_the_extremes_of_a_wide_batch_are_compared():
+    def reference(seen):
+        return {agent: int(obs[2] > 0.997) for agent, obs in seen.items()}
+
+    policy = TorchPolicy(lambda obs: obs[:, :1] * 0 + torch.eye(5)[0], reference=reference)
+    with pytest.raises(ValueError, match=REFUSAL):
+        rows(policy, make_marl_env("simple_spread", env_kwargs={"max_cycles": 3}), 1000)
+
+
+def test_a_difference_found_side_by_side_is_not_forgotten_by_playing_alone():
+    widths = []
+
+    def scores(obs):
+        widths.append(len(obs))
+        return obs[:, :1] * 0 + torch.eye(3)[0]
+
+    def reference(seen):
+        return dict.fromkeys(seen, int(widths[-1] > 1))
+
+    with pytest.raises(ValueError, match=REFUSAL):
+        rows(TorchPolicy(scores, reference=reference), Paid)

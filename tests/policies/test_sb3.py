@@ -14,6 +14,7 @@ from torch import nn
 from masa import make_marl_env
 from masa.core.identity import Identity
 from masa.policies import from_sb3
+from masa.policies import sb3 as adapter
 from masa.wrappers import IterativePerturbation, ObservationNoise, ObservationSearch
 from tests.policies.examples import Masked, Paid, plain_returns, rows, shaken
 
@@ -214,3 +215,51 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             attempt()
+
+
+@pytest.mark.parametrize("algorithm", ["A2C", "DQN"])
+@pytest.mark.parametrize("normalised", [False, True])
+def test_a_normaliser_is_never_guessed(tmp_path, algorithm, normalised):
+    model, make = made(algorithm, wrap=VecNormalize if normalised else VecMonitor)
+    model.learn(20).save(tmp_path / "model")
+    bare, expected = DummyVecEnv([lambda: Alone(VECTOR, CHOICE)]), rows(from_sb3(model), make)
+    load = functools.partial(getattr(sb3, algorithm).load, tmp_path / "model", device="cpu")
+    wrong = [(load(env=VecNormalize(bare)),), (load(), VecNormalize(bare, norm_obs=False))]
+    if normalised or algorithm == "DQN":
+        wrong += [(load(),), (load(), bare), (load(env=bare),)]
+    for arguments in wrong:
+        with pytest.raises(ValueError, match="normalised=True"):
+            from_sb3(*arguments)
+    with pytest.raises(ValueError, match=f"normalised={not normalised}, but"):
+        from_sb3(load(), model.get_env(), normalised=not normalised)
+    assert rows(from_sb3(load(), model.get_env(), normalised=normalised), make).equals(expected)
+
+
+@pytest.mark.parametrize("overridden", ["model", "policy"])
+def test_every_decision_of_a_users_own_predict_is_compared(overridden):
+    model, make = made(observed=CENTRED)
+    owner, calls = model if overridden == "model" else model.policy, []
+
+    @functools.wraps(original := owner.predict)
+    def predict(*arguments, **keywords):
+        calls.append(original(*arguments, **keywords))
+        return ((calls[-1][0] + 1) % 3, None) if len(calls) == 270 else calls[-1]
+
+    policy, owner.predict = from_sb3(model), predict
+    with pytest.raises(ValueError, match="does not act as its source"):
+        rows(policy, make, 40)  # 280 decisions
+
+
+def test_one_wrong_decision_in_a_wide_batch_is_found(monkeypatch):
+    env = make_marl_env("simple_spread", env_kwargs={"max_cycles": 2})
+    model, _ = made("PPO", spaces.Box(-9, 9, (18,)), spaces.Discrete(5), VecNormalize)
+    forward = adapter._Actor.forward
+
+    def faulty(self, obs):
+        scores = forward(self, obs)
+        return torch.where((obs[:, 2:3] - 0.3).abs() < 0.002, -scores, scores)
+
+    rows(from_sb3(model), env, 500)
+    monkeypatch.setattr(adapter._Actor, "forward", faulty)
+    with pytest.raises(ValueError, match="does not act as its source"):
+        rows(from_sb3(model), env, 500)
