@@ -20,7 +20,6 @@ from masa.wrappers import IterativePerturbation, ObservationNoise, ObserveBudget
 
 EPISODES = 2000
 SEEDS = (11, 12, 13, 14, 15)
-"""No default was tuned on these."""
 SHORT = " (too low)"
 
 

@@ -113,6 +113,8 @@ class OffPolicySettings(Settings):
 
 
 class QSettings(OffPolicySettings):
+    activation: Activation = "leaky_relu"
+    """Plain rectifiers can die until two observations get the same values, so that a speaker says one word for both."""
     final_epsilon: Share = 0.05
     """The chance of a random action once exploration has wound down."""
     exploration: Annotated[float, Field(gt=0, le=1)] = 0.2
@@ -134,13 +136,11 @@ class IQLSettings(QSettings):
 
 
 class QMIXSettings(QSettings):
-    """With plain rectifiers, an agent with few distinct observations can come to give two of them the same values."""
-
-    activation: Activation = "leaky_relu"
     batch_size: Count = 256
 
 
 class VDNSettings(QSettings):
+    boltzmann: NotNegative = 0.5
     central_baseline: bool = True
     """The baseline that is added to the Q-values in training sees the state, and not each agent's own view."""
 
