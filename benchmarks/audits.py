@@ -37,7 +37,8 @@ def timed(checkout, folder, *arguments):
     """The seconds that a command takes by the clock, and on the CPU with its workers."""
     began, before = time.perf_counter(), sum(os.times()[2:4])
     command, variables = [sys.executable, "-m", "masa", *map(str, arguments)], {"PYTHONPATH": str(checkout)}
-    subprocess.run(command, cwd=folder, env=os.environ | variables, stdout=subprocess.DEVNULL, check=True)
+    if (done := subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True)).returncode:
+        raise ChildProcessError(done.stderr.decode())
     return f"{time.perf_counter() - began:.0f} ({sum(os.times()[2:4]) - before:.0f})"
 
 
@@ -46,7 +47,7 @@ def row(name, teams, beside, folder):
     if not (team := teams / id).exists():
         timed(beside or ROOT, folder, "train", id, "--algorithm", LEARNERS[name], "--out", team)
     (folder / "own.py").write_text(MPE2)
-    audit = ["audit", team, *(["own:spread", "--env-as-given"] if name == "mpe2" else [])]
+    audit = ["audit", team, *(["own:spread"] if name == "mpe2" else [])]
     for checkout in filter(None, (ROOT, beside)):  # to compile the kernels
         timed(
             checkout, folder, *audit, "--episodes=2", "--attack=iterative_perturbation=0.1", "--out=warm", "--overwrite"
