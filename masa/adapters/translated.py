@@ -18,7 +18,7 @@ _CHECKERS = (wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _COUNTERS = (wrappers.TimeLimit, wrappers.RecordEpisodeStatistics)
 
 
-def _refuse_hidden_labels(agent: Any) -> NoReturn:
+def refuse_hidden_labels(agent: Any) -> NoReturn:
     raise ValueError(
         "The environment's label_fn is beneath a wrapper, which may change what it would be shown. Pass label_fn= to "
         "make_marl_env, or give the outermost wrapper a label_fn."
@@ -45,7 +45,7 @@ class TranslatedEnv(ParallelEnv):
         for part in chain(self.env):
             found = {name: getattr(part, name) for name in wanted if has_own(part, name)} | found
             if has_own(part, "label_fn"):
-                found.setdefault("label_fn", _refuse_hidden_labels)
+                found.setdefault("label_fn", refuse_hidden_labels)
             if type(part) not in _CHECKERS:
                 wanted -= {*FORKING} if type(part) in _COUNTERS else {*FORKING, *_UNDER_A_TIME_LIMIT}
         if not inspect.ismethod(found.get("state")):  # Gymnasium's environments often keep an array there

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from masa.adapters.foreign import ForeignEnv
+from masa.adapters.translated import refuse_hidden_labels
 from masa.adapters.world import declared, has_own, wrapper_named
 from masa.constraints.agent_functions import PAST, SOURCES, AgentFunctions, Transition, check_executed, moment
 from masa.core.batched import BatchedEnv, ByAgent, chain
@@ -75,6 +76,7 @@ class LabelledParallelEnv(Wrapper):
             )
             self._labellers = AgentFunctions(function, "label_fn", SOURCES, self.possible_agents, own)
             self.functions = self._labellers.shared
+        self._has_hidden_labels = any(has_own(x, "label_fn") for x in chain(owner) if not isinstance(x, BatchedEnv))
         self._needs = self._labellers.needs & PAST if self._labellers else set()
         check_executed(self._needs, self.inner)
         self._stale_label = declared(self.inner, "stale_label") if self.labels_given else None
@@ -141,6 +143,8 @@ class LabelledParallelEnv(Wrapper):
                 if "labels" in info and not self.from_costs:
                     yield world, a, info["labels"]
                 elif "labels" not in info and self.from_costs and "cost" in info:
+                    if self._has_hidden_labels:  # its costs alone could pass an episode that it calls unsafe
+                        refuse_hidden_labels(agent)
                     yield world, a, [UNSAFE] * (checked_cost(info["cost"], f"infos[{agent!r}]['cost']") > 0)
                 elif "labels" not in info and self.from_costs and (self.optional or not t):
                     self.found_none |= bool(t)

@@ -185,3 +185,19 @@ def test_labels_that_never_repeat_take_bounded_memory_and_are_still_priced(monke
     assert all(repr(info["x"]) in info["labels"] for step in steps for info in step[4].values())
     assert env.current.spent[0].tolist() == [raw.violations["ann"], raw.violations["bob"]] != [0, 0]
     assert len(env.current.label_table.sets) < 30
+
+
+def test_costs_do_not_stand_in_for_a_label_function_beneath_a_wrapper():
+    class Free(BaseParallelWrapper):
+        def step(self, actions):
+            *outcome, infos = self.env.step(actions)
+            return *outcome, {agent: {"cost": 0} for agent in infos}
+
+    class Labelling(Walk):
+        def label_fn(self, obs):
+            return {"unsafe"}
+
+    env = make_marl_env(Free(Labelling()))
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="label_fn is beneath a wrapper"):
+        env.step({"ann": 0, "bob": 0})
