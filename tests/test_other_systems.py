@@ -53,7 +53,7 @@ policies = "audit"
 attacks = { name = "random_action", probability = 1 }
 """
 ORPHAN = """
-import time
+import sys, time
 from masa.adapters.workers import Worker
 
 def start_an_engine():
@@ -62,7 +62,8 @@ def start_an_engine():
 
 worker = Worker()
 processes = worker.call(start_an_engine)
-worker.send([(time.sleep, [600])])
+if sys.argv[1] == "busy":
+    worker.send([(time.sleep, [600])])
 print(*processes, flush=True)
 time.sleep(600)
 """
@@ -97,8 +98,10 @@ def test_the_main_job_makes_no_unix_only_call(tmp_path, temporary):
 
 
 @pytest.mark.parametrize("system", ["win32", "darwin"])
-def test_a_busy_worker_and_what_it_started_end_with_a_killed_parent(system, temporary):
-    with subprocess.Popen([sys.executable, "-c", ORPHAN], stdout=subprocess.PIPE, env=on(system, temporary)) as parent:
+@pytest.mark.parametrize("state", ["busy", "idle"])
+def test_a_worker_and_what_it_started_end_with_a_killed_parent(system, state, temporary):
+    command = [sys.executable, "-c", ORPHAN, state]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=on(system, temporary)) as parent:
         started = [psutil.Process(int(each)) for each in parent.stdout.readline().split()]
         parent.kill()
     assert len(started) == 2

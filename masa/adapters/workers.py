@@ -1,5 +1,6 @@
 """Worker processes, which call the functions that they are sent and end when their parent does."""
 
+import atexit
 import contextlib
 import os
 import pickle
@@ -129,15 +130,20 @@ class Worker:
             pass
 
 
+def _kill_children(pid: int) -> None:
+    for process in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 def _kill_with_children(pid: int) -> None:
     # macOS denies permission for a group in which all have ended.
     with contextlib.suppress(ProcessLookupError, PermissionError, psutil.NoSuchProcess):
         if os.name == "posix":
             os.killpg(pid, signal.SIGKILL)
         else:
-            for process in (*psutil.Process(pid).children(recursive=True), psutil.Process(pid)):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    process.kill()
+            _kill_children(pid)
+            psutil.Process(pid).kill()
 
 
 def _outlast(parent: int) -> None:
@@ -160,6 +166,7 @@ def _end_with_parent(parent: int) -> None:
     else:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Windows sends Ctrl-C to all that share the console
         threading.Thread(target=_outlast, args=[parent], daemon=True).start()
+        atexit.register(_kill_children, os.getpid())  # the worker may see its line close, and end, before that thread
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # engines that read stdin find it empty
 
 
