@@ -67,7 +67,12 @@ def _check_normaliser(model: Any, given: list[Any], normalised: bool | None) -> 
     if normalised is not None:
         if flag("normalised", normalised) != bool(given):
             raise ValueError(f"normalised={normalised}, but vec_env has {'a' if given else 'no'} VecNormalize.")
-    elif model.num_timesteps:
+    elif not model.num_timesteps:
+        raise ValueError(
+            "The model counts no steps of training, as after set_parameters, so it does not show whether its weights "
+            f"expect a VecNormalize. Write {how}, or else from_sb3(model, normalised=False)."
+        )
+    else:
         was = _was_normalised(model)
         if not given and was is not False:
             known = "The model was" if was else f"A loaded {type(model).__name__} does not show whether it was"

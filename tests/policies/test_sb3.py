@@ -61,6 +61,11 @@ def made(algorithm="PPO", observed=VECTOR, moves=CHOICE, wrap=lambda venv: venv,
     return model, functools.partial(Paid, observed, moves, length=5, leaves={"bob": 2})
 
 
+def as_made(model, **settings):
+    """`made` trains no model, so it must be said whether there is a normaliser."""
+    return from_sb3(model, normalised=model.get_vec_normalize_env() is not None, **settings)
+
+
 def predicting(model, stack=1):
     """The loop of the library's own documentation, with frames stacked by hand."""
     normaliser, states, frames = model.get_vec_normalize_env(), {}, {}
@@ -103,7 +108,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_plays_as_predict_does_and_has_gradients(name):
     model, make = made(**MODELS[name])
-    policy = from_sb3(model)
+    policy = as_made(model)
     clean = rows(policy, make, num_envs=4)
     choose = functools.partial(predicting, model, 3 if "stacked" in name else 1)
     assert clean["ann_return"].tolist() == plain_returns(choose, make(), clean)
@@ -114,10 +119,10 @@ def test_a_model_plays_as_predict_does_and_has_gradients(name):
 def test_masks_are_applied_only_for_a_model_that_takes_them():
     model, _ = made("MaskablePPO", observed=CENTRED)
     make = functools.partial(Masked, CENTRED)
-    found = rows(from_sb3(model), make)
+    found = rows(as_made(model), make)
     assert found["ann_return"].tolist() == plain_returns(lambda: predicting(model), make(), found)
     with pytest.raises(AssertionError):  # the environment's own, at a forbidden action
-        rows(from_sb3(made(observed=CENTRED)[0]), make)
+        rows(as_made(made(observed=CENTRED)[0]), make)
 
 
 class LateDoubling(VecEnvWrapper):
@@ -148,14 +153,14 @@ class Halving(VecEnvWrapper):
 def test_a_wrapper_that_is_not_followed_is_found_out(wrap, step):
     model, make = made("SAC", CENTRED, THROTTLE, wrap)
     with pytest.raises(ValueError, match=f"does not act as its source.*At step {step}"):
-        rows(from_sb3(model), make)
+        rows(as_made(model), make)
 
 
 def test_a_predict_of_the_users_own_is_found_out():
     model, make = made(observed=CENTRED)
     model.predict = lambda obs, state, deterministic: model.policy.predict(-obs, deterministic=True)
     with pytest.raises(ValueError, match="does not act as its source"):
-        rows(from_sb3(model), make)
+        rows(as_made(model), make)
 
 
 def test_a_loaded_model_needs_its_normaliser_and_is_known_by_weights_and_statistics(tmp_path):
@@ -169,7 +174,7 @@ def test_a_loaded_model_needs_its_normaliser_and_is_known_by_weights_and_statist
     with pytest.raises(ValueError, match="trained inside a VecNormalize"):
         from_sb3(loaded()[0])
     policies = [from_sb3(*loaded()) for _ in range(4)]
-    assert rows(policies[1], make).equals(rows(from_sb3(model), make))
+    assert rows(policies[1], make).equals(rows(as_made(model), make))
     policies[2].model.policy.action_net.bias.data += 1e-3
     policies[3].wrappers[0].obs_rms.mean += 1e-3
     identities = [Identity({"policy": each}) for each in policies]
@@ -181,7 +186,7 @@ def test_playing_leaves_the_model_and_its_statistics_as_they_were():
     model, make = made(wrap=lambda venv: VecNormalize(VecFrameStack(venv, 2)))
     venv = model.get_env()
     before = venv.obs_rms.mean.copy(), venv.venv.stacked_obs.stacked_obs.copy()
-    rows(from_sb3(model), ObservationNoise(make, 0.1))
+    rows(as_made(model), ObservationNoise(make, 0.1))
     assert model.policy.training and venv.training
     assert all(map(np.array_equal, before, (venv.obs_rms.mean, venv.venv.stacked_obs.stacked_obs)))
 
@@ -190,7 +195,7 @@ def test_sampled_actions_follow_the_models_probabilities():
     model, _ = made(moves=spaces.Discrete(2))
     nn.init.zeros_(model.policy.action_net.weight)
     model.policy.action_net.bias.data = torch.tensor([0.2, 0.8]).log()
-    found = rows(from_sb3(model, sampled=True), lambda: Paid(VECTOR, spaces.Discrete(2), length=1), 400)
+    found = rows(as_made(model, sampled=True), lambda: Paid(VECTOR, spaces.Discrete(2), length=1), 400)
     assert (found["ann_return"] == found["ann_return"].max()).mean() == pytest.approx(0.8, abs=0.06)
 
 
@@ -198,7 +203,7 @@ def test_a_search_forks_the_memory_of_a_model():
     env = make_marl_env("simple_spread", env_kwargs={"max_cycles": 5})
     space = env.observation_space("agent_0")
     model, _ = made("PPO", spaces.Box(-1, 1, space.shape), spaces.Discrete(5), lambda venv: VecFrameStack(venv, 2))
-    policy = from_sb3(model)
+    policy = as_made(model)
     attacked = ObservationSearch(env, policy, 0.5, objective="reward", effort=200)
     assert not attacked.is_alone
     assert rows(policy, attacked)["agent_0_return"].mean() < rows(policy, env)["agent_0_return"].mean()
@@ -210,8 +215,8 @@ def test_mistakes_are_named():
         (lambda: rows(model, make), r"from_sb3\(model\)"),
         (lambda: from_sb3("model.zip"), r"PPO.load\(path\)"),
         (lambda: from_sb3(model, make()), "vec_env must be"),
-        (lambda: from_sb3(model, sampled=True), "actor-critic"),
-        (lambda: rows(from_sb3(model), Paid), r"have the shape \(2,\)"),
+        (lambda: as_made(model, sampled=True), "actor-critic"),
+        (lambda: rows(as_made(model), Paid), r"have the shape \(2,\)"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             attempt()
@@ -245,7 +250,7 @@ def test_every_decision_of_a_users_own_predict_is_compared(overridden):
         calls.append(original(*arguments, **keywords))
         return ((calls[-1][0] + 1) % 3, None) if len(calls) == 270 else calls[-1]
 
-    policy, owner.predict = from_sb3(model), predict
+    policy, owner.predict = as_made(model), predict
     with pytest.raises(ValueError, match="does not act as its source"):
         rows(policy, make, 40)  # 280 decisions
 
@@ -259,7 +264,16 @@ def test_one_wrong_decision_in_a_wide_batch_is_found(monkeypatch):
         scores = forward(self, obs)
         return torch.where((obs[:, 2:3] - 0.3).abs() < 0.002, -scores, scores)
 
-    rows(from_sb3(model), env, 500)
+    rows(as_made(model), env, 500)
     monkeypatch.setattr(adapter._Actor, "forward", faulty)
     with pytest.raises(ValueError, match="does not act as its source"):
-        rows(from_sb3(model), env, 500)
+        rows(as_made(model), env, 500)
+
+
+def test_weights_copied_into_a_new_model_do_not_show_whether_they_expect_a_normaliser():
+    trained, _ = made("A2C", wrap=VecNormalize)
+    for wrap in (VecMonitor, VecNormalize):
+        fresh, _ = made("A2C", wrap=wrap)
+        fresh.set_parameters(trained.learn(20).get_parameters())
+        with pytest.raises(ValueError, match="after set_parameters"):
+            from_sb3(fresh)
