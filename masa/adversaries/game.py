@@ -51,9 +51,7 @@ class AttackerGame(BatchedEnv):
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         """The task's own time scale, with a light update."""
         task = self._true.learner_defaults(algorithm)
-        settings: dict[str, Any] = {"epochs": 2} | {
-            name: task[name] for name in ("discount", "gae_lambda") if name in task
-        }
+        settings = {"epochs": 2, **{name: task[name] for name in ("discount", "gae_lambda") if name in task}}
         if isinstance(self.env, ObservationAttack):
             return settings | {"entropy": 0.01}
         # A short-sighted traitor settles for running away, and never finds the harm that takes a chase.
@@ -77,13 +75,11 @@ class AttackerGame(BatchedEnv):
         return self._seen(self._true.step_batch(self.env.before_step(self._player.actions())), self.current)
 
     def _seen(self, step: Step, before: Step | None) -> Step:
-        attackers, layout = self._attackers, self.layout
+        attackers, layout, options = self._attackers, self.layout, self.layout.all_legal.shape[1]
         returns = np.repeat((self._objective.shaped(step) - self._at_start)[:, None], len(layout.agents), axis=1)
         self.last = Step(
             obs=step.obs[:, attackers, : layout.obs_size],
-            legal=None
-            if step.legal is None
-            else np.ascontiguousarray(step.legal[:, attackers, : layout.all_legal.shape[1]]),
+            legal=None if step.legal is None else np.ascontiguousarray(step.legal[:, attackers, :options]),
             reward=np.zeros_like(returns) if before is None else returns - before.returns,
             returns=returns,
             present=step.present[:, attackers],

@@ -86,14 +86,14 @@ class Sample(NamedTuple):
         return values if len(values) == 1 else values.gather(0, self.rows[..., None].expand(-1, -1, values.shape[-1]))
 
     def split(self, sequences: int) -> Iterator["Sample"]:
-        """Samples of so many sequences each."""
+        """Divide this sample into smaller ones of `sequences` sequences each."""
         for first in range(0, self.steps.shape[1], sequences):
             part = slice(first, first + sequences)
             yield Sample(_Part(self.now, part), _Part(self.later, part), *(each[:, part] for each in self[2:]))
 
 
 def check_room(what: str, needed: float, device: torch.device, advice: str) -> None:
-    """Refuse to take so many bytes that the system would answer by killing the process."""
+    """Raise if fewer than `needed` bytes are free, since the system would otherwise kill the process."""
     room = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
     if needed > room:
         raise ValueError(f"{what} needs {needed / 2**30:,.1f} GiB, and there is room for {room / 2**30:,.1f}. {advice}")

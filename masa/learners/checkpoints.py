@@ -73,7 +73,7 @@ class Checkpoints:
         return time.monotonic() >= self._due
 
     def save(self, policy: TrainedPolicy, learners: Sequence[Learner], collector: Collector, batches: int) -> None:
-        """Once there is something to lose, a full disk is a warning, and the policy is kept wherever there is room."""
+        """Write the checkpoint. After the first step a full disk only warns, and the policy goes where it fits."""
         began = time.monotonic()
         tensors = {"episodes": torch.from_numpy(collector.episodes)}
         for index, learner in enumerate(learners):
@@ -81,11 +81,9 @@ class Checkpoints:
             for number, optimiser in enumerate(learner.optimisers):
                 tensors |= {f"{index}.optimiser.{number}.{key}": each for key, each in optimiser.state().items()}
             if isinstance(learner, OffPolicyLearner):
-                tensors |= {
-                    f"{index}.replay.{name}": ring[: learner.replay.written]
-                    for name, ring in learner.replay.rows.items()
-                }
-                tensors[f"{index}.written"] = torch.tensor(learner.replay.written)
+                replay = learner.replay
+                tensors |= {f"{index}.replay.{name}": ring[: replay.written] for name, ring in replay.rows.items()}
+                tensors[f"{index}.written"] = torch.tensor(replay.written)
         run = {"identity": self._settings, "steps": int(collector.steps), "batches": batches, "history": policy.log}
         run |= {"named": self._named, "depends_on": self._dependencies.record()}
         header = {"masa": json_bytes("checkpoint", FORMAT_VERSION, run).decode()}

@@ -33,7 +33,7 @@ def _check_size(what: str, values: np.ndarray) -> None:
 
 
 def _as_bytes(values: np.ndarray) -> np.ndarray:
-    """Bytes, if they lose nothing. A space cannot say, since an attack may or may not have moved the pixels."""
+    """`values` as bytes if that loses nothing. The space cannot tell, since an attack may have moved the pixels."""
     with np.errstate(invalid="ignore"):
         narrow = values.astype(np.uint8)
     return narrow if np.array_equal(narrow, values) else values
@@ -45,8 +45,8 @@ class Collector:
     def __init__(self, env: BatchedEnv, policy: TrainedPolicy, frozen: Player | None, seed: int, worlds: int) -> None:
         self.env, self.policy, self.frozen, self.seed = env, policy, frozen, seed
         self.episodes = np.arange(worlds)
+        """[W] the number of the episode in each world. It and `steps` are as of the last batch that was committed."""
         self.steps = 0
-        """With `episodes` [W], the number of the episode in each world, as of the last batch that was learned from."""
         self._memory = Memory(policy.initial_memory)
         self._has_images = has_images(env)
         self._row: dict[str, Any] = {}
@@ -102,13 +102,11 @@ class Collector:
 
     def _batch(self, rows: list[dict[str, Any]], device: torch.device) -> Batch:
         if any(row["legal"] is not None for row in rows):
-            everything = np.broadcast_to(
-                self.env.layout.all_legal, (len(self.episodes), *self.env.layout.all_legal.shape)
-            )
+            all_legal = self.env.layout.all_legal
+            everything = np.broadcast_to(all_legal, (len(self.episodes), *all_legal.shape))
             rows = [row if row["legal"] is not None else row | {"legal": everything} for row in rows]
-        batch = Batch.stacked(
-            [{name: value for name, value in row.items() if value is not None} for row in rows], device
-        )
+        rows = [{name: value for name, value in row.items() if value is not None} for row in rows]
+        batch = Batch.stacked(rows, device)
         batch["actions"] = batch["actions"].float()
         return batch
 

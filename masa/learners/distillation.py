@@ -1,4 +1,4 @@
-"""Starting our networks as an imitation of somebody's own."""
+"""Starting a learner's networks as an imitation of a user's `TorchPolicy`."""
 
 import torch
 
@@ -16,10 +16,10 @@ from masa.wrappers.takeover import RandomAction
 def distil(
     teacher: Policy, student: TrainedPolicy, learners: list[Learner], env: BatchedEnv, steps: int, seed: int
 ) -> None:
-    """Fit the student's actors to the actions that the teacher chooses in about so many steps."""
+    """Fit the student's actors to the actions that the teacher chooses in about `steps` steps."""
     if student.initial_memory(1) is not None or not all(isinstance(each, MAPPO) for each in learners):
         raise ValueError("To start from a TorchPolicy, use a learner of the PPO family, without recurrent=True.")
-    # Slips show how the teacher recovers, which a student that is never exact has to know.
+    # Random actions show how the teacher recovers from mistakes, which the student will make too.
     env = RandomAction(env, 0.1, agents=student.agents)
     set_victim(teacher, env)
     worlds = choose_width(teacher, env, None, 256 if env.batched else 16)
@@ -29,10 +29,8 @@ def distil(
     for learner in learners:
         learner.observe(batch)
     obs, actions, alive = (batch[name][:-1].flatten(0, 1) for name in ("obs", "actions", "alive"))
-    acting, generator = (
-        alive & torch.from_numpy(env.layout.mask_of(student.agents)),
-        torch.Generator().manual_seed(seed),
-    )
+    acting = alive & torch.from_numpy(env.layout.mask_of(student.agents))
+    generator = torch.Generator().manual_seed(seed)
 
     def outputs_at(rows: torch.Tensor) -> torch.Tensor:
         return student.outputs(obs[rows].float(), None)[0]

@@ -1,7 +1,7 @@
 """PPO that keeps its budgets (after Gu et al., 2021), with one cost value and one multiplier for each."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,14 +32,13 @@ def cost_signal(ledger: Ledger, charged: np.ndarray, t: np.ndarray, by_mean: Any
     could not tell better from worse.
     """
     shares = ledger.shares(charged)
-    total = np.where(
-        by_mean, shares, ~ledger.within(charged, t) + np.log1p(np.maximum(shares - (ledger.amounts > 0), 0))
-    )
+    overdraft = np.maximum(shares - (ledger.amounts > 0), 0)
+    total = np.where(by_mean, shares, ~ledger.within(charged, t) + np.log1p(overdraft))
     return np.where((t[1:] == t[:-1] + 1)[..., None], total[1:] - total[:-1], 0)
 
 
 class MAPPOLagrangian(MAPPO):
-    """It is deployed sampling its actions, so the episodes that steer the multipliers are the ones it is judged by."""
+    """MAPPO with budgets. The trained policy samples its actions, as in the episodes that steered the multipliers."""
 
     kind = LagrangianSettings
     settings: LagrangianSettings
@@ -67,10 +66,9 @@ class MAPPOLagrangian(MAPPO):
         self.multipliers = Multipliers(targets, units, settings.pid)
         self.cost_critic = self._value_function(example, self._cost_inputs(example), len(amounts))
         if self.settings.against:
-            sizes = (len(self.team), self.layout.obs_size, self.layout.outputs)
-            self.cost_model = CostModel(
-                self._critic(*sizes, self._observed_images(self.team)), self.groups, self.indices
-            )
+            images = self._observed_images(self.team)
+            network = self._critic(len(self.team), self.layout.obs_size, self.layout.outputs, images)
+            self.cost_model = CostModel(network, self.groups, self.indices)
         super().build(example)
         self._cost_optimiser = self._optimiser(self.cost_critic.parameters(), critic=True)
         if self.settings.against:
@@ -135,4 +133,4 @@ class MAPPOLagrangian(MAPPO):
 
 
 class HAPPOLagrangian(MAPPOLagrangian, HAPPO):
-    defaults: ClassVar[dict[str, Any]] = HAPPO.defaults
+    """The same with HAPPO's update, one agent at a time."""

@@ -49,7 +49,7 @@ class Learner(nn.Module):
 
     def __init__(self, env: BatchedEnv, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
         super().__init__()
-        self.layout, self.ledger = env.layout, env.ledger
+        self.layout = env.layout
         self._state = _state_codec(env)
         settings = settings if has_images(env) else settings.model_copy(update={"convolutional": False})
         self.team, self.settings, self.generator = tuple(team), settings, generator
@@ -223,9 +223,8 @@ class OffPolicyLearner(Learner):
             sample = self.replay.sample(drawn, self._length, settings.n_step, settings.discount, self.generator)
             now, later = sample.now, sample.later
             now["counted"] = (sample.steps > 0)[..., None].float()
-            now["carried"] = losses.bootstrap_weights(
-                sample.steps, sample.pick(self._bootstrap(later)), settings.discount
-            )
+            has_future = sample.pick(self._bootstrap(later))
+            now["carried"] = losses.bootstrap_weights(sample.steps, has_future, settings.discount)
             self._derive(now, now["alive"])
             self._derive(later, later.having_future())
             yield from sample._replace(returns=self._rewards(sample.returns) * scale).split(sequences)
@@ -240,7 +239,7 @@ class OffPolicyLearner(Learner):
         return sample.returns + sample.now["carried"] * sample.pick(self._later_values(sample.later))
 
     def _together(self, *jobs: Callable[[], Any]) -> list[Any]:
-        """On small batches the jobs are mostly Python, which threads would only take turns at."""
+        """Run the jobs on threads, unless batches are so small that the jobs are mostly Python."""
         return together(*jobs) if self.settings.batch_size >= 512 else [job() for job in jobs]
 
     def _observe_critic(self, batch: Batch) -> None:

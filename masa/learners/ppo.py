@@ -62,11 +62,8 @@ def _rows(values: Tensor, sequences: np.ndarray) -> np.ndarray:
 
 def _chosen(values: Tensor, rows: np.ndarray) -> Tensor:
     """Those rows as [n, L, B, ...]. Selecting along the first axis is several times quicker than along the third."""
-    return (
-        values.flatten(0, 2)
-        .index_select(0, torch.from_numpy(rows).to(values.device))
-        .unflatten(0, (*values.shape[:2], -1))
-    )
+    selected = values.flatten(0, 2).index_select(0, torch.from_numpy(rows).to(values.device))
+    return selected.unflatten(0, (*values.shape[:2], -1))
 
 
 class MAPPO(Learner):
@@ -159,7 +156,7 @@ class MAPPO(Learner):
         return advantage
 
     def _minibatches(self, samples: int) -> Iterator[np.ndarray]:
-        """Each is in ascending order, which memory serves more quickly."""
+        """The indices of each minibatch of each epoch. They are sorted, since memory is then read more quickly."""
         for _ in range(self.settings.epochs):
             for chosen in torch.randperm(samples, generator=self.generator).chunk(self.settings.minibatches):
                 yield np.sort(chosen.numpy())

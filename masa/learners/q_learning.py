@@ -13,12 +13,12 @@ from masa.learners.buffers import Batch, Sample
 from masa.learners.learner import OffPolicyLearner, run_actor
 from masa.learners.settings import IQLSettings, QMIXSettings, QSettings, VDNSettings
 from masa.policies.actor import Actor
-from masa.policies.networks import Network
 
 
 class QLearner(OffPolicyLearner):
     settings: QSettings
     actor_form: ClassVar[dict[str, Any]] = {"squashed": False, "scores": "values"}
+    critic: mixers.Independent | mixers.Monotonic
     independent = False
 
     def __init__(self, env: BatchedEnv, team: Sequence[Any], settings: Any, generator: torch.Generator) -> None:
@@ -55,9 +55,8 @@ class QLearner(OffPolicyLearner):
         values = scores[..., : legal.shape[2]]
         centred = values - np.einsum("wak,wak->wa", shares, values)[..., None]
         deviation = np.sqrt(np.einsum("wak,wak,wak->wa", shares, centred, centred))[..., None]
-        return np.pad(
-            centred / (temperature * deviation + 1e-12), ((0, 0), (0, 0), (0, scores.shape[2] - legal.shape[2]))
-        )
+        padding = (0, 0), (0, 0), (0, scores.shape[2] - legal.shape[2])
+        return np.pad(centred / (temperature * deviation + 1e-12), padding)
 
     def randomness(self) -> float:
         settings = self.settings
@@ -65,8 +64,7 @@ class QLearner(OffPolicyLearner):
         return 1.0 if self.progress < settings.warmup else max(falling, settings.final_epsilon)
 
     def _observe_critic(self, batch: Batch) -> None:
-        for network in self.critic.children():
-            cast(Network, network).observe(self._context(batch))
+        self.critic.network.observe(self._context(batch))
 
     def _derive(self, batch: Batch, present: Tensor) -> None:
         batch["context"], batch["present"] = self._context(batch).movedim(0, 2), present[..., self.indices].float()

@@ -55,7 +55,7 @@ class UnmetBudgetWarning(UserWarning):
     """A constrained learner has finished with a budget still unmet."""
 
 
-def _cast(algorithm: Any, env: BatchedEnv) -> tuple[dict[Any, str], dict[Any, Any]]:
+def _roles(algorithm: Any, env: BatchedEnv) -> tuple[dict[Any, str], dict[Any, Any]]:
     """The algorithm of each team that learns, and the policy of each that does not."""
     if not isinstance(algorithm, Mapping):
         name, kind = registry.find(algorithm)
@@ -112,7 +112,7 @@ class Run:
         """
         self.env, self.seed, self.device = env, seed, device
         self.generator = torch.Generator().manual_seed(seed)
-        names, self.frozen = _cast(algorithm, env)
+        names, self.frozen = _roles(algorithm, env)
         for agent in (agent for team in names for agent in team):
             env.layout.observations[env.layout.index[agent]].require_flat("A learner")
         kinds = {team: registry.find(name)[1] for team, name in names.items()}
@@ -147,9 +147,8 @@ class Run:
         self.steps = usual["steps"] if steps is None else count("steps", steps, 1, 1e13)
         # A short run gets smaller batches, so that it still makes enough updates to learn.
         batch = min(usual["num_envs"] * usual["rollout"], max(self.steps // 100, 128))
-        worlds = choose_width(
-            self.lineup, env, num_envs, min(-(-batch // usual["rollout"]), batch if env.batched else _FOREIGN_WORLDS)
-        )
+        usual_worlds = min(-(-batch // usual["rollout"]), batch if env.batched else _FOREIGN_WORLDS)
+        worlds = choose_width(self.lineup, env, num_envs, usual_worlds)
         self.rollout = max(batch // worlds, 8) if rollout is None else count("rollout", rollout, 1, 10**7)
         if rollout is None and env.horizon is not None and env.horizon < self.rollout:
             self.rollout -= self.rollout % (env.horizon + 1)  # batches end where episodes do
@@ -254,21 +253,19 @@ class Run:
                 folder.save(self._result(), self.learners, self.collector, self.batches)
 
     def _train(self, history: History, folder: Checkpoints | None, progress: bool | None) -> None:
+        widest = max(self.env.budgets, key=lambda budget: len(budget.agents), default=None)
+        shown = ["return", f"{widest.name}_cum_cost", "satisfied"] if widest else ["return"]
         with progress_bar(self.steps, f"Training {self.title}", " steps", progress) as bar:
             while self.collector.steps < self.steps:
                 if folder and folder.due:
                     self._save(folder)
-                if row := self._learn_from_one_batch(self.batches, history):
-                    shown = ["return", *(f"{name}_cum_cost" for name in self._shown_budget()), "satisfied"]
+                if row := self._learn_from_one_batch(history):
                     bar.set_postfix({key: row[key] for key in shown if key in row}, refresh=False)
                 bar.update(min(self.collector.steps, self.steps) - bar.n)
 
-    def _shown_budget(self) -> list[str]:
-        return [str(max(self.env.budgets, key=lambda budget: len(budget.agents)).name)] if self.env.budgets else []
-
-    def _learn_from_one_batch(self, index: int, history: History) -> dict[str, float]:
+    def _learn_from_one_batch(self, history: History) -> dict[str, float]:
         # Seeding each batch afresh leaves no generator state for a checkpoint to keep.
-        self.generator.manual_seed(stream_id(f"{self.seed} {index}"))
+        self.generator.manual_seed(stream_id(f"{self.seed} {self.batches}"))
         for learner in self.learners:
             learner.progress = self.collector.steps / self.steps
         for attack in self._attacks:
@@ -286,7 +283,8 @@ class Run:
                     raise NotFiniteError("A weight has become NaN or huge.")
             self.collector.commit()
             row = history.add(self.collector.steps, finished, figures)
-            self.batches, self.policy.training["steps"], self._is_consistent = index + 1, self.collector.steps, True
+            self.batches += 1
+            self.policy.training["steps"], self._is_consistent = self.collector.steps, True
         return row
 
     def _fresh_episodes(self, episodes: int, watch: Any = None) -> Played:
@@ -344,9 +342,8 @@ class Run:
         episodes = min(max(_STEPS_OF_THE_CHECK // (self.env.horizon or 1), 100), 1000 if self.env.batched else 200)
         played = self._fresh_episodes(episodes)
         warn_of_unseen_labels(self.env)
-        unmet = self.policy.training["unmet_budgets"] = {
-            k: v for each in constrained for k, v in each.unmet(played).items()
-        }
+        unmet = {name: cause for learner in constrained for name, cause in learner.unmet(played).items()}
+        self.policy.training["unmet_budgets"] = unmet
         if unmet:
             causes = "; ".join(f"{name}: {cause}" for name, cause in unmet.items())
             message = f"Training ended with budgets unmet. {causes}. Train longer, or check that they can be kept."

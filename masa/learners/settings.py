@@ -163,10 +163,10 @@ def checked_settings(kind: type[S], algorithm: str, given: Mapping[str, Any]) ->
     try:
         return kind(**given)
     except ValidationError as error:
-        faults = [(str(each["loc"][0]), each["msg"].lower()) for each in error.errors()]
-        problems = [
-            f"{name}={given[name]!r}: {fault}"
-            + f" (an example is {(usual := kind.model_fields[name].default)!r})" * (usual is not None)
-            for name, fault in faults
-        ]
+        problems = []
+        for each in error.errors():
+            name = str(each["loc"][0])
+            usual = kind.model_fields[name].default
+            example = "" if usual is None else f" (an example is {usual!r})"
+            problems.append(f"{name}={given[name]!r}: {each['msg'].lower()}{example}")
         raise ValueError(f"Bad setting for {algorithm}: {'; '.join(dict.fromkeys(problems))}.") from None
