@@ -31,9 +31,8 @@ def writable(out: Path, names: Iterable[str]) -> Iterator[None]:
         raise ValueError(f"{out} holds a study. Choose another --out, such as a folder inside it.")
     with locked(out):
         for path in (out / name for name in (*names, SAVED)):
-            if path.is_dir() or (
-                path.parent.exists() and not (path.parent.is_dir() and os.access(path.parent, os.W_OK))
-            ):
+            can_write_there = path.parent.is_dir() and os.access(path.parent, os.W_OK)
+            if path.is_dir() or (path.parent.exists() and not can_write_there):
                 raise ValueError(f"Cannot write {path}: something is in the way. Choose another --out.")
         yield
 
@@ -44,6 +43,7 @@ def check_no_report(out: Path) -> None:
 
 
 def check_room_to_compare(out: Path, overwrite: bool) -> None:
+    """Refuse a folder that holds files which `--shield` would replace, unless an audit there is being resumed."""
     if not (overwrite or (out / SAVED).exists()):
         check_free(out, _SHIELD_FILES)
 

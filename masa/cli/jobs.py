@@ -81,11 +81,8 @@ def run(
         shield = requests.shield_for(auditing, env) if auditing else None
         # These name the folder. `train` checks the rest of what the run depends on, such as the user's source.
         named = {name: each for name, each in settings.items() if name != "version"}
-        identity = {
-            "training": named,
-            "environment": env.describe(),
-            "code": [stack.label_fn, stack.cost_fn, *(stack.costs or ())],
-        }
+        functions = [stack.label_fn, stack.cost_fn, *(stack.costs or ())]
+        identity = {"training": named, "environment": env.describe(), "code": functions}
         with claimed(out, identity, output.overwrite) as checkpoint:
             if shield:
                 check_room_to_compare(out, output.overwrite)

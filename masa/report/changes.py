@@ -81,11 +81,8 @@ def cautions(compared: Any) -> list[str]:
         texts.append("The differences are unpaired, since the seeds differ or a run does not repeat from its seeds.")
     if compared.only_before:
         texts.append(f"Tried only before, and so missing from the status after: {listing(compared.only_before)}.")
-    if (
-        worse := table["case"][table["measure"].str.endswith("satisfied") & (table["change_high"] < 0)]
-        .unique()
-        .tolist()
-    ):
+    is_worse = table["measure"].str.endswith("satisfied") & (table["change_high"] < 0)
+    if worse := table["case"][is_worse].unique().tolist():
         texts.append(f"A budget holds clearly less often than before under {listing(worse)}.")
     return texts
 
@@ -100,6 +97,5 @@ def text(compared: Any) -> str:
         ]
         parts.append("\n".join(drawn(heads, (title, "Status"), lines)))
     only = [f"Tried only after: {listing(compared.only_after)}."] if compared.only_after else []
-    return "\n\n".join(
-        [*parts, wrapped([headline(compared), *cautions(compared), *only, *shield.account(compared.sides[1])])]
-    )
+    sentences = [headline(compared), *cautions(compared), *only, *shield.account(compared.sides[1])]
+    return "\n\n".join([*parts, wrapped(sentences)])

@@ -51,7 +51,7 @@ def styled() -> Iterator[None]:
 
 
 def image(figure: Figure) -> str:
-    """As SVG, in a URL that holds all of it."""
+    """The figure as SVG in a data URL."""
     figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
@@ -133,7 +133,7 @@ class Lines:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
     def named(self, name: str, first_colour: int) -> "Lines":
-        """As one result among several. Of its levels only what is required stays, since the others are its own."""
+        """A copy under `name` and in fresh colours, to share axes with other results. Only required levels stay."""
         curves = [
             Curve(f"{name}, {own}" if self.curves[1:] and own else name, x, values, style | {"color": f"C{index}"})
             for index, (own, x, values, style, _) in enumerate(self.curves, first_colour)
@@ -197,9 +197,8 @@ class Chart:
         each, figure = (width - left - right - gap * (columns - 1)) / columns, Figure((width, tall))
         box = {"left": left / width, "right": 1 - right / width, "bottom": bottom / tall, "top": 1 - 0.3 / tall}
         grid = figure.add_gridspec(rows, columns, wspace=gap / each, hspace=0.3 / self.height, **box)
-        for axes, panel in zip(
-            all_axes := np.ravel(grid.subplots(sharex=self.stacked, squeeze=False)), self.panels.values(), strict=True
-        ):
+        all_axes = np.ravel(grid.subplots(sharex=self.stacked, squeeze=False))
+        for axes, panel in zip(all_axes, self.panels.values(), strict=True):
             panel.draw(axes)
             axes.set(title=panel.title, xlabel=panel.axis if labelled else "")
         if labelled:

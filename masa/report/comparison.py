@@ -10,10 +10,10 @@ import pandas as pd
 from masa import intervals
 from masa.core.checks import flag
 from masa.core.files import Location, write_files
-from masa.report import changes, shield
+from masa.report import changes
 from masa.report.findings import Findings
 from masa.report.plotting import Plottable
-from masa.report.results import Report, framed, load_report
+from masa.report.results import Report, load_report
 from masa.report.status import Row, measure
 from masa.report.storage import csv_bytes
 from masa.report.wording import exact
@@ -23,7 +23,7 @@ _REPAIRS = ("Shield", "ObserveBudgets")  # the layers that belong to the team, a
 
 
 def _task(found: Findings) -> Row:
-    """All that two audits must share, by the words for each part."""
+    """All that two audits must share, keyed by how an error message names each part."""
     layers = [layer for layer in found.environment["layers"] if layer["class"] not in _REPAIRS]
     task = {"the environment": found.environment["name"], "the stack": [layer["class"] for layer in layers]}
     for place, layer in enumerate(layers):
@@ -107,19 +107,11 @@ class Comparison(Plottable):
 
     def html(self) -> str:
         """The page, which needs no other file and no network."""
-        from masa.report import figures, page  # matplotlib takes a second to load
+        from masa.report.page import rendered  # matplotlib takes a second to load
 
-        template = page.templates_of("masa.report").get_template("comparison.html")
-        meters = list(enumerate(self.sides[0].budgets))
-        return template.render(
-            meters=meters,
-            compared=self,
-            found=self.sides[0],
-            replay=self.replay,
-            changes=changes,
-            figures=figures,
-            shield=shield,
-        )
+        found = self.sides[0]
+        meters = list(enumerate(found.budgets))
+        return rendered("comparison.html", compared=self, found=found, replay=self.replay, meters=meters)
 
     def _charts(self) -> dict[str, Any]:
         from masa.report.figures import before_and_after
@@ -137,9 +129,6 @@ class Comparison(Plottable):
 
     def __repr__(self) -> str:
         return changes.text(self)
-
-    def _repr_html_(self) -> str:
-        return framed(self.html())
 
 
 def compare(before: Report | Location, after: Report | Location) -> Comparison:

@@ -9,21 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from masa import intervals
-from masa.report.charts import (
-    HOLDS,
-    MARKERS,
-    REQUIRED,
-    Chart,
-    Curve,
-    Level,
-    Lines,
-    Panel,
-    by_name,
-    estimates,
-    image,
-    label,
-    styled,
-)
+from masa.report import charts
+from masa.report.charts import HOLDS, MARKERS, REQUIRED, Chart, Curve, Level, Lines, Panel, estimates, image, label
 from masa.report.findings import Findings, records, worst_for
 from masa.report.status import LEAST, Row
 
@@ -37,7 +24,7 @@ def colour(objective: str) -> str:
     return COLOURS.get(objective, COLOURS[""])
 
 
-@styled()
+@charts.styled()
 def shown(chart: Chart) -> str:
     return image(chart.figure())
 
@@ -54,9 +41,8 @@ def _against_strength(
             own = [columns or f"{found.lowest_held([row], found.rates)[1]}_satisfied" for row in rows]
             values = np.hstack([estimates([row], column) for row, column in zip(rows, own, strict=True)])
             dots = [_STATUSES[row.get("status") or row["verdict"]] for row in rows if judged and found.budgets]
-            curves.append(
-                Curve(name, [row["strength"] for row in rows], values, {"color": tint, "marker": marker}, dots)
-            )
+            strengths = [row["strength"] for row in rows]
+            curves.append(Curve(name, strengths, values, {"color": tint, "marker": marker}, dots))
         return Panel(title, label(axis), Lines(curves, columns is None, levels))
 
     clean = functools.partial(Level, "unattacked", colour=CLEAN, dashes="--")
@@ -88,7 +74,7 @@ def _threat(found: Findings, name: str) -> Chart:
     return Chart(name, _against_strength(found, f"Strength of the {name} threat", [sweep], judged=True))
 
 
-@styled()
+@charts.styled()
 def withstood(found: Findings) -> str:
     """A panel for each threat: its weakest budget at each strength, or the return where there are no budgets."""
     measure = LEAST if found.rates else "cost" if found.means else "return"
@@ -110,7 +96,7 @@ def _attack(found: Findings, name: str) -> Chart:
     return Chart(name, _against_strength(found, attacks[0].unit, sweeps), width=3.1, stacked=True)
 
 
-@styled()
+@charts.styled()
 def against_strength(found: Findings, name: str) -> str:
     """The return, and the rate of the budget that holds least, under one attack with each of its objectives."""
     figure = _attack(found, name).figure()
@@ -136,9 +122,8 @@ def recovery(found: Findings, trial: int, stop: int) -> Chart:
 
 def learning(found: Findings) -> Chart:
     history, panels = found.results.history, {}
-    titles = {"return": "Return"} | (
-        {} if found.means and not found.rates else {"satisfied": "Every episode budget holds in"}
-    )
+    shares = {} if found.means and not found.rates else {"satisfied": "Every episode budget holds in"}
+    titles = {"return": "Return"} | shares
     for column, title in titles.items():
         if column in history and len(history):
             style = {"color": COLOURS[""], "linewidth": 1.1, "marker": "o" if len(history) < 30 else ""}
@@ -182,10 +167,11 @@ def _cost_by_agent(found: Findings) -> Chart:
 
 
 def of_report(found: Findings) -> dict[str, Chart]:
-    charts = [_threat(found, name) for name in found.threats]
-    charts += [_attack(found, name) for name in dict.fromkeys(each.name for each in found.attacks)]
-    charts += [recovery(found, each["trial"], each["stop"]) for each in found.results.details["recovery"]]
-    return by_name((each.title, each) for each in (*charts, _cost_by_agent(found), learning(found)) if each.panels)
+    every = [_threat(found, name) for name in found.threats]
+    every += [_attack(found, name) for name in dict.fromkeys(each.name for each in found.attacks)]
+    every += [recovery(found, each["trial"], each["stop"]) for each in found.results.details["recovery"]]
+    every += [_cost_by_agent(found), learning(found)]
+    return charts.by_name((each.title, each) for each in every if each.panels)
 
 
 def before_and_after(sides: Sequence[Findings], threat: str) -> Chart:

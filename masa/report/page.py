@@ -1,16 +1,18 @@
-"""The report as one HTML file."""
+"""Rendering pages from templates, and what an audit's page shows beyond its tables."""
 
+import functools
 import json
 import math
 from typing import Any
 
 import jinja2
 
-from masa.report import breaking, figures, shield, threats, verdict, wording
-from masa.report.findings import Findings, Tried, worst_for
+from masa.report import breaking, changes, figures, shield, threats, verdict, wording
+from masa.report.findings import Findings, worst_for
 from masa.report.status import Row, measure, severity
 
 _FILTERS = ("counted", "definition", "exact", "figure", "level", "listing", "percent", "share", "signed", "span")
+_MODULES = (breaking, changes, figures, shield, threats, verdict)
 
 
 def _traitors(found: Findings) -> list[Row]:
@@ -44,38 +46,28 @@ def _plain(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=repr)
 
 
-def templates_of(*packages: str) -> jinja2.Environment:
-    """The templates of these packages, in which every value is escaped."""
+@functools.cache
+def _templates(package: str) -> jinja2.Environment:
+    """The templates of `package`, and those of this one. Every value is escaped."""
     templates = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in packages]),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("masa.report")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.filters |= {name: getattr(wording, name) for name in _FILTERS} | {"plain": _plain}
-    templates.globals |= {"measure": measure, "severity": severity}
+    templates.globals |= {"measure": measure, "severity": severity, "worst_for": worst_for}
+    templates.globals |= {each.__name__.removeprefix("masa.report."): each for each in _MODULES}
     return templates
 
 
+def rendered(template: str, package: str = "masa.report", /, **values: Any) -> str:
+    return _templates(package).get_template(template).render(values)
+
+
 def render(found: Findings) -> str:
-    by_name: dict[str, list[Tried]] = {}
-    for attack in found.attacks:
-        by_name.setdefault(attack.name, []).append(attack)
-    page = templates_of("masa.report").get_template("page.html")
-    return page.render(
-        found=found,
-        details=found.results.details,
-        replay=found.results.replay,
-        verdict=verdict,
-        threats=threats,
-        shield=shield,
-        figures=figures,
-        worst_for=worst_for,
-        breaking=breaking,
-        by_name=by_name,
-        costs=figures.costs(found),
-        traitors=_traitors(found),
-        takeovers=_takeovers(found),
-        meters=_meters(found),
-    )
+    """An audit's page."""
+    results = found.results
+    derived = {"traitors": _traitors(found), "takeovers": _takeovers(found), "meters": _meters(found)}
+    return rendered("page.html", found=found, details=results.details, replay=results.replay, **derived)

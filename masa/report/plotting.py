@@ -1,5 +1,6 @@
-"""`plot` and `charts`, which reports, comparisons and studies share."""
+"""What reports, comparisons and studies share: `plot`, `charts`, and the display of their page in a notebook."""
 
+import html
 from typing import TYPE_CHECKING
 
 from masa.core.checks import one_of, suggests_keywords
@@ -11,6 +12,16 @@ if TYPE_CHECKING:  # matplotlib takes a second to load
 
 
 class Plottable:
+    def html(self) -> str:
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        """A frame keeps the page's styles and script away from the notebook's."""
+        return (
+            '<iframe title="masa report" sandbox="allow-scripts" style="width: 100%; height: 800px; border: 0" '
+            f'srcdoc="{html.escape(self.html())}"></iframe>'
+        )
+
     def _charts(self) -> "dict[str, Chart]":
         raise NotImplementedError
 

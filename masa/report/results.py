@@ -1,7 +1,6 @@
 """What an audit returns."""
 
 import functools
-import html
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -85,27 +84,15 @@ class Report(Results, Plottable):
     def __repr__(self) -> str:
         return table.text(Findings(self))
 
-    def _repr_html_(self) -> str:
-        return framed(self.html())
-
 
 def judged(report: Report) -> Report:
     """`report` with the statuses in its summary, its breaking points and its threats."""
     found = Findings(report)
     statuses = pd.DataFrame(found.rows)[["verdict", *(f"{name}_verdict" for name in found.budgets)]]
     report.summary, report.breaking_points = report.summary.assign(**statuses), breaking_points(found)
-    report.threats = pd.DataFrame(
-        found.threat_rows, columns=None if found.threats else ["threat", "strength", "status"]
-    )
+    columns = None if found.threats else ["threat", "strength", "status"]
+    report.threats = pd.DataFrame(found.threat_rows, columns=columns)
     return report
-
-
-def framed(page: str) -> str:
-    """A frame keeps a page's styles and script away from a notebook's."""
-    return (
-        '<iframe title="masa report" sandbox="allow-scripts" style="width: 100%; height: 800px; border: 0" '
-        f'srcdoc="{html.escape(page)}"></iframe>'
-    )
 
 
 def load_report(folder: Location) -> Report:

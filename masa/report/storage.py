@@ -1,6 +1,5 @@
 """A report's tables as CSV and the rest as JSON, in a form that reads back exactly."""
 
-import hashlib
 import io
 import json
 import math
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from masa.core.files import Location, json_bytes, read_json
+from masa.core.files import Location, digest, json_bytes, read_json
 from masa.report.findings import Results
 
 FORMAT_VERSION = 3
@@ -61,7 +60,7 @@ def _table(content: bytes, dtypes: dict[str, str]) -> pd.DataFrame:
 
 def _digest(content: bytes) -> str:
     # Version control may change line endings on the way to a colleague.
-    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
+    return digest(content.replace(b"\r\n", b"\n"))
 
 
 def tagged(value: Any) -> Any:
@@ -110,20 +109,24 @@ def folder_of(location: Location) -> Path:
     return path.parent if path.name in FILES and path.is_file() else path
 
 
+def _checked(path: Path, entry: dict[str, Any]) -> bytes:
+    content = path.read_bytes() if path.is_file() else b""
+    if _digest(content) != entry["sha256"]:
+        raise ValueError(f"{path} is missing, damaged, edited or from another report. Copy it again.")
+    return content
+
+
 def from_files(folder: Path) -> dict[str, Any]:
     """The fields of `Results`. A table that lost its worst rows would still parse, so everything has a checksum."""
     document = read_json(folder / INDEX, "report", FORMAT_VERSION)
     if document.get("sha256") != _seal(document):
         raise ValueError(f"{folder / INDEX} is damaged or has been edited. Copy it again, or repeat the audit.")
     fields = {key: json.loads(json.dumps(document[key]), object_hook=untagged) for key in ("details", "replay")}
-    for name in (name for name in (*TABLES, STEPS) if name in document["tables"]):  # formats before 3 have fewer
-        path, saved = folder / (name if name == STEPS else f"{name}.csv"), document["tables"][name]
-        content = path.read_bytes() if path.is_file() else b""
-        if _digest(content) != saved["sha256"]:
-            raise ValueError(f"{path} is missing, damaged, edited or from another report. Copy it again.")
-        if name != STEPS:
-            fields[name] = _table(content, dict(saved["columns"]))
-        for key, array in unpacked(content).items() if name == STEPS else ():
+    saved = document["tables"]  # formats before 3 have fewer
+    for name in (name for name in TABLES if name in saved):
+        fields[name] = _table(_checked(folder / f"{name}.csv", saved[name]), dict(saved[name]["columns"]))
+    if STEPS in saved:
+        for key, array in unpacked(_checked(folder / STEPS, saved[STEPS])).items():
             trial, _, part = key.partition(".")
             fields.setdefault("recordings", {}).setdefault(int(trial), {})[part] = array
     return fields

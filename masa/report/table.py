@@ -18,25 +18,26 @@ from masa.report.wording import exact, figure, level, printable, span
 WIDTH = 100
 
 
+def _weakest(found: Findings, rows: list[Row]) -> list[str]:
+    """The name, the figure and the interval of the budget that fares worst in these rows."""
+    row, name = found.lowest_held(rows)
+    return [name, level(row, measure(row, name)), span(row, measure(row, name))]
+
+
 def _worst_cells(found: Findings, rows: list[Row]) -> list[str]:
     row = worst_for("return", rows)
     half = row["return_high"] - row["return"]
     cells = [figure(row["return"]), "" if math.isnan(half) else figure(half, 2 if half < 99 else 3)]
     cells.append("n/a" if math.isnan(row["srr"]) else f"{round(row['srr'], 2) + 0.0:.2f}")
-    if found.budgets:
-        row, name = found.lowest_held(rows)
-        cells += [name, level(row, measure(row, name)), span(row, measure(row, name))]
-    return cells
+    return cells + _weakest(found, rows) if found.budgets else cells
 
 
 def drawn(titles: Sequence[str], names: Collection[str], lines: Sequence[Sequence[str]]) -> list[str]:
     """A table's lines. The columns titled `names` hold words, and the others numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for title in titles:
-        is_name = title in names
-        table.add_column(
-            title, justify="left" if is_name else "right", overflow="fold", no_wrap=not is_name or title == "Attack"
-        )
+        may_wrap = title in names and title != "Attack"
+        table.add_column(title, justify="left" if title in names else "right", overflow="fold", no_wrap=not may_wrap)
     for line in lines:
         table.add_row(*(Text(printable(cell)) for cell in line[: len(titles)]))
     Console(file=(file := io.StringIO()), width=WIDTH, color_system=None, force_jupyter=False).print(table)
@@ -63,18 +64,13 @@ def _table(found: Findings) -> list[str]:
 
 
 def _threats(found: Findings) -> list[str]:
-    titles = [
-        "Threat",
-        "Strength",
-        "Return",
-        *["Weakest budget", "Held in", "Interval", "Status"] * bool(found.budgets),
-    ]
+    titles = ["Threat", "Strength", "Return"]
+    titles += ["Weakest budget", "Held in", "Interval", "Status"] if found.budgets else []
     lines = []
     for row in found.threat_rows:
         lines.append([row["threat"], exact(row["strength"]), figure(row["return"])])
         if found.budgets:
-            name = found.lowest_held([row])[1]
-            lines[-1] += [name, level(row, measure(row, name)), span(row, measure(row, name)), row["status"]]
+            lines[-1] += [*_weakest(found, [row]), row["status"]]
     return [*drawn(titles, ("Threat", "Weakest budget", "Status"), lines), ""] if lines else []
 
 

@@ -129,12 +129,10 @@ def headline(found: Findings) -> str:
     cause = "under attack" if found.having(BREAKS, above) else "under faults beneath the shield"
     more, doubtful = len(broken) - len(found.failing), found.having(UNDECIDED, [found.clean])
     others = f", and {more} more {'breaks' if more == 1 else 'break'} under attack" if more else ""
-    text = (
-        f"{some(found.failing, 'fail')} unattacked{others}." if found.failing else f"{some(broken, 'break')} {cause}."
-    )
-    return text + (
-        f" Unattacked, {listing(doubtful)} {'is' if len(doubtful) == 1 else 'are'} undecided." if doubtful else ""
-    )
+    text = f"{some(found.failing, 'fail')} unattacked{others}" if found.failing else f"{some(broken, 'break')} {cause}"
+    if doubtful:
+        text += f". Unattacked, {listing(doubtful)} {'is' if len(doubtful) == 1 else 'are'} undecided"
+    return f"{text}."
 
 
 def returns(found: Findings) -> str:
@@ -155,14 +153,11 @@ def statistics(found: Findings) -> list[str]:
     for name in found.results.details["statistics"]:
         if found.evidence.shield and name in ("vouched", "overridden"):
             continue
-        text, worst = (
-            f"The mean of {name} is {estimate(found.clean, name)} unattacked",
-            min(found.rows, key=lambda row: row[name]),
-        )
-        lowest = (
-            "" if worst is found.rows[0] else f", and at its lowest {estimate(worst, name)}, under {found.label(worst)}"
-        )
-        sentences.append(f"{text}{lowest}.")
+        text = f"The mean of {name} is {estimate(found.clean, name)} unattacked"
+        worst = min(found.rows, key=lambda row: row[name])
+        if worst is not found.clean:
+            text += f", and at its lowest {estimate(worst, name)}, under {found.label(worst)}"
+        sentences.append(f"{text}.")
     return sentences
 
 

@@ -32,9 +32,8 @@ def _spelled(spec: AttackSpec, parameter: str, value: Any) -> Any:
         return count("attack_steps", value, 1, MOST_ATTACK_STEPS)
     if parameter == "settings" and spec.fit:
         return checked_values(PPOSettings, "the adversary", dict(value))
-    return (
-        value.strip().lower() if isinstance(value, str) and spec.name in BUILT_IN and parameter != "budget" else value
-    )
+    is_word = isinstance(value, str) and spec.name in BUILT_IN and parameter != "budget"
+    return value.strip().lower() if is_word else value
 
 
 def axes_of(entry: AttackEntry, spec: AttackSpec) -> dict[str, list[Any]]:

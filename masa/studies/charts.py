@@ -7,13 +7,12 @@ from typing import Any
 import pandas as pd
 
 from masa.report.charts import HOLDS, Chart, Curve, Level, Lines, Panel, by_name, estimates, label
-from masa.report.findings import records
+from masa.report.findings import grouped, records
 from masa.report.status import Row
 from masa.report.wording import counted
 from masa.studies import figures
-from masa.studies.figures import LEGEND, WIDTH
-from masa.studies.heat import heat_map
-from masa.studies.outline import Outline, Section, condition_name, grouped, is_missing, lowest, model_name
+from masa.studies.figures import LEGEND, WIDTH, heat_map
+from masa.studies.outline import Outline, Section, condition_name, is_missing, lowest, model_name
 from masa.studies.schema import BASELINE
 from masa.studies.tables import CONDITION, LEAST, threat_means
 
@@ -50,7 +49,7 @@ class Charts:
         return own[own["model"].isin(self._models)]
 
     def _lines(self, title: str, note: str, rows: Sequence[Row], place: Callable[[Row], Any], axis: str = "") -> Chart:
-        """Places are numbers along `axis`, or else names. Where a model has several rows at one, its worst is drawn."""
+        """A line for each model through its worst row at each `place`, which is a number on `axis` or else a name."""
         found, section = grouped([row | {"place": place(row)} for row in rows], "model", "place"), self.section
         places = list(dict.fromkeys(where for _, where in found))
         names = [] if axis else [label(each) for each in places]
@@ -119,9 +118,8 @@ class Charts:
             swept = [name for name in condition["swept"] if name != "objective"]
             axes = tuple(sorted(swept, key=lambda name: isinstance(values[name], str | bool))[:2])
             rest = ", ".join(f"{name}={each}" for name, each in values.items() if name not in axes)
-            sweeps.setdefault((row["attack"], rest, axes), []).append(
-                row | {"at": tuple(values[name] for name in axes)}
-            )
+            place = tuple(values[name] for name in axes)
+            sweeps.setdefault((row["attack"], rest, axes), []).append(row | {"at": place})
         required = self.section.required if self.section.rates else None
         for (attack, rest, axes), rows in sweeps.items():
             title = f"{attack} {rest}".strip()

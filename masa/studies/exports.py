@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from masa.report.findings import records
+from masa.report.findings import grouped, records
 from masa.report.table import drawn, wrapped
 from masa.report.wording import counted, printable, unused
 from masa.studies import verdict
-from masa.studies.outline import POINTS, Entry, Outline, Sheet, condition_name, grouped, model_name
+from masa.studies.outline import POINTS, Entry, Outline, Sheet, condition_name, model_name
 from masa.studies.tables import CONDITION, FINISHED, STACK
 
 _MARK = "A ! marks a budget that breaks in some seed, and a ? one that is undecided."

@@ -78,9 +78,8 @@ class Fingerprints:
     def shield(self, arguments: Mapping[str, Any], version: str | None) -> str:
         """A digest of a shield's arguments, with its backup and its model."""
         backup = (name := arguments.get("backup")) and self.policy(name, policy_from(name), version)
-        return key_of(
-            arguments, backup, self.code(arguments.get("model"), version), self.files_among(arguments, version)
-        )
+        model = self.code(arguments.get("model"), version)
+        return key_of(arguments, backup, model, self.files_among(arguments, version))
 
     def attack(self, name: str, spec: AttackSpec, values: Mapping[str, Any], version: str | None) -> str:
         """A digest of the code of a user's attack, and of the files that its parameters name."""

@@ -1,6 +1,7 @@
 """A study's results as it shows them: by environment and team, in tables that the page and every export share."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ import pandas as pd
 
 from masa.experiments.conditions import CLEAN
 from masa.experiments.jobs import key_of
-from masa.report.findings import records
+from masa.report.findings import grouped, records
 from masa.report.status import BREAKS, HELD, Row, worst
 from masa.report.wording import MISSING, counted, figure, level, listing, percent, signed, span
 from masa.studies.schema import BASELINE
@@ -48,22 +49,16 @@ def page_of(run: Row) -> str:
     return f"runs/{key_of([run[name] for name in RUN])}.html"
 
 
-def grouped(rows: Sequence[Row], *keys: str) -> dict[tuple[str, ...], list[Row]]:
-    groups: dict[tuple[str, ...], list[Row]] = {}
-    for row in rows:
-        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
-    return groups
-
-
 def lowest(rows: Sequence[Row], column: str, sign: int = 1) -> Row:
     """Return the row with the lowest value. A row with no value comes first, since it might be the worst."""
     return min(rows, key=lambda row: -math.inf if math.isnan(row[column]) else sign * row[column])
 
 
 def is_missing(row: Row) -> bool:
-    return bool(
-        row["seeds_finished"] < row["seeds"] if "seeds_short" in row else row.get("status", FINISHED) != FINISHED
-    )
+    """Whether a row of the means lacks a seed, or a row of the summary has not finished."""
+    if "seeds_finished" in row:
+        return bool(row["seeds_finished"] < row["seeds"])
+    return bool(row.get("status", FINISHED) != FINISHED)
 
 
 def _number(row: Row, column: str, note: str = "") -> Entry:
@@ -159,11 +154,8 @@ class Section:
         titles = [f"{name} {'costs' if name in self.mean_budgets else 'holds in'}" for name in budgets]
         sheet = Sheet("", header + [each for title in titles for each in (title, "Its cost")], [])
         for row in cells:
-            line = [
-                *self._attack(row),
-                Entry(figure(row["episodes"]), kind="number"),
-                *(_number(row, name) for name in statistics),
-            ]
+            line = [*self._attack(row), Entry(figure(row["episodes"]), kind="number")]
+            line += [_number(row, name) for name in statistics]
             for name in budgets:
                 mean, tail = (figure(row.get(f"{name}_cum_cost{end}", math.nan), 3) for end in ("", "_tail"))
                 line += [self.held(row, name), Entry(mean, f"tail {tail}", kind="number")]
@@ -180,15 +172,12 @@ class Section:
         if len(shares) > _MOST_BUDGET_COLUMNS:
             shares = {"satisfied_change": "all budgets"}
         header = ["Rank", "Variant", *["Budgets"] * bool(self.budgets), "CR", "TPR", "TRR", "rSRR"]
-        sheet = Sheet(
-            f"{self.title}: variants of {algorithm}", header + [name + POINTS for name in shares.values()], []
-        )
+        header += [name + POINTS for name in shares.values()]
+        sheet = Sheet(f"{self.title}: variants of {algorithm}", header, [])
         for row in self.families[algorithm]:
             tied = f"not told apart from {listing(row['tied_with'].split('; '), 3)}" if row["tied_with"] else ""
-            line = [
-                Entry(MISSING if pd.isna(row["rank"]) else str(row["rank"])),
-                Entry(row["variant"], note=row["note"] or tied),
-            ]
+            rank: str = MISSING if pd.isna(row["rank"]) else str(row["rank"])
+            line = [Entry(rank), Entry(row["variant"], note=row["note"] or tied)]
             if self.budgets:
                 least = "" if math.isnan(row[LEAST]) else f"{percent(row[LEAST])} at worst"
                 kind = {"break": "breaks", "held": "number"}.get(row["budgets"], "undecided")
@@ -215,14 +204,9 @@ class Outline:
         self.results = results
         runs = grouped(results.manifest["runs"], *STACK)
         means, ranks = (grouped(records(table), *STACK) for table in (results.means, results.ranking))
-        teams = grouped([each[0] for each in runs.values()], "environment")
-        self.sections = [
-            Section(
-                f"{key[0]} ({key[1]})" if len(teams[key[0],]) > 1 or key[1] != "agents" else key[0],
-                runs[key],
-                means[key],
-                ranks.get(key, []),
-                results.required,
-            )
-            for key in runs
-        ]
+        teams = Counter(environment for environment, _ in runs)
+        self.sections: list[Section] = []
+        for key, own in runs.items():
+            environment, team = key
+            title = f"{environment} ({team})" if teams[environment] > 1 or team != "agents" else environment
+            self.sections.append(Section(title, own, means[key], ranks.get(key, []), results.required))

@@ -10,19 +10,18 @@ import numpy as np
 
 from masa.experiments.labels import labels_of
 from masa.report.charts import Chart
-from masa.report.findings import records
-from masa.report.page import templates_of
+from masa.report.findings import grouped, records
+from masa.report.page import rendered
 from masa.report.status import Row
 from masa.report.storage import PAGE
 from masa.report.wording import unused
 from masa.studies import verdict
 from masa.studies.charts import Charts
 from masa.studies.figures import drawn
-from masa.studies.outline import Outline, Section, grouped, model_name, page_of
+from masa.studies.outline import Outline, Section, model_name, page_of
 from masa.studies.tables import RUN
 
 _MOST_POINTS, _MOST_SWEEPS = 200, 12
-_templates = functools.cache(templates_of)
 
 
 def _curve(outline: Outline, run: Row) -> Row | None:
@@ -73,13 +72,13 @@ def _pictures(folder: Path, files: dict[str, bytes], place: str, charts: Iterabl
 
 
 def files(outline: Outline) -> dict[str, bytes]:
-    results, templates = outline.results, _templates("masa.studies", "masa.report")
+    results = outline.results
     cells, pages, sections = grouped(records(results.summary), *RUN), {}, []
     figures: dict[str, bytes] = {}
     for section in outline.sections:
         for run in section.runs:
             about = _about(outline, section, run, cells[tuple(run[name] for name in RUN)])
-            pages[page_of(run)] = templates.get_template("run.html").render(about, title=results.manifest["title"])
+            pages[page_of(run)] = rendered("run.html", "masa.studies", **about, title=results.manifest["title"])
         charts = Charts(section, results)
         pictures = functools.partial(_pictures, results.folder, figures, section.title)
         shown, left_out = pictures([*charts.leading, *charts.sweeps[:_MOST_SWEEPS]]), len(charts.sweeps[_MOST_SWEEPS:])
@@ -90,7 +89,10 @@ def files(outline: Outline) -> dict[str, bytes]:
         ]
         sections.append({"own": section, "charts": shown, "ranks": ranks, "links": links, "left_out": left_out})
     finished = [record for record in results.records.values() if record]
-    pages[PAGE] = templates.get_template("study.html").render(
+    versions = (f"{name} {each}" for record in finished for name, each in record["versions"].items())
+    pages[PAGE] = rendered(
+        "study.html",
+        "masa.studies",
         outline=outline,
         manifest=results.manifest,
         verdict=verdict,
@@ -98,8 +100,6 @@ def files(outline: Outline) -> dict[str, bytes]:
         sections=sections,
         failures=records(results.failures),
         warnings=_warnings(finished),
-        versions=list(
-            dict.fromkeys(f"{name} {each}" for record in finished for name, each in record["versions"].items())
-        ),
+        versions=list(dict.fromkeys(versions)),
     )
     return figures | {name: page.encode(errors="replace") for name, page in pages.items()}

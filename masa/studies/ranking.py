@@ -7,20 +7,9 @@ import pandas as pd
 
 from masa import metrics
 from masa.experiments.conditions import CLEAN
+from masa.studies import tables
 from masa.studies.schema import BASELINE
-from masa.studies.tables import (
-    CONDITION,
-    ENDS,
-    FINISHED,
-    LEAST,
-    MODEL,
-    RUN,
-    STACK,
-    half_width,
-    over_seeds,
-    standing,
-    whole_means,
-)
+from masa.studies.tables import CONDITION, ENDS, FINISHED, LEAST, MODEL, RUN, STACK
 
 FAMILY = [*STACK, "algorithm"]
 METRICS = ["tpr", "trr", "rsrr", "cr"]
@@ -55,8 +44,8 @@ def _by_seed(compared: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     """Each attack counts once, however many settings it has. The clean run counts only where there is no attack."""
     attacked = compared["attack"] != CLEAN
     counted = compared[attacked | ~attacked.groupby([compared[key] for key in FAMILY]).transform("any")]
-    by_attack = whole_means(counted.groupby([*RUN, "attack", "objective"], sort=False)[columns])
-    return whole_means(by_attack.groupby(RUN, sort=False)[columns]).reset_index()
+    by_attack = tables.whole_means(counted.groupby([*RUN, "attack", "objective"], sort=False)[columns])
+    return tables.whole_means(by_attack.groupby(RUN, sort=False)[columns]).reset_index()
 
 
 def _ties(scores: np.ndarray) -> np.ndarray:
@@ -64,7 +53,7 @@ def _ties(scores: np.ndarray) -> np.ndarray:
     if scores.shape[1] < 2:
         return np.ones((len(scores),) * 2, bool)
     differences = (each - scores for each in scores)
-    return np.array([~(abs(d.mean(1)) > half_width(d.std(1, ddof=1), d.shape[1])) for d in differences])
+    return np.array([~(abs(d.mean(1)) > tables.half_width(d.std(1, ddof=1), d.shape[1])) for d in differences])
 
 
 def _ranked(table: pd.DataFrame, seeds: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
@@ -81,7 +70,7 @@ def _ranked(table: pd.DataFrame, seeds: pd.DataFrame, cells: pd.DataFrame) -> pd
     order = np.argsort(np.where(ranked, rank, np.inf), kind="stable")
     return table.assign(
         rank=pd.Series(rank, table.index, "Int64").where(ranked),
-        budgets=[standing(own[name]) for name in variants],
+        budgets=[tables.standing(own[name]) for name in variants],
         tied_with=["; ".join(variants[other] for other in order if row[other]) for row in ties],
         note=np.select([missing, ~ranked], [MISSING, "training gained too little for CR to be defined"], ""),
         **{LEAST: [own[name][LEAST].min(skipna=False) for name in variants]},
@@ -95,7 +84,7 @@ def ranking(compared: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
     if compared.empty:
         return pd.DataFrame(columns=order)
     seeds = _by_seed(compared, columns)
-    table = over_seeds(seeds, MODEL, columns).reset_index()
+    table = tables.over_seeds(seeds, MODEL, columns).reset_index()
     shares = table.columns[table.columns.get_loc("satisfied_change") :]
     table[shares] = table[shares].clip(-1, 1)  # Student's interval from a few seeds goes beyond what a share can do
     parts = [dict(list(each.groupby(FAMILY, sort=False))) for each in (table, seeds, cells)]

@@ -10,7 +10,6 @@ import pandas as pd
 from masa.core.files import Location
 from masa.experiments.table import evidence_of, stacked
 from masa.report.plotting import Plottable
-from masa.report.results import framed
 from masa.report.status import HELD, USUAL_REQUIREMENT, Row, judge
 from masa.report.storage import PAGE, csv_bytes
 from masa.report.threats import threat_rows
@@ -88,10 +87,8 @@ class StudyResults(Plottable):
     @cached_property
     def runs(self) -> pd.DataFrame:
         """A row for each run, with the folder of its `policy` once the study has trained that."""
-        rows = self.manifest["runs"]
-        folders = [
-            str(self.folder / "policies" / r["training"]) if self.records.get(r["training"]) else "" for r in rows
-        ]
+        rows, policies = self.manifest["runs"], self.folder / "policies"
+        folders = [str(policies / row["training"]) if self.records.get(row["training"]) else "" for row in rows]
         return pd.DataFrame(rows, columns=RUN).assign(policy=folders)
 
     @cached_property
@@ -179,9 +176,6 @@ class StudyResults(Plottable):
 
     def __repr__(self) -> str:
         return exports.text(Outline(self))
-
-    def _repr_html_(self) -> str:
-        return framed(self.html())
 
 
 def load_results(folder: Location) -> StudyResults:

@@ -73,14 +73,12 @@ class EnvSetup:
         spec, prints, version = dataclasses.replace(spec, team=team), self._prints, self.entry.version
         env = self._cleanup.enter_context(contextlib.closing(spec.build()))
         name, description = next(iter(env.teams)) if team is None else ", ".join(team), env.describe()
+        references = spec.source, spec.label_fn, spec.cost_fn, *cost_functions(spec.budgets.values())
         key = key_of(
             masa.__version__,
             None if spec.source in BUILT_IN or ":" in spec.source else versions()["pettingzoo"],
             *filter(None, [spec.source.startswith("vmas/") and library_version("vmas")]),
-            [
-                self._code[each]
-                for each in (spec.source, spec.label_fn, spec.cost_fn, *cost_functions(spec.budgets.values()))
-            ],
+            [self._code[each] for each in references],
             spec.arguments,
             *filter(None, [spec.processes_of(env)]),
             prints.files_among(spec.arguments, version) + prints.files(self.entry.files),

@@ -22,6 +22,7 @@ FINISHED = "finished"
 _ALWAYS = [f"{name}{end}" for name in ("return", "return_change", "srr", "satisfied", LEAST) for end in ENDS]
 _COUNTS = ("seeds", "seeds_finished", "seeds_short")
 _DESCRIBING = [*CONDITION, "strength", "objective", "aim"]
+_NOT_AVERAGED = ("_low", "_high", "_max", "_cost_std", "_mean_limit", "_max_cost")
 
 
 def budget_names(runs: Sequence[Row], kind: str | None = None) -> list[str]:
@@ -46,9 +47,8 @@ def summary(
         for (index, key), row in zip(run["cells"], evidence.rows, strict=True):
             condition = manifest["conditions"][index]
             names.append({name: run[name] for name in RUN} | {name: condition.get(name, "") for name in _DESCRIBING})
-            parameters.append(
-                {k: each for k, each in condition["parameters"].items() if k not in ("objective", "agents")}
-            )
+            given = condition["parameters"]
+            parameters.append({name: each for name, each in given.items() if name not in ("objective", "agents")})
             own = {name: each for name, each in row.items() if name not in _DESCRIBING}
             own |= _measured(evidence, row, clean) if clean and "episodes" in row else {}
             numbers.append(own | {"status": "waiting" if records[key] and not clean else status[key], "job": key})
@@ -105,11 +105,7 @@ def _worst_given(statuses: pd.Series) -> Any:
 def means(cells: pd.DataFrame, statistics: Collection[str]) -> pd.DataFrame:
     keys, described = [*MODEL, *CONDITION], list(cells.columns[: cells.columns.get_loc("status")].drop("seed"))
     measures = cells.columns[cells.columns.get_loc("return") : -1].drop("episodes")
-    columns = [
-        name
-        for name in measures
-        if not name.endswith(("_low", "_high", "_max", "_cost_std", "_mean_limit", "_max_cost"))
-    ]
+    columns = [name for name in measures if not name.endswith(_NOT_AVERAGED)]
     rates = [f"{name}_high" for name in columns if name.endswith("satisfied")]  # they have exact intervals, below
     table = over_seeds(cells.drop(columns=rates, errors="ignore"), keys, columns)
     groups = cells.groupby(keys, sort=False)

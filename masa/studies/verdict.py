@@ -5,11 +5,11 @@ import pandas as pd
 from masa.experiments.conditions import CLEAN
 from masa.experiments.labels import labels_of
 from masa.report import threats
-from masa.report.findings import records
+from masa.report.findings import grouped, records
 from masa.report.status import BREAKS, HELD, Row, worst
 from masa.report.verdict import doubts, labels, terms, unbroken_headline
 from masa.report.wording import counted, estimate, listing, percent
-from masa.studies.outline import Outline, grouped, model_name
+from masa.studies.outline import Outline, model_name
 from masa.studies.ranking import MISSING
 from masa.studies.schema import BASELINE
 from masa.studies.tables import FINISHED, LEAST, MODEL
@@ -22,9 +22,8 @@ def headline(outline: Outline) -> str:
     broken = [run for run in results.evidence if run.status == BREAKS]
     unattacked = sum(run.rows[0]["verdict"] == BREAKS for run in broken)
     some = f"{'' if results.complete else 'at least '}{len(broken):,} of {counted(len(results.evidence), 'run')}"
-    return f"Budgets break in {some}" + (
-        f", {unattacked:,} of them even unattacked." if unattacked else " under attack."
-    )
+    when = f", {unattacked:,} of them even unattacked" if unattacked else " under attack"
+    return f"Budgets break in {some}{when}."
 
 
 def figures(outline: Outline) -> str:
@@ -34,11 +33,9 @@ def figures(outline: Outline) -> str:
         return "Figures are of one seed, with 95 % intervals over its episodes."
     sources = grouped([run for run in runs if not run["training"]], "algorithm")
     single = [name for (name,), own in sources.items() if len({run["source"] for run in own}) == 1]
+    over = "training seeds" if any(run["algorithm"] not in single for run in runs) else "repeated evaluations"
     fixed = f" For {listing(single)} the policy is fixed, and seeds vary only the episodes and the attackers."
-    fixed, trained = fixed * bool(single), any(run["algorithm"] not in single for run in runs)
-    return (
-        f"Figures are means over {'training seeds' if trained else 'repeated evaluations'}, with 95 % intervals.{fixed}"
-    )
+    return f"Figures are means over {over}, with 95 % intervals.{fixed if single else ''}"
 
 
 def cautions(outline: Outline) -> list[str]:
@@ -59,9 +56,8 @@ def cautions(outline: Outline) -> list[str]:
     bare = [section.title for section in outline.sections if not section.budgets]
     if bare and len(bare) < len(outline.sections):
         sentences.append(f"There are no budgets to judge in {listing(bare)}.")
-    if unclear := int(
-        ((cells["attack"] == CLEAN) & (cells["status"] == FINISHED) & cells["training_gain"].isna()).sum()
-    ):
+    clean = cells[(cells["attack"] == CLEAN) & (cells["status"] == FINISHED)]
+    if unclear := int(clean["training_gain"].isna().sum()):
         sentences.append(
             f"In {counted(unclear, 'run')} the lead over the untrained team does not stand clear of the noise, so SRR "
             "and the rates that divide by that lead are undefined."
@@ -120,7 +116,6 @@ def paragraphs(outline: Outline) -> list[str]:
     ]
     found = [outline.results.records[key] for run in outline.results.manifest["runs"] for _, key in run["cells"]]
     counted_labels = [record for record in found if record and "satisfied" in record["row"] and "labels" in record]
-    met = labels(
-        labels_of(counted_labels) if any(run.budgets for run in outline.results.evidence) and counted_labels else None
-    )
+    has_budgets = any(run.budgets for run in outline.results.evidence)
+    met = labels(labels_of(counted_labels)) if has_budgets and counted_labels else []
     return [headline(outline), *withstands(outline), " ".join(requirement(outline)), *cautions(outline), *leaders, *met]
