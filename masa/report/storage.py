@@ -20,24 +20,37 @@ FILES = (*(f"{name}.csv" for name in TABLES), STEPS, INDEX, PAGE)
 
 # A spreadsheet runs a cell that starts like this. The apostrophe is here so that the guard can always be taken off.
 _NEEDS_GUARD = re.compile(r"\s*[=+@-]|['\t\r]")
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _NOT_FINITE = "$float"
-
-
-def _guarded(text: Any) -> Any:
-    return f"'{text}" if isinstance(text, str) and _NEEDS_GUARD.match(text) else text
 
 
 def _is_text(dtype: Any) -> bool:
     return not pd.api.types.is_numeric_dtype(dtype)
 
 
+def _field(value: Any) -> str:
+    text = "" if pd.isna(value) else str(value)
+    if isinstance(value, str) and _NEEDS_GUARD.match(text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def _fields(column: pd.Series) -> list[str]:
+    """A column as CSV fields. Most columns repeat a few values, so each distinct one is formatted once."""
+    if column.dtype == np.float64:
+        places, bits = pd.factorize(column.to_numpy().view(np.int64))  # as floats, 0.0 and -0.0 would be one
+        texts = ["" if math.isnan(each) else repr(each) for each in bits.view(np.float64).tolist()]
+    else:
+        places, values = pd.factorize(column, use_na_sentinel=False)
+        texts = list(map(_field, values.array))
+    return np.array(texts, object)[places].tolist()
+
+
 def csv_bytes(table: pd.DataFrame) -> bytes:
-    guarded = table.copy(deep=False)
-    for name, dtype in table.dtypes.items():
-        if _is_text(dtype):
-            guarded[name] = table[name].map({each: _guarded(each) for each in table[name].unique()})
-    # With this ending the csv module quotes any text that holds either of its characters.
-    return guarded.rename(columns=_guarded).to_csv(index=False, lineterminator="\r\n").encode()
+    """The table as `to_csv` writes it, but with formulas guarded, and about three times as fast for many episodes."""
+    columns = ([_field(name), *_fields(column)] for name, column in table.items())
+    # A row of one empty field must not be taken for a blank line.
+    return ("\r\n".join(",".join(row) or '""' for row in zip(*columns, strict=True)) + "\r\n").encode()
 
 
 def _table(content: bytes, dtypes: dict[str, str]) -> pd.DataFrame:

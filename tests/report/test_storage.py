@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from masa import Budget, load_report
-from masa.report.storage import FILES, TABLES
+from masa.report.storage import FILES, TABLES, csv_bytes
 from masa.wrappers import RandomAction
 
 AWKWARD = ["NA", "001", "=1+1", "-2", "@x", "+y", "'quoted", ' =a,"b"\r\nc', "naïve 名"]
@@ -58,6 +58,24 @@ def test_names_stay_text_and_never_become_formulas(audit_walk, tmp_path):
         texts = [index for index, column in enumerate(header) if column in ("attack", "agents", "budget")]
         cells = header + [row[index] for row in rows for index in texts]
         assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(1), slice(0)])
+@pytest.mark.parametrize("rows", [slice(None), slice(0)])
+def test_tables_are_written_as_pandas_writes_them(rows, columns):
+    table = pd.DataFrame(
+        {
+            "floats": [0.0, -0.0, math.nan, 1e16, 1 / 3, -math.inf, 1e-5],
+            "narrow": pd.Series([0.1, 1, 2, 3, math.nan, 5, 0.1], dtype="float32"),
+            "seeds": [-1, 2**62, 0, 0, 1, 2, 3],
+            "ranks": pd.Series([1, None, 2, 2, 3, 4, 5], dtype="Int64"),
+            "flags": [True, False] * 3 + [True],
+            'a, "name"': ["a,b", 'say "so"', "two\nlines", "a\rb", "", None, " naïve "],
+            "mixed": ["a", -0.5, None, True, math.nan, 7, "a"],
+        }
+    ).iloc[rows, columns]
+    table = table if len(table.columns) else pd.DataFrame()
+    assert csv_bytes(table) == table.to_csv(index=False, lineterminator="\r\n").encode()
 
 
 def test_nothing_is_overwritten_unasked(reward_only, tmp_path):
