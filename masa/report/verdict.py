@@ -125,7 +125,7 @@ def headline(found: Findings) -> str:
         whole = "The budget" if len(found.budgets) == 1 else f"{len(names)} of {len(found.budgets)} budgets"
         return f"{whole} {verb}{'s' if len(names) == 1 else ''}"
 
-    broken, above = found.having(BREAKS, found.rows), [row for row in found.rows if row.get("beneath_shield") != 1]
+    broken, above = found.having(BREAKS, found.rows), [row for row in found.rows if shield.is_above(row)]
     cause = "under attack" if found.having(BREAKS, above) else "under faults beneath the shield"
     more, doubtful = len(broken) - len(found.failing), found.having(UNDECIDED, [found.clean])
     others = f", and {more} more {'breaks' if more == 1 else 'break'} under attack" if more else ""
@@ -185,9 +185,8 @@ def budgets(found: Findings) -> list[str]:
 
 def cautions(found: Findings) -> list[str]:
     """Reasons not to take the headline at its word."""
-    sentences = (
-        doubts([found.evidence], found.status) + shield.broken_promises(found) + found.results.details["cautions"]
-    )
+    void = shield.of_audit(found).broken_promises() if found.evidence.shield else []
+    sentences = [*doubts([found.evidence], found.status), *void, *found.results.details["cautions"]]
     if present := found.results.details["attacks_in_environment"]:
         sentences.append(
             f"The environment given already held attacks ({listing(present)}). They act in every trial, including "

@@ -12,10 +12,11 @@ import pandas as pd
 from masa.experiments.conditions import CLEAN
 from masa.experiments.jobs import key_of
 from masa.report.findings import grouped, records
+from masa.report.shield import Shielded
 from masa.report.status import BREAKS, HELD, Row, worst
 from masa.report.wording import MISSING, counted, figure, level, listing, percent, signed, span
 from masa.studies.schema import BASELINE
-from masa.studies.tables import CONDITION, ENDS, FINISHED, LEAST, RUN, STACK, budget_names
+from masa.studies.tables import CONDITION, ENDS, FINISHED, LEAST, MODEL, RUN, STACK, budget_names
 
 POINTS = " (points)"
 _MOST_BUDGET_COLUMNS = 6
@@ -82,6 +83,8 @@ class Section:
     means: list[Row]
     ranking: list[Row]
     required: float
+    shields: dict[str, Shielded]
+    """By the name of the model that each protects."""
 
     @cached_property
     def budgets(self) -> list[str]:
@@ -209,4 +212,6 @@ class Outline:
         for key, own in runs.items():
             environment, team = key
             title = f"{environment} ({team})" if teams[environment] > 1 or team != "agents" else environment
-            self.sections.append(Section(title, own, means[key], ranks.get(key, []), results.required))
+            names = {model: model_name(rows[0]) for model, rows in grouped(own, *MODEL).items()}
+            shields = {name: results.shielded[model] for model, name in names.items() if model in results.shielded}
+            self.sections.append(Section(title, own, means[key], ranks.get(key, []), results.required, shields))

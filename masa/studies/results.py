@@ -9,14 +9,16 @@ import pandas as pd
 
 from masa.core.files import Location
 from masa.experiments.table import evidence_of, stacked
+from masa.report.findings import grouped
 from masa.report.plotting import Plottable
+from masa.report.shield import Shielded, is_above
 from masa.report.status import HELD, USUAL_REQUIREMENT, Row, judge
 from masa.report.storage import PAGE, csv_bytes
 from masa.report.threats import threat_rows
 from masa.studies import exports, ranking, tables, verdict
 from masa.studies.folder import TABLES, StudyFolder
 from masa.studies.outline import Outline
-from masa.studies.tables import CONDITION, FINISHED, RUN
+from masa.studies.tables import CONDITION, FINISHED, MODEL, RUN
 
 
 def _error_in(trace: str) -> str:
@@ -141,6 +143,19 @@ class StudyResults(Plottable):
         runs = pd.DataFrame(self.manifest["runs"]).drop_duplicates([name for name in RUN if name != "team"])
         runs = runs[[bool(self.records.get(key)) for key in runs["training"]]]
         return stacked(runs[RUN], [self.tables_of(key)["history"] for key in runs["training"]])
+
+    @cached_property
+    def shielded(self) -> dict[tuple[str, ...], Shielded]:
+        """The evidence on each shield, by environment, team, algorithm and variant, once its cells have finished."""
+        runs = [run | {"evidence": each} for run, each in zip(self.manifest["runs"], self.evidence, strict=True)]
+        found = {}
+        for model, own in grouped(runs, *MODEL).items():
+            judged = [run["evidence"] for run in own]
+            if all(each.shield and len(each.finished) == len(each.rows) for each in judged):
+                cells = (cell for run in own for cell in zip(run["cells"], run["evidence"].rows, strict=True))
+                parts = (self._store.result(job).episodes for (_, job), row in cells if is_above(row))
+                found[model] = Shielded(judged, pd.concat(each[["vouched", "satisfied"]] for each in parts))
+        return found
 
     @property
     def complete(self) -> bool:

@@ -41,6 +41,9 @@ def figures(outline: Outline) -> str:
 def cautions(outline: Outline) -> list[str]:
     results = outline.results
     cells, sentences = results.summary, doubts(results.evidence, results.status)
+    for section in outline.sections:
+        for name, shielded in section.shields.items():
+            sentences += [f"For {name} in {section.title}: {text}" for text in shielded.broken_promises()]
     if missing := int((cells["status"] != FINISHED).sum()):
         failed = f", and {counted(len(results.failures), 'job')} failed" if len(results.failures) else ""
         sentences.append(
@@ -98,13 +101,17 @@ def leader(rows: list[Row]) -> str:
 
 def withstands(outline: Outline) -> list[str]:
     """For each model, what all its seeds withstand of each threat, and then how hard the search tried."""
-    table, sentences = outline.results.threats, []
-    judged = [run["environment"] for run in outline.results.manifest["runs"] if run["budgets"]]
-    for (environment, team, algorithm, variant), own in table[table["environment"].isin(judged)].groupby(MODEL):
+    results, sentences = outline.results, []
+    table, judged = results.threats, [run["environment"] for run in results.manifest["runs"] if run["budgets"]]
+    runs = zip(results.manifest["runs"], results.evidence, strict=True)
+    failing = grouped([run for run, evidence in runs if evidence.rows[0]["verdict"] == BREAKS], *MODEL)
+    for model, own in table[table["environment"].isin(judged)].groupby(MODEL):
         statuses = own.groupby(["threat", "strength"], sort=False)["status"].agg(worst).reset_index()
-        each = [f"{name} {threats.withstood(records(rows))}" for name, rows in statuses.groupby("threat", sort=False)]
-        name = model_name({"algorithm": algorithm, "variant": variant})
-        sentences.append(f"Against each threat, {name} in {environment} ({team}): {'; '.join(each)}.")
+        by_threat = grouped(records(statuses), "threat")
+        each = [f"{name} {threats.withstood(rows, model in failing)}" for (name,), rows in by_threat.items()]
+        row = dict(zip(MODEL, model, strict=True))
+        place = f"{row['environment']} ({row['team']})"
+        sentences.append(f"Against each threat, {model_name(row)} in {place}: {'; '.join(each)}.")
     return sentences + threats.effort(records(table))
 
 

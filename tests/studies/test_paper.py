@@ -102,8 +102,23 @@ def test_a_shielded_variant_shares_its_training_and_gives_what_an_audit_of_the_s
     assert cells.loc["shielded", columns][:2].to_numpy().tolist() == report.summary[columns].to_numpy().tolist()
     changes = results.comparisons.query("algorithm == 'mine:straight' and variant == 'shielded' and attack == 'none'")
     assert changes["satisfied_change"].tolist() == [1]
+    page = results.html()
+    assert "What the shield promises for mine:straight shielded" in page and "promises for mappo<" not in page
+    assert "vouched for 100 % of the starts" in page and "Of 80 such episodes played, 0 broke one." in page
+    assert "break all the same under random_action from 1" in page
     for name, measures in results.charts.items():
         assert all(results.plot(name, each, ax=Figure().subplots()).has_data() for each in measures)
+
+
+@pytest.mark.filterwarnings("ignore:By itself the backup")
+def test_a_shield_whose_promise_is_void_is_exposed_over_all_seeds(desk):
+    Path("liar.py").write_text(
+        "def backup(observations):\n    return dict.fromkeys(observations, 1)\n\n"
+        "backup.safe_for_ever = lambda obs: obs[:, 0, 0] < 2\n"
+    )
+    study = GIVEN | {"policies": "mine:straight", "attacks": [], "seeds": [0, 1], "budgets": {"crashes": 2}}
+    results = masa.run_study(study | {"variants": {"shielded": {"shield": {"backup": "liar:backup"}}}}, "out")
+    assert "For mine:straight shielded in chicken_matrix: The shield vouched for 80 episodes that" in results.verdict
 
 
 def test_a_threat_is_drawn_for_each_variant_and_a_changed_backup_is_measured_again(desk):
@@ -113,6 +128,7 @@ def test_a_threat_is_drawn_for_each_variant_and_a_changed_backup_is_measured_aga
     results = masa.run_study(study, "out")
     drawn = lines_of(results.plot("chicken_matrix: takeover threat", "least_satisfied", ax=Figure().subplots()))
     assert (drawn["mine:straight"], drawn["mine:straight shielded"]) == ([[0, 1], [0, 0]], [[0, 1], [1, 1]])
+    assert "mine:straight in chicken_matrix (agents): takeover breaks at any strength." in results.verdict
     study["policies"] = "tests.report.conftest:stay"
     masa.run_study(study | {"threats": []}, "out")
     Path("helper.py").write_text("SWERVE = 1 - 1\n")
