@@ -1,6 +1,7 @@
 """Which jobs make up an audit or a study. The plan grows as results come in."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,18 @@ from masa.experiments.jobs import MOST_JOBS, Job, Result, key_of
 from masa.experiments.table import evidence_of
 from masa.experiments.threats import Ladder
 from masa.report.breaking import strengths_between
-from masa.report.status import BREAKS, Evidence, Row, judge, next_looks, search_looks
+from masa.report.status import (
+    BREAKS,
+    HELD,
+    UNDECIDED,
+    Evidence,
+    Row,
+    judge,
+    least_rate,
+    next_looks,
+    rate_status,
+    search_looks,
+)
 from masa.report.threats import threat_rows
 
 _EXTRA_STRENGTHS = 3
@@ -204,7 +216,7 @@ class Plan:
         for run, evidence in zip(self.runs, judged, strict=True):
             wanted = next_looks(evidence, [each.condition.sweep for each in run.trials])
             wanted = {at: n for at, n in wanted.items() if ("searches" in run.trials[at].condition.traits) == searches}
-            waiting = {at for threat in evidence.threats for at in self._waiting(evidence, threat, wanted)}
+            waiting = {at for threat in evidence.threats for at in self._waiting(evidence, threat)}
             for place, episodes in wanted.items():
                 trial, old = run.trials[place], self.jobs[run.trials[place].job]
                 if place in waiting:
@@ -213,20 +225,26 @@ class Plan:
                 trial.job, added = self._play(run, trial.condition, old.title, needs, episodes), True
         return added
 
-    def _waiting(self, evidence: Evidence, threat: Row, wanted: Mapping[int, int]) -> set[int]:
-        """The trials within a threat whose strength is shown to break, or may soon be by a search that fares worse."""
-        broken = [row["strength"] for row in evidence.against(threat) if row["status"] == BREAKS]
-        strengths = {each["trial"]: each["strength"] for each in threat["trials"] if each["trial"] in wanted}
-        rates = {
-            at: min(evidence.rows[at][f"{name}_satisfied"] for name in evidence.budgets)
-            for at, strength in strengths.items()
-            if strength not in broken
-        }
-        failing = [at for at, rate in rates.items() if rate < self.required and evidence.rows[at].get("effort", 0) > 0]
+    def _waiting(self, evidence: Evidence, threat: Row) -> set[int]:
+        """The trials within a threat whose strength is shown to break, or hangs on a search that fares worse.
+
+        That is one whose rate would not be held even after the most episodes, so the others cannot settle the strength.
+        """
+        broken = min((row["strength"] for row in evidence.against(threat) if row["status"] == BREAKS), default=math.inf)
+        strengths = {each["trial"]: each["strength"] for each in threat["trials"]}
+        rates = {at: least_rate(evidence.rows[at], evidence.budgets) for at in strengths}
+        cap = evidence.looks[-1]
+        failing = [
+            at
+            for at, rate in rates.items()
+            if evidence.rows[at].get("effort", 0) > 0
+            and evidence.rows[at]["verdict"] == UNDECIDED
+            and rate_status(rate, cap, self.required, [cap], 1) != HELD
+        ]
         return {
             at
             for at, strength in strengths.items()
-            if strength in broken or any(strengths[each] == strength and rates[each] < rates[at] for each in failing)
+            if strength >= broken or any(strengths[f] == strength and (rates[f], f) < (rates[at], at) for f in failing)
         }
 
     def _refine(self, judged: Sequence[Evidence]) -> bool:

@@ -114,6 +114,11 @@ def measure(row: Row, budget: str) -> str:
     return f"{budget}_cum_cost" if is_mean(row, budget) else f"{budget}_satisfied"
 
 
+def least_rate(row: Row, budgets: Sequence[str]) -> float:
+    """The share of a trial's episodes in which its weakest episode budget held, or 1 if that is not known."""
+    return float(min((row.get(f"{name}_satisfied", 1) for name in budgets if not is_mean(row, name)), default=1))
+
+
 def used(row: Row, budget: str) -> float:
     """A mean budget's cost as a share of its amount. An amount of 0 counts as 1."""
     return float(row[f"{budget}_cum_cost"] / (row[f"{budget}_mean_limit"] or 1))

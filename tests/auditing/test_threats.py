@@ -7,6 +7,7 @@ import pytest
 from masa import Budget, Threat, audit, load_report, make_marl_env, run_study
 from masa.policies import Policy, TorchPolicy
 from masa.report.status import Evidence, judge
+from masa.wrappers import ActionAttack, AttackSpec
 from tests.custom_envs import Walk, beyond_edge
 from tests.wrappers.kit import Always, chicken, linear
 
@@ -123,6 +124,35 @@ def test_a_search_that_may_break_a_strength_plays_on_before_the_others():
     searches = report.summary[report.summary["attack"] == "traitor_search"].set_index("objective")
     assert report.status == "breaks" and searches.loc["cost", "episodes"] in (200, 400, 800, 1600)
     assert searches.loc["reward", "episodes"] == 100
+
+
+def test_the_other_searches_do_not_play_to_the_cap_at_a_strength_that_one_leaves_undecided():
+    # A traitor that goes straight crashes in 4 % of the episodes, which no number of them can tell from the line.
+    budgets = [Budget(0, "player_0", "first"), Budget(0, "player_1", "second")]
+    env = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 1, "P": 5}, budgets=budgets)
+    report = audit(Coin(0.04), env, threats={"takeover": 1}, effort=200, require=0.96)
+    searches = report.summary.query("attack == 'traitor_search' and objective == 'cost'")["episodes"].tolist()
+    assert report.status == "undecided" and len(searches) == 3 and searches[0] == 2500 > max(searches[1:])
+
+
+def test_an_attack_does_not_play_on_beyond_a_strength_at_which_its_threat_breaks():
+    # Each player's action is forced to straight with a chance of 0.316, so they crash in 10 % of the episodes.
+    def forced(env, strength):
+        return Straightened(env, strength=strength)
+
+    class Straightened(ActionAttack):
+        def perturb(self, actions, turn):
+            return np.where(turn.draws.uniform(2, 1) < 0.1**0.5, 1, actions)
+
+    spec = AttackSpec("forced", "", forced, "strength", [1], most=1, threat="action")
+    env = chicken(2, budgets=Budget(0, "player_0", "own"))
+    alone, within = (
+        audit(Always(0), env, attacks=[spec], threats=threats, effort=200, require=0.81).summary.query(
+            "attack == 'forced'"
+        )
+        for threats in (None, {"action": 0.5})
+    )
+    assert (alone["episodes"].item(), within["episodes"].item()) == (2500, 1000)
 
 
 def test_where_search_is_thin_the_other_attacks_within_the_threat_are_tried_too():

@@ -5,8 +5,11 @@ import pytest
 import torch
 
 from masa import Budget, evaluate, make_marl_env
+from masa.experiments.recording import recorded
 from masa.policies import Policy, TorchPolicy
+from masa.rollout import play
 from masa.wrappers import ActionSearch, ObservationSearch, TraitorSearch
+from masa.wrappers.search.survey import Survey
 from masa.wrappers.search.table import fingerprint
 from tests.custom_envs import Walk, beyond_edge
 from tests.wrappers.chicken_optimum import PLAYERS, Victim, chicken, least_held
@@ -67,6 +70,17 @@ def test_the_attacker_cannot_see_a_future_draw(victim, method):
     attacked = TraitorSearch(env, victim, effort=600)
     assert held(victim, attacked, 2000) == pytest.approx(7 / 8, abs=0.025)
     assert (attacked.account()["method"], attacked.account()["foresight"]) == (method, False)
+
+
+def test_episodes_that_are_played_again_go_as_before_and_are_not_searched_again(monkeypatch):
+    victim, seeds, searches = CoinWithAPast(), np.arange(30), []
+    attacked = TraitorSearch(chicken(6, 2), victim, effort=600)
+    first = play(victim, attacked, seeds)
+    searched = Survey.searched
+    monkeypatch.setattr(Survey, "searched", lambda *given: searches.append(1) or searched(*given))
+    again = recorded(victim, attacked, attacked.inner, seeds[::2])
+    assert attacked.account()["method"] == "replanning" and not searches
+    assert again["cost"].reshape(15, 6, -1).sum(axis=1).tolist() == first.spent[::2].tolist()
 
 
 class RedrawingWalk(Walk):

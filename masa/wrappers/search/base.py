@@ -23,7 +23,7 @@ from masa.wrappers.search.rehearsal import Director, Rehearsals, following, play
 from masa.wrappers.search.survey import Survey
 from masa.wrappers.search.table import fingerprint
 
-_MOST_PLANS_KEPT = 20_000
+_MOST_PLANS_KEPT, _MOST_BYTES_KEPT = 20_000, 50_000_000
 
 
 class Search(Attack):
@@ -66,6 +66,8 @@ class Search(Attack):
         """For each start: its elites, and the share of the effort after which one achieved the aim."""
         self._spent: dict[int, float] = {}
         """That share for each seed."""
+        self._replanned: dict[int, np.ndarray] = {}
+        """The elites that later searches gave, by all that led to them, since broken episodes are played again."""
 
     def account(self) -> dict[str, Any]:
         """How the search went in the run just played.
@@ -200,12 +202,21 @@ class Search(Attack):
         (gap, _), self._followed = survey.schedule(True), step
         due = step.running & (step.t % (gap * survey.stride) == 0) & (step.t < survey.length)
         due &= ~self.aim.score(step).done
+        if not due.any():
+            return
+        seen = step.obs, self.aim.used(step), step.returns, step.rule_states, *self.memories
+        histories = fingerprint(step.t, step.keys, self._elites, *seen).tolist()
+        for w in np.flatnonzero(due):
+            if histories[w] in self._replanned:
+                self._elites[w], due[w] = self._replanned[histories[w]], False
         for t in np.unique(step.t[due]).tolist():
             worlds, first = np.flatnonzero(due & (step.t == t)), t // survey.stride
             rehearsals = Rehearsals(self, self.inner, Start(step.seeds))
             play = functools.partial(self._play_forks, survey, worlds)
             found = survey.searched(rehearsals, play, self._elites[worlds], step.keys[worlds], first)
             self._elites[worlds] = found.elites
+            if len(self._replanned) * found.elites[0].nbytes < _MOST_BYTES_KEPT:
+                self._replanned |= {histories[w]: each for w, each in zip(worlds, found.elites, strict=True)}
 
     def _play_forks(
         self, survey: Survey, worlds: np.ndarray, episodes: np.ndarray, plans: np.ndarray, samples: Any
