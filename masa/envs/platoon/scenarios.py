@@ -112,6 +112,8 @@ class Platoon(Simulator):
             "team_reward": False,
             # Mixing actions gives gains that no single action has, and greedy play would lose them.
             "entropy": 0.0,
+            # A budget breaks long after the tailgating that spent it.
+            "cost_discount": 0.97,
         }
 
     def _allocate(self, worlds: int, factors: dict[str, float]) -> None:

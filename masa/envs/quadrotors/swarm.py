@@ -210,7 +210,7 @@ class QuadrotorSwarm(Simulator):
 
     def learner_defaults(self, algorithm: str) -> Mapping[str, Any]:
         return {
-            "steps": 1_400_000,
+            "steps": 3_000_000 if "lagrangian" in algorithm else 1_400_000,
             "num_envs": 128,
             "discount": 0.9 ** (5 / self.control_rate),  # looks 2 s ahead
             "team_reward": False,  # a drone's own reward says far more about its action than the swarm's mean does
@@ -218,6 +218,9 @@ class QuadrotorSwarm(Simulator):
             "entropy": 0.0,  # jittery commands cause collisions, and so keep a swarm from closing in
             "epochs": 2,
             "learning_rate": 4e-3,
+            # A novice swarm always crashes, and multipliers that rise fast then teach it to keep away from its goal.
+            "pid": (0.06, 0.015, 0.0),
+            "cost_discount": 0.8 ** (5 / self.control_rate),
         }
 
     def _measure_speed(self) -> np.ndarray:
