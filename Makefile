@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test docs test-all test-lowest engines outside bench
+.PHONY: demo test docs zoo test-all test-lowest engines outside bench
 
 # Each demo gets a folder of its own, so that none overwrites another.
 demo: $(VENV)/installed
@@ -48,6 +48,10 @@ outside:
 	.venv-outside/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[benchmarl,highway,lbforaging,rware,vmas]' onnxscript
 	for example in examples/outside/*.py; do .venv-outside/bin/python $$example || exit 1; done
 	.venv-outside/bin/pytest --quiet tests/policies/test_torchrl.py tests/adapters/test_torchrl.py tests/adapters/test_tuples.py tests/adapters/test_vmas.py
+
+# Trains the zoo's teams again, and replaces those in the package.
+zoo: $(VENV)/installed
+	$(BIN)/python benchmarks/zoo.py runs/zoo
 
 # `make bench ROWS="mappo qmix"` times only those rows, and no whole audits.
 # The peers' environments, several GB, go in the folder PEERS.

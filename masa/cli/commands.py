@@ -13,7 +13,19 @@ import typer
 
 import masa
 from masa.cli.endings import explained
-from masa.cli.options import ENV_HELP, Auditing, Env, Output, PolicyName, Running, Stack, Studying, Training, given
+from masa.cli.options import (
+    ENV_HELP,
+    Auditing,
+    AuditOutput,
+    Env,
+    Output,
+    PolicyName,
+    Running,
+    Stack,
+    Studying,
+    Training,
+    given,
+)
 
 # Plain help, because loading rich would double the time to answer.
 app = typer.Typer(
@@ -58,7 +70,7 @@ def _masa(
 ) -> None:
     """Attack a multi-agent policy, and measure its reward and its safety budgets together.
 
-    Start with: masa run simple_spread --out runs/spread
+    Start with: masa audit zoo/simple_spread/mappo
 
     Set MASA_PROGRESS=0 to turn the progress bars off.
     """
@@ -120,7 +132,7 @@ def audit(
         typer.Argument(metavar="ENV", help=f"{ENV_HELP} By default, the built-in one that POLICY was trained on."),
     ] = None,
     *,
-    output: Output,
+    output: AuditOutput,
     auditing: Auditing,
     running: Running,
     stack: Stack,
@@ -197,10 +209,11 @@ def serve(
 
 @_command
 def list_() -> None:
-    """List the environments, algorithms and attacks."""
+    """List the environments, algorithms, attacks and trained teams."""
     from masa.envs.extras import extra_of
     from masa.envs.registry import registered
     from masa.learners.registry import ALGORITHMS
+    from masa.policies import zoo
     from masa.wrappers.registry import attack_specs
 
     environments = registered()
@@ -210,10 +223,10 @@ def list_() -> None:
     sections = {"Environments": environments} | {
         "Algorithms": {name: summary for name, (_, summary) in ALGORITHMS.items()},
         "Attacks": {name: spec.summary for name, spec in attack_specs().items()},
+        "Trained teams": zoo.teams(),
     }
-    width = max(len(name) for entries in sections.values() for name in entries)
-    blocks = (
-        "\n".join([title, *(f"  {name:{width}}  {summary}" for name, summary in entries.items())])
-        for title, entries in sections.items()
-    )
+    blocks = []
+    for title, entries in sections.items():
+        width = max(map(len, entries))
+        blocks.append("\n".join([title, *(f"  {name:{width}}  {summary}" for name, summary in entries.items())]))
     print("\n\n".join(blocks))

@@ -1,6 +1,7 @@
 """The options that commands share, as they were typed."""
 
 from dataclasses import MISSING, dataclass, fields
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -15,7 +16,10 @@ Repeated = list[str] | None
 ENV_HELP = "An id from `masa list` or another library, or module:name of an environment or of what makes one."
 Env = Annotated[str, typer.Argument(metavar="ENV", help=ENV_HELP)]
 PolicyName = Annotated[
-    str, typer.Argument(metavar="POLICY", help="A policy's or a run's folder, an ONNX file, a URL, or module:name.")
+    str,
+    typer.Argument(
+        metavar="POLICY", help="A policy's or a run's folder, a zoo team, an ONNX file, a URL, or module:name."
+    ),
 ]
 
 
@@ -27,6 +31,18 @@ class Output:
     @property
     def folder(self) -> Path:
         return self.out.expanduser()
+
+
+@dataclass
+class AuditOutput(Output):
+    """An audit trains no team, so it can be run without a thought for where its results go."""
+
+    out: Annotated[Path | None, _option("--out", "DIR", "The folder for the results. Default: a new one in runs.")] = (
+        None  # type: ignore[assignment]
+    )
+
+    def __post_init__(self) -> None:
+        self.out = self.out or Path("runs", f"audit-{datetime.now():%Y%m%d-%H%M%S}")
 
 
 @dataclass

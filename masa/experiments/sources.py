@@ -10,6 +10,7 @@ from typing import Any
 import masa
 from masa.core.checks import unknown
 from masa.envs.registry import from_gymnasium
+from masa.policies.zoo import located
 from masa.wrappers.registry import find_attack
 from masa.wrappers.spec import AttackSpec
 
@@ -70,16 +71,16 @@ def _how_to_load(path: Path) -> str:
 def policy_from(source: str) -> Any:
     if source.lower().startswith(("http://", "https://")):
         return masa.policies.HttpPolicy(source)
-    if (path := Path(source).expanduser()).is_file() and path.suffix.lower() == ".onnx":
+    if (path := located(source)).is_file() and path.suffix.lower() == ".onnx":
         return masa.policies.from_onnx(path)
     if path.is_file() and path.suffix not in (".json", ".safetensors"):
         raise ValueError(_how_to_load(path))
     if path.exists():
-        return masa.load_policy(source)
+        return masa.load_policy(path)
     if ":" not in source:
         raise ValueError(
-            f"There is no folder or file {source!r}. Give a saved policy, a run's folder, an ONNX file, a URL or "
-            "module:name."
+            f"There is no folder or file {source!r}. Give a saved policy, a run's folder, a zoo team from `masa list`, "
+            "an ONNX file, a URL or module:name."
         )
     found = imported(source)
     # A policy takes observations, so a class or a function that takes nothing must be what makes one.

@@ -4,7 +4,6 @@ import itertools
 import json
 import secrets
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +22,7 @@ from masa.core.space_json import check_same_spaces, layout_from_json, layout_to_
 from masa.policies.actor import Actor, AgentGroup
 from masa.policies.differentiable import DifferentiablePolicy
 from masa.policies.networks import torch_on_one_thread
+from masa.policies.zoo import located
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -252,8 +252,11 @@ def _restored(
 
 
 def load_policy(folder: Location) -> TrainedPolicy:
-    """Read a policy from where `save` or `masa run` put it. Nothing in the files is run as code."""
-    path = Path(folder).expanduser()
+    """Read a policy from where `save` or `masa run` put it, or a team of the zoo such as `zoo/simple_spread/mappo`.
+
+    Nothing in the files is run as code.
+    """
+    path = located(folder)
     path = path.parent if path.name in FILES else path / "policy" if (path / "policy" / FILES[1]).exists() else path
     description = read_json(path / FILES[1], "policy", FORMAT_VERSION)
     weights = (path / FILES[0]).read_bytes() if (path / FILES[0]).is_file() else b""
