@@ -39,7 +39,8 @@ class Policy:
     """Whether a user's subclass has a `reset()`, which is called before each episode."""
 
     def __init_subclass__(cls) -> None:
-        if callable(vars(cls).get("reset")) and not cls.__module__.startswith("masa."):
+        reset = getattr(cls, "reset", None)
+        if callable(reset) and not getattr(reset, "__module__", "").startswith("masa."):
             cls.has_reset, cls.most_worlds = True, 1
 
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
@@ -133,8 +134,12 @@ class FunctionPolicy(Policy):
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
         super().bind(env, agents)
         self.most_worlds = 1 if obstacle(self.functions, env.has_instances) else None
-        # An object that also labels has been reset with the environment, and has since seen the first labels.
-        self._resets = not any(each.owner is self._call.owner for each in functions_in(env))
+        self._resets = True
+        self.leave_reset_to(functions_in(env))
+
+    def leave_reset_to(self, earlier: Sequence[UserFunction]) -> None:
+        """Do not reset an object that one of the `earlier` functions has already reset, and then called."""
+        self._resets &= not any(each.owner is self._call.owner for each in earlier)
 
     def decide(self, turn: Turn, memory: None, key: Draws) -> tuple[np.ndarray, None]:
         layout, needs = self.layout, self._call.needs
@@ -190,6 +195,9 @@ class Lineup(Policy):
         own = {name: [agent for agent in agents if agent in named[name]] for name in named}
         self._parts = [policy.bound(env, own[name]) for name, policy in self.policies.items() if own[name]]
         self._masks = [env.layout.mask_of(part.agents) for part in self._parts]
+        for index, part in enumerate(self._parts):
+            if isinstance(part, FunctionPolicy):
+                part.leave_reset_to([function for other in self._parts[:index] for function in other.functions])
 
     def initial_memory(self, worlds: int) -> dict[int, Any]:
         return {index: part.initial_memory(worlds) for index, part in enumerate(self._parts)}

@@ -72,6 +72,11 @@ class Service:
                 f"Only a trained policy, a TorchPolicy or a Policy with act() can be served, not {policy!r}. Make it "
                 "one of those, or write a server of your own for it."
             )
+        if self.policy.has_reset:
+            raise TypeError(
+                f"{type(policy).__name__} has a reset(), so it keeps an episode's state on itself, and a server keeps "
+                "nothing between requests. Keep that state in `memory`, and remove reset()."
+            )
         if env is None and not isinstance(self.policy, TrainedPolicy):
             raise TypeError(
                 f"{type(self.policy).__name__} does not know its spaces. Give its environment as env= or ENV."

@@ -83,6 +83,38 @@ def test_an_object_is_reset_before_each_episode(kind):
     assert rows(right, Traitor(Walk, kind()), num_envs=4)["ann_return"].tolist() == [6] * 8
 
 
+class TiringTeam:
+    """Each agent goes right at its own first two steps."""
+
+    def reset(self):
+        self.calls = {"ann": 0, "bob": 0}
+
+    def __call__(self, observations):
+        for agent in observations:
+            self.calls[agent] += 1
+        return {agent: 2 if self.calls[agent] <= 2 else 0 for agent in observations}
+
+
+def test_an_object_under_two_keys_is_not_reset_again_after_its_first_action():
+    team = TiringTeam()
+    assert rows({"ann": team, "bob": team.__call__}, Walk).equals(rows(team, Walk))
+
+
+def test_a_subclass_is_reset_by_a_method_that_it_inherits():
+    class Counter:
+        calls = 0
+
+        def reset(self):
+            self.calls = 0
+
+    class Inheriting(Counter, Policy):
+        def act(self, obs, legal, memory, key):
+            self.calls += 1
+            return np.full(obs.shape[:2], 2 if self.calls <= 2 else 0), None
+
+    assert rows(Inheriting(), Walk, num_envs=4)["return"].tolist() == [6] * 8
+
+
 def test_more_worlds_than_a_policy_can_keep_apart_are_refused():
     env = as_batched(Walk)
     env.reset_worlds([0, 1])

@@ -354,6 +354,23 @@ def test_what_cannot_be_served_is_refused_before_listening(url):
         pass
 
 
+def test_a_subclass_that_keeps_state_on_itself_is_not_served():
+    """A server keeps nothing between requests, so every step would be played as if it were the first."""
+
+    class Counting(Policy):
+        calls = 0
+
+        def reset(self):
+            self.calls = 0
+
+        def act(self, obs, legal, memory, key):
+            self.calls += 1
+            return np.full(obs.shape[:2], self.calls % 3), None
+
+    with pytest.raises(TypeError, match="`memory`"), serving(Counting(), env=Walk):
+        pass
+
+
 def test_serve_prints_its_url_and_stops_when_interrupted(tmp_path):
     policy = lively(Walk)
     policy.save(tmp_path)
