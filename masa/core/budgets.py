@@ -16,10 +16,8 @@ if TYPE_CHECKING:
 
 Totals = Step | Played
 
-_DEFAULTS = {"cost": None, "discount": 1.0, "kind": "episode", "max_cost": None, "expect_cost": True}
 
-
-@dataclasses.dataclass(frozen=True, init=False, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Budget:
     """A limit of `amount` on the cost that `agents` run up together in an episode. Budgets may overlap.
 
@@ -36,36 +34,25 @@ class Budget:
     """
 
     amount: float
-    agents: tuple[Any, ...]
-    name: str | None
-    cost: "str | Callable[..., Any] | Rule | None"
-    discount: float
-    kind: str
-    max_cost: float | None
-    expect_cost: bool
+    agents: Any
+    """One agent or several. They are kept as a tuple."""
+    name: str | None = None
+    _: dataclasses.KW_ONLY
+    cost: "str | Callable[..., Any] | Rule | None" = None
+    discount: float = 1.0
+    kind: str = "episode"
+    max_cost: float | None = None
+    expect_cost: bool = True
 
-    @suggests_keywords
-    def __init__(
-        self,
-        amount: float,
-        agents: Any,
-        name: str | None = None,
-        *,
-        cost: "str | Callable[..., Any] | Rule | None" = None,
-        discount: float = 1.0,
-        kind: str = "episode",
-        max_cost: float | None = None,
-        expect_cost: bool = True,
-    ) -> None:
+    def __post_init__(self) -> None:
+        name, cost, max_cost = self.name, self.cost, self.max_cost
         vars(self).update(
-            amount=number("A budget's amount", amount, low=0),
-            agents=agent_tuple(agents),
-            name=name,
-            cost=cost,
-            discount=number("discount", discount, 0, 1),
-            kind=one_of("kind of budget", kind, ("episode", "mean")),
+            amount=number("A budget's amount", self.amount, low=0),
+            agents=agent_tuple(self.agents),
+            discount=number("discount", self.discount, 0, 1),
+            kind=one_of("kind of budget", self.kind, ("episode", "mean")),
             max_cost=None if max_cost is None else number("max_cost", max_cost, low=0),
-            expect_cost=flag("expect_cost", expect_cost),
+            expect_cost=flag("expect_cost", self.expect_cost),
         )
         if not self.agents:
             raise ValueError("A budget needs at least one agent, as in Budget(1, agents=['player_0']).")
@@ -83,7 +70,8 @@ class Budget:
     @property
     def options(self) -> dict[str, Any]:
         """The keyword arguments that differ from their defaults."""
-        return {key: getattr(self, key) for key, default in _DEFAULTS.items() if getattr(self, key) != default}
+        keywords = [field for field in dataclasses.fields(self) if field.kw_only]
+        return {each.name: getattr(self, each.name) for each in keywords if getattr(self, each.name) != each.default}
 
     def describe(self) -> dict[str, Any]:
         """The budget as JSON. A function shows as its name."""
@@ -95,6 +83,9 @@ class Budget:
     def __repr__(self) -> str:
         shown = {"amount": self.amount, "agents": self.agents, "name": self.name} | self.options
         return f"Budget({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
+
+
+Budget.__init__ = suggests_keywords(Budget.__init__)  # type: ignore[method-assign]
 
 
 def listed(budgets: Budget | Sequence[Budget]) -> list[Budget]:
