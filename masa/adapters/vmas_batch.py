@@ -11,22 +11,10 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from masa.core.seeds import global_generators, restore_generators
+
 Path = tuple[Any, ...]
 """The attribute names, keys and indices that lead from an environment to one of its values."""
-
-
-def _generators() -> tuple[Any, ...]:
-    return torch.get_rng_state(), np.random.get_state(), random.getstate()
-
-
-def _set_generators(states: tuple[Any, ...]) -> None:
-    torch.set_rng_state(states[0])
-    np.random.set_state(states[1])
-    random.setstate(states[2])
-
-
-def _same(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
-    return first[0].equal(second[0]) and first[2] == second[2] and all(map(np.array_equal, first[1], second[1]))
 
 
 def _seed(seed: int) -> None:
@@ -90,13 +78,13 @@ class Batch:
     def __init__(self, make: Callable[..., Any], worlds: int) -> None:
         from vmas.simulator.environment import Environment
 
-        self.worlds, self.generators = worlds, _generators()
+        self.worlds, self.generators = worlds, global_generators()
         self.drew = False
         """Whether anything has been drawn after a reset."""
         shared = list(Environment.vmas_random_state)  # which all VMAS environments of a process draw from
         with self._own_generators():
             _seed(0)
-            Environment.vmas_random_state[:] = _generators()
+            Environment.vmas_random_state[:] = torch.get_rng_state(), np.random.get_state(), random.getstate()
             try:
                 env = self.env = make(num_envs=worlds)
             finally:
@@ -111,14 +99,14 @@ class Batch:
 
     @contextlib.contextmanager
     def _own_generators(self) -> Iterator[None]:
-        others = _generators()
-        _set_generators(self.generators)
+        others = global_generators()
+        restore_generators(self.generators)
         try:
             with torch.no_grad():
                 yield
         finally:
-            self.generators = _generators()
-            _set_generators(others)
+            self.generators = global_generators()
+            restore_generators(others)
 
     def seed(self, seed: int) -> None:
         with self._own_generators():
@@ -137,14 +125,14 @@ class Batch:
         before = self.generators
         with self._own_generators(), _DrawsByRow(seeds) as mode:
             self.env.scenario.env_reset_world_at(None)
-        return mode.draws if _same(before, self.generators) else None
+        return mode.draws if self.generators == before else None
 
     def call(self, method: str, *arguments: Any) -> Any:
         """Call a method without the decorator that gives it the generators which all VMAS environments share."""
         before = self.generators
         with self._own_generators():
             result = inspect.unwrap(getattr(type(self.env), method))(self.env, *arguments)
-        self.drew |= not _same(before, self.generators)
+        self.drew |= self.generators != before
         return result
 
     def _places(self) -> Iterator[tuple[Path, Any, Any, Any]]:
@@ -170,7 +158,7 @@ class Batch:
         found = {path: each for path, each in self.values().items() if isinstance(each, torch.Tensor)}
         return {path: found[path] for path in found.keys() - constants if found[path].shape[:1] == (self.worlds,)}
 
-    def load(self, tensors: dict[Path, torch.Tensor], rows: np.ndarray, generators: tuple[Any, ...]) -> None:
+    def load(self, tensors: dict[Path, torch.Tensor], rows: np.ndarray, generators: dict[str, Any]) -> None:
         """Make each world a copy of one of the `rows` [W] of another batch's `tensors`."""
         self.generators, index = generators, torch.tensor(rows)
         copies = {id(each): each[index] for each in tensors.values()}  # a tensor that has two names stays one

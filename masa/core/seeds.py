@@ -48,12 +48,16 @@ def branch_keys(keys: np.ndarray, branches: np.ndarray) -> np.ndarray:
 def global_generators() -> dict[str, Any]:
     """The states of the global random generators of Python, NumPy and torch, in a form that compares."""
     name, keys, *rest = np.random.get_state()
-    states = {"random": random.getstate(), "numpy": (name, list(keys), *rest)}
-    return states | ({"torch": sys.modules["torch"].get_rng_state().tolist()} if "torch" in sys.modules else {})
+    states = {"random": random.getstate(), "numpy": (name, np.asarray(keys).tobytes(), *rest)}
+    if torch := sys.modules.get("torch"):
+        states["torch"] = torch.get_rng_state().numpy().tobytes()
+    return states
 
 
 def restore_generators(states: dict[str, Any]) -> None:
     random.setstate(states["random"])
-    np.random.set_state(states["numpy"])
-    if torch := "torch" in states and sys.modules["torch"]:
-        torch.set_rng_state(torch.tensor(states["torch"], dtype=torch.uint8, device="cpu"))
+    name, keys, position, has_normal, normal = states["numpy"]
+    np.random.set_state((name, np.frombuffer(keys, np.uint32), position, has_normal, normal))
+    if "torch" in states:
+        torch = sys.modules["torch"]
+        torch.set_rng_state(torch.frombuffer(bytearray(states["torch"]), dtype=torch.uint8))
