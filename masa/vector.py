@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
+from pettingzoo.utils.wrappers import BaseParallelWrapper
 from supersuit.vector import ConcatVecEnv, MarkovVectorEnv, ProcConcatVec
 
 from masa.adapters.padding import padded
@@ -105,7 +106,7 @@ def _blank(space: spaces.Space, key: Any = None) -> Any:
     return blank.clip(space.low, space.high) if isinstance(space, spaces.Box) else blank
 
 
-class _Copy(ParallelEnv):
+class _Copy(BaseParallelWrapper):
     """One copy, which has its own list of episodes and shows all agents from the start of each to its end."""
 
     def __init__(self, env: Any, index: int, copies: int, seed: int) -> None:
@@ -115,11 +116,9 @@ class _Copy(ParallelEnv):
         self._blanks = dict.fromkeys(self.agents, _blank(env.observation_space(self.agents[0])))
         self._options: Any = None
 
-    def observation_space(self, agent: Any) -> spaces.Space:
-        return self.env.observation_space(agent)
-
-    def action_space(self, agent: Any) -> spaces.Space:
-        return self.env.action_space(agent)
+    @property
+    def unwrapped(self) -> ParallelEnv:
+        return self  # SuperSuit reads `render_mode` here, which the user's environment may lack
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[ByAgent, ByAgent]:
         """`options` is what `_Seeded.reset` sends, or None between episodes."""
@@ -157,12 +156,6 @@ class _Copy(ParallelEnv):
                 if results is not None:
                     info[_RESULTS] = dict(results)
         return self._filled(observations), rewards, {agent: over and not cut[agent] for agent in cut}, cut, infos
-
-    def render(self) -> Any:
-        return self.env.render()
-
-    def close(self) -> None:
-        self.env.close()
 
 
 class _Seeded:

@@ -298,10 +298,6 @@ class ForeignEnv(BatchedEnv):
     def unwrapped(self) -> Any:
         return self._shown.unwrapped
 
-    def state(self) -> Any:
-        self.one_world()
-        return self.states([0])[0]
-
     def render(self) -> Any:
         return self._shown.render()
 

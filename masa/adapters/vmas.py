@@ -90,9 +90,7 @@ class VmasEnv(Simulator):
     def fork_batch(self, fork: Fork) -> Self:
         batch = Batch(self._make, len(fork.worlds))
         batch.load(self._batch.tensors(self._constants), fork.worlds, self._batch.generators)
-        view = object.__new__(type(self))  # so that the twin redraws in its own batch
-        view.__dict__.update(vars(self), _batch=batch)
-        return Simulator.fork_batch(view, fork)
+        return Simulator.fork_batch(self._copy_with(_batch=batch), fork)  # so that the twin redraws in its own batch
 
     def _redraw(self, mask: np.ndarray) -> None:
         self._batch.seed(hash(tuple(self.current.keys.tolist())) % 2**62)

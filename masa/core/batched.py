@@ -1,6 +1,5 @@
 """The base of every simulator and wrapper: arrays over many worlds, with PettingZoo as the one-world case."""
 
-import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +14,7 @@ from masa.core.description import records_arguments
 from masa.core.fork import Fork
 from masa.core.functions import UserFunction
 from masa.core.numeric_infos import blank_infos, is_torchrl_asking, numeric_infos
-from masa.core.seeds import checked_seed, episode_seeds
+from masa.core.seeds import episode_seeds, seed_or_random
 from masa.core.step import Start, Step
 from masa.core.teams import Teams
 
@@ -115,8 +114,12 @@ class BatchedEnv(ParallelEnv):
 
         A layer that keeps state for each world outside `last` extends this, and gives the twin its rows.
         """
+        return self._copy_with(last=fork.step(self.current))
+
+    def _copy_with(self, **attributes: Any) -> Self:
+        """A shallow copy with other values of these attributes. `copy.copy` would go through `__getstate__`."""
         twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self), last=fork.step(self.current))
+        twin.__dict__.update(vars(self), **attributes)
         return twin
 
     def state_worlds(self) -> np.ndarray:
@@ -241,6 +244,10 @@ class BatchedEnv(ParallelEnv):
             return []
         return [agent for agent, alive in zip(self.layout.agents, self.last.alive[0].tolist(), strict=True) if alive]
 
+    def state(self) -> Any:
+        self.one_world()
+        return self.states([0])[0]
+
     def observation_space(self, agent: Any) -> spaces.Space:
         return self.layout.observations[self.layout.index[agent]].space
 
@@ -260,7 +267,7 @@ class BatchedEnv(ParallelEnv):
         if seed is None and self._seed is not None:
             self._episode += 1
         else:
-            self._seed, self._episode = secrets.randbits(30) if seed is None else checked_seed(seed), 0
+            self._seed, self._episode = seed_or_random(seed), 0
         self._just_ended = False
         self.reset_batch(Start(episode_seeds(self._seed, [self._episode]), options=options))
         infos = self.infos(0)

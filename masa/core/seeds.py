@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import random
+import secrets
 import sys
 from typing import Any
 
@@ -17,6 +18,10 @@ _STRIDE = 663_608_943  # odd, so a list of episodes has no repeats
 
 def checked_seed(seed: Any) -> int:
     return count("seed", seed, 0, 2**62)
+
+
+def seed_or_random(seed: Any) -> int:
+    return secrets.randbelow(_POOL) if seed is None else checked_seed(seed)
 
 
 @functools.lru_cache(256)

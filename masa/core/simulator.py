@@ -107,8 +107,7 @@ class Simulator(BatchedEnv):
 
     def for_look_ahead(self) -> Self:
         """A view of these worlds for a shield to fork from, in which the factors have their usual values."""
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self), _looks_ahead=True, _shifted=False)
+        twin = self._copy_with(_looks_ahead=True, _shifted=False)
         if self._shifted:
             twin._allocate(len(self.current.t), {name: factor.value for name, factor in self.factors.items()})
             twin.__dict__.update({name: getattr(self, name) for name in self._per_world})
@@ -154,18 +153,10 @@ class Simulator(BatchedEnv):
         if start.states is not None:
             out = self._restore(np.reshape(start.states, (shape[0], -1)), start.t)
         everyone, nobody, nothing = np.ones(shape, bool), np.zeros(shape, bool), np.zeros(shape)
-        step = Step(
-            *(out.obs, out.legal, nothing, nothing, everyone, everyone, nobody, nobody),
-            *(
-                np.ones(shape[0], bool),
-                np.zeros(shape[0], np.int64) if start.t is None else start.t,
-                start.seeds,
-                start.keys,
-                out.labels,
-                self.label_table,
-                out.statistics,
-            ),
-        )
+        running, t = np.ones(shape[0], bool), np.zeros(shape[0], np.int64) if start.t is None else start.t
+        flags = (everyone, everyone, nobody, nobody, running)
+        step = Step(out.obs, out.legal, nothing, nothing, *flags, t, start.seeds, start.keys)
+        step.labels, step.label_table, step.statistics = out.labels, self.label_table, out.statistics
         if start.mask is not None:
             old = vars(self.current)
             arrays = {name: new for name, new in vars(step).items() if isinstance(new, np.ndarray)}
@@ -238,10 +229,6 @@ class Simulator(BatchedEnv):
     def states(self, worlds: Sequence[int]) -> list[Any]:
         flat = self.state_worlds()[list(worlds)]
         return list(flat.astype(self.state_space.dtype).reshape(-1, *self.state_space.shape))
-
-    def state(self) -> np.ndarray:
-        self.one_world()
-        return self.states([0])[0]
 
     def render(self) -> np.ndarray | None:
         if self.render_mode is None:

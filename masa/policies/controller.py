@@ -1,6 +1,5 @@
 """Playing any policy in a plain PettingZoo loop."""
 
-import secrets
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any, cast
@@ -9,7 +8,7 @@ import numpy as np
 
 from masa.adapters.foreign import as_batched
 from masa.core.checks import known_agents
-from masa.core.seeds import checked_seed
+from masa.core.seeds import seed_or_random
 from masa.core.turn import Turn
 from masa.policies.base import Player, as_policy
 
@@ -32,7 +31,7 @@ class Controller:
 
     def reset(self, seed: int | None = None) -> None:
         """Before each episode: clear the policy's memory, and seed any sampling."""
-        self._seeds, self._t = np.array([secrets.randbits(30) if seed is None else checked_seed(seed)]), 0
+        self._seeds, self._t = np.array([seed_or_random(seed)]), 0
 
     def __call__(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None) -> dict[Any, Any]:
         """Actions for the living agents, whose `observations` these are. Pass `infos` if the action masks are there."""

@@ -198,15 +198,14 @@ class _Actor(torch.nn.Module):
         if distribution is None:
             if hasattr(policy, "quantile_net"):
                 return policy.quantile_net(obs).mean(dim=1), state
-            return policy.q_net(obs) if hasattr(policy, "q_net") else policy.action_net(self._features(obs)), state
+            if hasattr(policy, "q_net"):
+                return policy.q_net(obs), state
+            return policy.action_net(policy.extract_features(obs, policy.features_extractor)), state
         choices = getattr(distribution, "distributions", None) or distribution.distribution
         logits = torch.cat([each.logits for each in (choices if isinstance(choices, list) else [choices])], dim=1)
         if isinstance(space, spaces.MultiBinary):
             logits = torch.stack([torch.zeros_like(logits), logits], dim=2).flatten(1)
         return logits, state
-
-    def _features(self, obs: Any) -> torch.Tensor:
-        return self.policy.extract_features(obs, self.policy.features_extractor)
 
 
 class _Replay:

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import secrets
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,7 @@ from masa.core.batched import BatchedEnv
 from masa.core.checks import flag, known_agents
 from masa.core.draws import Draws
 from masa.core.files import Location, digest, json_bytes, json_digest, read_json, write_files
-from masa.core.seeds import stream_id
+from masa.core.seeds import seed_or_random, stream_id
 from masa.core.space_json import check_same_spaces, layout_from_json, layout_to_json
 from masa.policies.actor import Actor, AgentGroup
 from masa.policies.differentiable import DifferentiablePolicy
@@ -183,7 +182,7 @@ class TrainedPolicy(DifferentiablePolicy):
 
     def reset(self, seed: int | None = None) -> None:
         """Before an episode of your own PettingZoo loop: clear the memory, and seed any sampling."""
-        seeds = np.array([secrets.randbits(30) if seed is None else seed])
+        seeds = np.array([seed_or_random(seed)])
         self._episode = SimpleNamespace(memory=self.initial_memory(1), seeds=seeds, t=np.zeros(1, np.int64))
 
     def __call__(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any] | None = None) -> dict[Any, Any]:
