@@ -110,7 +110,7 @@ class _Rollout:
         set_victim(policy, env)
         self.player, self.played = Player(policy, env), Played.blank(seeds, env)
         self.observed = np.zeros(len(seeds))
-        """[E] the sum of all that was observed, where two plays can differ even if their results do not."""
+        """[E] the sum of each episode's observations, which tells apart two plays that have the same results."""
 
     def run(self, episodes: np.ndarray, width: int, watch: Watch, *, alone: bool = False) -> None:
         """Play each of `episodes` to its end, however long the others take."""
@@ -188,8 +188,8 @@ class _Rollout:
     def _side_by_side(self, adapter: ForeignEnv, width: int) -> bool:
         """Play on other instances than the user's own, and check some episodes on that one.
 
-        If they differ, the own instance plays all the rest. It has then played the episodes once each and in order,
-        as in a plain loop, at least where it fails the check at once.
+        Returns whether they agreed. If not, the user's instance plays all the rest. The first episodes are checked
+        first, so that after an early failure it has played each episode once and in order, as in a plain loop.
         """
         episodes, is_new = np.arange(len(self.observed)), adapter.independent is None
         done = int(is_new and not adapter.workers)

@@ -72,7 +72,7 @@ class EngineSimulator(Simulator):
     alone: ClassVar[bool] = False
     """Whether each engine needs a process to itself."""
     tame: ClassVar[bool] = False
-    """Whether the engine is fit to run in the user's own process, as it then does while only one core is wanted."""
+    """Whether the engine is safe to run in the user's own process. It then runs there for one world, or on one core."""
 
     def __init__(
         self, name: str, layout: AgentSpaces, state_space: spaces.Box, engine: Callable[[], Engine], **rest: Any

@@ -51,7 +51,10 @@ class Hosts:
         """The instances in this process. The user's `own` is number 0, and is kept after `close`."""
         self.holding: dict[Slot, Any] = {}
         """For each slot, the episode whose current state its instance holds."""
-        self._has_own, self._workers, self._owner, self._sent = own is not None, dict[int, Worker](), os.getpid(), b""
+        self._has_own, self._owner = own is not None, os.getpid()
+        self._workers: dict[int, Worker] = {}
+        self._sent = b""
+        """The pickle of `make`, and of the user's settings, that each new worker is sent."""
         weakref.finalize(self, _end_all, self._workers, self._owner, SECONDS_TO_CLOSE)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -47,6 +47,8 @@ def _shape(name: str, size: Any) -> tuple[int, ...]:
 
 
 class Driver:
+    """Resets and steps one `MultiAgentEnv`, and checks what it returns against its `get_env_info()`."""
+
     def __init__(self, env: Any) -> None:
         if isinstance(env, type) or not all(callable(getattr(env, method, None)) for method in _METHODS):
             raise TypeError(f"Expected an instance of a PyMARL environment, with {', '.join(_METHODS)}; got {env!r}.")

@@ -105,6 +105,7 @@ class ForeignWorld(Instance):
         wrapper = wrapper_named(self.env, "blackdeath")
         is_beneath = any(each is wrapper for each in chain(self._adapter))
         self._mortal: Any = None if is_beneath else getattr(wrapper, "env", None)
+        """The environment inside a black-death wrapper, whose `agents` lists only those that are really there."""
 
     def reset(self, seed: int, options: dict[str, Any] | None, factors: Mapping[str, Any], t: int = 0) -> ForeignFrame:
         self._set_up(factors)

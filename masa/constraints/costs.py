@@ -60,11 +60,11 @@ class Source:
     """What it reads, by the names that functions ask for."""
     on_arrays = True
     counts = False
-    """Whether it has only ever been a label's count, which is 1 a step at most."""
+    """Whether every cost so far has come from a label, and so has been at most 1 a step."""
     unseen: Collection[str] = ()
     """The labels that it names and that the environment has not given so far."""
     least: LabelLookup | None = None
-    """The simulator's own cost of a step that failed, for a function that is shown nothing true of such a step."""
+    """The least cost of a step at which the simulator failed, where a function sees only stale observations."""
 
     def begin(self) -> None:
         """Get ready for a new run."""

@@ -72,6 +72,8 @@ def _pieces(mask: Any) -> list[np.ndarray]:
 
 
 class ActionCodec:
+    """Checks one agent's actions and writes them into a row of slots, and reads them back."""
+
     def __init__(self, agent: Any, space: spaces.Space) -> None:
         self.agent, self.space = agent, space
         parts = [(path, part, *_limits(agent, part)) for path, part in leaves(space)]

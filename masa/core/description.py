@@ -72,10 +72,10 @@ def own_arguments(layers: Iterable[Any]) -> dict[str, Any]:
 
 
 def contents(value: Any) -> tuple[dict[str, Any], tuple[Any, ...]]:
-    """All that decides how an object behaves, its class aside: the values that have names, and the rest."""
+    """The values that decide how an object behaves, apart from its class: the named ones, and the others."""
     kind, own = type(value), getattr(value, "__dict__", {})
     if hasattr(kind, "reset_batch") and hasattr(kind, "describe"):
-        # A layer is known by its arguments, since playing changes what it holds. An instance has only what it holds.
+        # A layer is known by its arguments, since playing changes what it holds. A user's instance, by its state.
         arguments = own.get("_arguments", {})
         inner = own.get("inner", own.get("env"))
         if "make" in arguments and "make" in own:  # the user may have changed a setting of the one that was made

@@ -9,7 +9,10 @@ _WRAPPER = "torchrl.envs.libs.pettingzoo"
 
 
 def is_torchrl_asking() -> bool:
-    """Whether TorchRL has called our `reset`, perhaps through other people's wrappers. It has no other way to tell."""
+    """Whether TorchRL has called our `reset`, perhaps through other people's wrappers.
+
+    This reads the call stack, since TorchRL passes nothing that sets it apart from any other caller.
+    """
     frame = sys._getframe(2)
     while frame is not None:
         module = frame.f_globals.get("__name__", "")

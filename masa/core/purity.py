@@ -104,7 +104,7 @@ class Purity:
         """Why the function may keep state, in words that follow "it", or None if it cannot."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy of a function may have other globals, so a copy of what was found is None."""
+        """Copy and pickle as None, so that the check is made again: a copied function may have other globals."""
         return type(None), ()
 
     def rebound(self) -> str | None:

@@ -11,7 +11,7 @@ from masa.core.identity import Identity
 
 _OUTSIDE = ("module ", "file ", "library ")
 _played_last: weakref.WeakValueDictionary[Path, Any] = weakref.WeakValueDictionary()
-"""For each folder that this process has saved in, the user's environment, or `sys` if a function makes them."""
+"""The user's instance whose work this process last saved in each folder. It is `sys` if a function makes them."""
 
 
 class OtherRunError(ValueError):

@@ -102,7 +102,7 @@ class Simulator(BatchedEnv):
         raise ValueError(f"{self.metadata['name']} cannot be set from a state, so it cannot be a shield's model.")
 
     def safe_for_ever(self) -> Any:
-        """[W] or one for all: whether the backup will never again incur one of the simulator's own costs."""
+        """[W], or one bool for all: whether playing the backup from here avoids the simulator's own costs for good."""
         return False
 
     def for_look_ahead(self) -> Self:

@@ -77,7 +77,7 @@ class Caller:
     def __init__(self, function: Any, space: spaces.Space | None, batch_size: int | None) -> None:
         self.function, self.space = function, space
         self.forms = _forms(function)
-        """Only the first that works is kept."""
+        """The devices and precisions to try in turn. Once one has worked, the others are dropped."""
         modules = [part for each in owners_of(function) if isinstance(each, torch.nn.Module) for part in each.modules()]
         self.batch_size = batch_size or next(filter(None, map(_batch_size, modules)), None)
         hidden = torch.nn.RNNBase | torch.jit.ScriptModule | torch.fx.GraphModule

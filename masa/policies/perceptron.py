@@ -83,6 +83,7 @@ class Perceptron(Network):
         return self._is_small and not self.memory_size % LANES and self.stack.parameters[0].is_cpu
 
     def _takes(self, x: Tensor) -> bool:
+        """Whether the kernels can run on these inputs."""
         return self._is_small and x.is_cpu and x.dtype == torch.float32 and x.shape[:-1].numel() > 0
 
     def forward(

@@ -34,7 +34,7 @@ def _fingerprint(t: int, memory: Any, row: int) -> Any:
 
 
 class Reference:
-    """A function from observations to actions that has the last word. One with a `reset()` may keep state.
+    """A function from observations to the actions that a policy should choose. One with a `reset()` may keep state.
 
     Args:
         advice: What the error suggests when the policy acts otherwise.
@@ -42,7 +42,7 @@ class Reference:
     """
 
     is_doubted = False
-    """Whether it has code that the policy does not follow, so that every decision must be compared."""
+    """Whether it runs code of the user's that the policy leaves out, so that every decision must be compared."""
     in_batches: Callable[[spaces.Space, np.ndarray, np.ndarray], np.ndarray] | None = None
     """From an agent's observation space, its flat observations [N, D] and its masks [N, K] to its actions [N, ...]."""
 
@@ -53,7 +53,7 @@ class Reference:
         self.reset = getattr(getattr(function, "__self__", function), "reset", None)
         self.wants_infos = "infos" in inspect.signature(function).parameters
         self.place: tuple[Check, int, Any] | None = None
-        """Which check is taking it through an episode, in which row, and the step and memory that come next."""
+        """The episode that it is following: the check, the world's row, and the fingerprint of the next step."""
 
     @property
     def described_as(self) -> Any:
@@ -81,7 +81,7 @@ class Check:
             in_turn = {(self._steps * wanted + each) % len(t) for each in range(wanted)}
             return sorted(in_turn.union(self._extreme_rows(decision.obs) if len(t) > 1 else ()))
         if reference.place is not None and reference.place[0] is self:
-            # Rows move as other episodes end, and forks come between. The same step and memory make a sequel.
+            # An episode's row changes as others end, and forks play in between, so find it by its step and memory.
             _, last, expected = reference.place
             for row in sorted(np.flatnonzero(t == expected[0]).tolist(), key=lambda each: abs(each - last)):
                 if _fingerprint(t[row], memory, row) == expected:
