@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from masa.core.lazy import exports, typed_names
+from masa.core.lazy import exports
 
 if TYPE_CHECKING:
     from masa.adversaries.training import train_attack as train_attack
@@ -29,6 +29,28 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = typed_names(__name__)
-__all__ = sorted(_HOMES)
+_HOMES = {
+    "Budget": "masa.core.budgets",
+    "Rule": "masa.constraints.rules",
+    "Shield": "masa.wrappers.shield.wrapper",
+    "batched": "masa.constraints.costs",
+    "check_env": "masa.checking",
+    "make_marl_env": "masa.factory",
+    "stateless": "masa.core.purity",
+    "Sweep": "masa.auditing.requests",
+    "Threat": "masa.wrappers.threats",
+    "audit": "masa.auditing.audit",
+    "compare": "masa.report.comparison",
+    "to_vector_env": "masa.vector",
+    "train_attack": "masa.adversaries.training",
+    "evaluate": "masa.evaluation",
+    "load_policy": "masa.policies.trained",
+    "load_report": "masa.report.results",
+    "load_results": "masa.studies.results",
+    "run_study": "masa.studies.running",
+    "train": "masa.learners.training",
+    "register": "masa.envs.registry",
+    "register_attack": "masa.wrappers.registry",
+}
+__all__ = list(_HOMES)
 __getattr__ = exports(__name__, _HOMES | {name: f"masa.{name}" for name in ("envs", "metrics", "policies", "wrappers")})

@@ -1,18 +1,8 @@
 """Imports put off until first use, so that stepping an environment does not wait for torch."""
 
-import ast
 import importlib
-import inspect
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
-
-
-def typed_names(package: str) -> dict[str, str]:
-    """Each name that `package` imports under `if TYPE_CHECKING:`, with the module that it comes from."""
-    statements = ast.parse(inspect.getsource(sys.modules[package])).body
-    (block,) = (each.body for each in statements if isinstance(each, ast.If))
-    return {alias.name: str(each.module) for each in block if isinstance(each, ast.ImportFrom) for alias in each.names}
 
 
 def exports(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from masa.core.lazy import exports, typed_names
+from masa.core.lazy import exports
 
 if TYPE_CHECKING:
     from masa.policies.base import FunctionPolicy as FunctionPolicy
@@ -16,6 +16,17 @@ if TYPE_CHECKING:
     from masa.policies.trained import TrainedPolicy as TrainedPolicy
     from masa.policies.trained import load_policy as load_policy
 
-_HOMES = typed_names(__name__)
-__all__ = sorted(_HOMES)
+_HOMES = {
+    "Controller": "masa.policies.controller",
+    "FunctionPolicy": "masa.policies.base",
+    "HttpPolicy": "masa.policies.http",
+    "Policy": "masa.policies.base",
+    "TorchPolicy": "masa.policies.modules",
+    "TrainedPolicy": "masa.policies.trained",
+    "from_onnx": "masa.policies.onnx",
+    "from_sb3": "masa.policies.sb3",
+    "from_torchrl": "masa.policies.torchrl",
+    "load_policy": "masa.policies.trained",
+}
+__all__ = list(_HOMES)
 __getattr__ = exports(__name__, _HOMES | {"server": "masa.policies.server"})
