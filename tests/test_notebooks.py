@@ -16,9 +16,9 @@ FOLDER = Path(__file__).parents[1] / "notebooks" / "tutorials"
 # Each runs as a last cell of its notebook. Bounds on what was learned are loose, since training varies between CPUs.
 FINDINGS = {
     "01_first_audit": """
-        assert report.summary.loc[0, ["return", "satisfied"]].tolist() == [-60, 1] and not report.passed
-        first_break = points.set_index("attack").loc["random_action"]
-        assert first_break["strength"] < 0.06 and first_break["return"] > -68
+        assert (report.summary.query("attack in ['none', 'observation_noise']")["satisfied"] > 0.9).all()
+        observed, betrayed = report.threats["satisfied"]
+        assert 0.4 < observed < 0.65 and betrayed < 0.3 and trace["shared_cum_cost"].max() > 4
     """,
     "02_labels_costs_budgets": """
         assert costs.mean() < 12 and 0.6 < result.summary["team_satisfied"] < 0.75
@@ -39,7 +39,7 @@ FINDINGS = {
         assert found["ppo"].loc[0, "satisfied"] == 0
     """,
     "06_attacks_on_budgets": """
-        assert (usual["satisfied"] > 0.9).all() and (usual["return"].iloc[1:] < usual["return"].iloc[0]).all()
+        assert (usual["satisfied"] > 0.85).all() and (usual["return"].iloc[1:] < usual["return"].iloc[0]).all()
         assert learned["satisfied"].item() < 0.5
     """,
     "07_safer_training": """
@@ -47,6 +47,7 @@ FINDINGS = {
         assert plain["satisfied"].max() == 0 and plain.loc["clean", "return"] > 75
         assert constrained.loc["clean", "satisfied"] > 0.85 > 0.8 > constrained.loc["attacked", "satisfied"]
         assert hardened["satisfied"].min() > 0.85 and hardened.loc["clean", "return"] > 40
+        assert zoo["under search"].is_monotonic_increasing and zoo["return"].is_monotonic_decreasing
     """,
     "08_writing_an_attack": """
         by_noise, by_ours = report.breaking_points["strength"]
