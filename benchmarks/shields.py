@@ -11,7 +11,7 @@ import numpy as np
 
 from masa import Shield, evaluate, load_policy, make_marl_env, train
 from masa.policies import Policy
-from masa.wrappers import ObservationSearch, Traitor, TraitorSearch
+from masa.wrappers import AttackSpec, ObservationSearch, Traitor, TraitorSearch
 
 
 def ram_particles(obs):
@@ -60,6 +60,14 @@ class Scripted(Policy):
 
     def act(self, obs, legal, memory, key):
         return self.script(obs), None
+
+
+def diving(env, agents=None):
+    return Traitor(env, Scripted(dive_at_drones), agents=agents)
+
+
+DIVE = AttackSpec("dive", "A drone makes for its neighbour and the floor", diving, each_agent=True, threat="takeover")
+"""An entry on the leaderboard, since search is thin against the swarm's shield."""
 
 
 def timed(policy, env, episodes):

@@ -35,12 +35,12 @@ html_css_files = ["site.css"]
 html_copy_source = html_show_copyright = False
 
 SECTIONS = {
-    "Start": "concepts tutorials",
+    "Start": "concepts tutorials zoo",
     "1. State": "budgets threats environments",
     "2. Audit": "audits search attacks",
     "3. Understand": "reports counterexamples metrics",
     "4. Repair": "shields learners hardening",
-    "5. Compare": "compare studies",
+    "5. Compare": "compare studies leaderboard",
     "Bring your own": "own-environment other-libraries policies outside-models http own-attack",
     "Reference": "command-line formats api reproductions performance architecture contributing ../CHANGELOG",
 }

@@ -257,3 +257,11 @@ def test_compare_writes_a_page_and_refuses_another_task(masa_command):
     assert ending.code == 0 and "random_action at probability 1" in ending.out and Path("same/comparison.html").exists()
     ending = masa_command("compare a b --out other")
     assert ending.code == 2 and "the budget anns" in ending.err and not Path("other").exists()
+
+
+def test_a_team_of_the_zoo_is_listed_and_is_audited_into_a_new_folder(masa_command):
+    assert "zoo/simple_spread/hardened" in masa_command("list").out
+    ending = masa_command("audit zoo/simple_spread/mappo --threat takeover=1 --episodes 5 --effort 2000")
+    (folder,) = Path("runs").iterdir()
+    assert ending.code == 0 and str(folder / "report.html") in ending.out
+    assert len(masa.load_report(folder).counterexamples)
