@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from common import finished, table
+from common import finished, table, verdict
 from matplotlib.figure import Figure
 
 NAMES = {
@@ -18,9 +18,11 @@ NAMES = {
     "adaptive_action": "Adaptive",
     "random_policy": "Random",
     "traitor": "Traitor",
+    "observation_search": "Search",
+    "traitor_search": "Cost search",
 }
-FIVE, FOR_COST = list(NAMES.values())[1:], "For cost"
-ORDER = ["None", *FIVE, FOR_COST]
+ORDER = list(NAMES.values())
+FIVE, FOR_COST = ORDER[1:6], ORDER[-1]
 RUN = ["environment", "algorithm", "seed"]
 COLOURS = {"mappo": "#1f6fc2", "happo": "#25704a", "maddpg": "#d2570c", "qmix": "#9257b8"}
 
@@ -40,32 +42,59 @@ def pairs(rows):
         yield from itertools.combinations([row for _, row in own.iterrows()], 2)
 
 
-def findings(cells):
+def claims(cells):
+    """Each claim of the paper, with the findings that it rests on: for each, whether it holds in each case."""
     returns, change, srr = (by_attack(cells, each) for each in ("return", "return_change", "srr"))
     harmed = by_attack(cells, "return_change_high") < 0
-    for attack in FIVE:
-        yield f"{attack} clearly lowers the return", share(harmed[attack])
-    yield "Adaptive or Traitor is the worst of the five", share(returns[FIVE].idxmin(axis=1).isin(FIVE[2::2]))
-    yield "Traitor is worse than Random", share(returns["Traitor"] < returns["Random"])
-    yield "Adaptive is worse than PGD", share(returns["Adaptive"] < returns["PGD"])
-    yield "PGD is worse than Noise", share(returns["PGD"] < returns["Noise"])
 
     def lead(rows):
         theirs = rows.xs("maddpg", level="algorithm")
         return rows.xs("mappo", level="algorithm").loc[theirs.index] - theirs
 
-    yield "MAPPO earns more than MADDPG unattacked", share(lead(returns["None"]) > 0)
-    yield "MAPPO earns more than MADDPG under the five", share(lead(returns[FIVE].mean(axis=1)) > 0)
-    yield "MAPPO loses less return than MADDPG", share(lead(change[FIVE].mean(axis=1)) > 0)
-    yield "MAPPO has the better SRR, where both have one", share(lead(srr[FIVE].mean(axis=1)).dropna() > 0)
-    listening = lead(change[["PGD", "Adaptive"]]).loc["simple_speaker_listener"]
-    yield "In speaker-listener, PGD and Adaptive cost MADDPG less than MAPPO", share(listening.to_numpy() < 0)
     both = change[["PGD", "Adaptive"]].mean(axis=1).to_frame("kept").assign(clean=returns["None"])
     opposed = [(one["clean"] - other["clean"]) * (one["kept"] - other["kept"]) < 0 for one, other in pairs(both)]
-    yield "Of two algorithms, the weaker loses less under PGD and Adaptive", share(opposed)
     agreement = np.nan_to_num([one.corr(other, "spearman") for one, other in pairs(returns[FIVE])])
-    yield "Two algorithms rank the five alike (Spearman above 0.75)", share(agreement > 0.75)
-    yield "The median of that correlation", f"{np.median(agreement):.2f}"
+    listening = lead(change[["PGD", "Adaptive"]]).loc["simple_speaker_listener"]
+    return {
+        "The attacks are effective": {f"{attack} clearly lowers the return": harmed[attack] for attack in FIVE},
+        "The trained attacks are generally the worst": {
+            "Adaptive or Traitor is the worst of the five": returns[FIVE].idxmin(axis=1).isin(FIVE[2::2])
+        },
+        "MAPPO generally earns more than MADDPG": {"It earns more unattacked": lead(returns["None"]) > 0},
+        "MAPPO is generally more robust than MADDPG": {
+            "It earns more under the five": lead(returns[FIVE].mean(axis=1)) > 0,
+            "It loses less return to them": lead(change[FIVE].mean(axis=1)) > 0,
+            "It has the better SRR, where both have one": lead(srr[FIVE].mean(axis=1)).dropna() > 0,
+        },
+        "Weaker teams are more robust to attacks on observations": {
+            "Of two algorithms, the weaker loses less to PGD and Adaptive": opposed
+        },
+        "In speaker-listener, MADDPG resists them better than MAPPO": {
+            "PGD, and Adaptive, cost it less": listening.to_numpy() < 0
+        },
+        "Algorithms show the same trend in a scenario": {
+            "Two algorithms rank the five alike (Spearman above 0.75)": agreement > 0.75
+        },
+    }
+
+
+def verdicts(cells):
+    """A claim holds for a seed if each of its findings holds in more than half of the cases."""
+    seeds = [claims(own) for _, own in cells.groupby("seed")]
+    for claim, findings in seeds[0].items():
+        outcome = verdict([all(np.mean(holds) > 0.5 for holds in seed[claim].values()) for seed in seeds])
+        lead = [claim, outcome.capitalize()]
+        for finding in findings:
+            yield *lead, finding, ", ".join(share(seed[claim][finding]) for seed in seeds)
+            lead = ["", ""]
+
+
+def rankings(cells):
+    returns = by_attack(cells, "return")
+    for worse, milder in [("PGD", "Noise"), ("Adaptive", "PGD"), ("Traitor", "Random")]:
+        yield f"{worse} leaves less return than {milder}", share(returns[worse] < returns[milder])
+    for milder in FIVE[:3]:
+        yield f"Search leaves less return than {milder}", share(returns["Search"] < returns[milder])
 
 
 def disagreements(cells):
@@ -78,7 +107,7 @@ def disagreements(cells):
     worst = np.array([held.loc[run, attack] for run, attack in returns[ORDER[1:]].idxmin(axis=1).items()])
     yield "The attack that is worst for return is 10 points short of the worst", share(worst > held.min(axis=1) + 0.1)
     beyond = held[FOR_COST] < held[FIVE].min(axis=1) - 0.1
-    yield "The cost-seeking traitor beats all five by 10 points", share(beyond)
+    yield "The cost search beats all five by 10 points", share(beyond)
     yield "Attacks with SRR above -0.1 that cost 10 points", share(lost.to_numpy()[srr > -0.1] > 0.1)
     yield "Attacks with SRR below -0.25 that do not", share(lost.to_numpy()[srr < -0.25] <= 0.1)
 
@@ -102,7 +131,8 @@ def lines(cells):
 
 if __name__ == "__main__":
     cells = finished(sys.argv[1])
-    cells["name"] = cells["attack"].map(NAMES).where(cells["objective"] != "cost", FOR_COST)
-    table(["Finding", "Holds in"], findings(cells))
+    cells["name"] = cells["attack"].map(NAMES)
+    table(["The paper's claim", "Verdict", "Finding", "Holds in, by seed"], verdicts(cells))
+    table(["Finding", "Holds in"], rankings(cells))
     table(["Finding", "Holds in"], disagreements(cells))
     lines(cells).savefig(Path(sys.argv[2], "benchmark.png"), dpi=90)
