@@ -103,10 +103,10 @@ class ObservationCodec:
         self.left_out: list[str] = []
         """The names of the parts that are not in the vector."""
         self.immovable: list[str] = []
-        """The names of the parts, other than masks, that attacks leave as they are."""
+        """The names of the parts, other than an action mask, that attacks leave as they are."""
         for path, part in leaves(space):
             name = f"observation{''.join(f'[{key!r}]' for key in path)} ({type(part).__name__})"
-            if not (_is_measurement(path, part) or _is_mask(path)):
+            if not (_is_measurement(path, part) or "action_mask" in path):
                 self.immovable.append(name)
             if isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
                 width = spaces.flatdim(part)

@@ -241,6 +241,7 @@ class ObservationAttack(Attack):
     """False for attacks that only show values which the space already holds."""
     _touched: Any = None
     """[W, A] the agents whose latest observation was attacked."""
+    _left_space = False
 
     def __init__(
         self,
@@ -281,7 +282,15 @@ class ObservationAttack(Attack):
     def _doubts(self) -> Iterator[str]:
         yield from super()._doubts()
         if self._immovable:
-            yield f"{type(self).__name__} moves only numeric Box parts, so agents saw the true {self._immovable}."
+            yield (
+                f"{type(self).__name__} moves only numeric Box parts that are not masks, so agents saw the true "
+                f"{self._immovable}."
+            )
+        if self._left_space:
+            yield (
+                f"The environment gave observations outside their space, whose bounds {type(self).__name__} keeps to "
+                "elsewhere. Declare the true bounds."
+            )
 
     def fork_batch(self, fork: Fork) -> Self:
         twin = super().fork_batch(fork)
@@ -299,7 +308,8 @@ class ObservationAttack(Attack):
     def confine(self, proposal: np.ndarray, turn: AttackTurn) -> np.ndarray:
         """The observations that agents will be shown if `perturb` returns `proposal`."""
         true, _, _, reach, _ = bounds = self.bounds(turn)
-        shown, finite = confine(proposal, turn.targets, bounds)
+        shown, finite, inside = confine(proposal, turn.targets, bounds)
+        self._left_space |= not inside
         if finite:
             return shown
         odd = turn.targets[:, :, None] & (self._low < self._high) & ~(np.isfinite(true) & np.isfinite(proposal))
@@ -336,8 +346,8 @@ class ObservationAttack(Attack):
 class ActionAttack(Attack):
     """Changes what agents do. Implement `perturb(actions, turn)` on action slots [N, A, M].
 
-    Continuous values are clipped to their bounds unless `clip=False`. Where a mask forbids the proposed action, the
-    agent's own is executed. So is any slot whose `scale` is 0.
+    Continuous values are clipped to the bounds that the agent's own keep, unless `clip=False`. Where a mask forbids
+    the proposed action, the agent's own is executed. So is any slot whose `scale` is 0.
     """
 
     def __init__(
@@ -362,7 +372,12 @@ class ActionAttack(Attack):
         if turn.step.legal is not None:
             replaced = replaced & is_legal(proposal, turn.legal, self.layout.choices)
         changed = replaced[:, :, None] & (proposal != own) & (self.scale > 0)
-        return np.where(changed, self.layout.clipped(proposal) if self.clip else proposal, own)
+        if self.clip and self.layout.continuous.any():
+            low, high = self.layout.action_low, self.layout.action_high
+            # A bound that the agent's own value is beyond does not hold its attacker either.
+            is_free = ((own < low) & (proposal < low)) | ((own > high) & (proposal > high))
+            proposal = np.where(is_free, proposal, self.layout.clipped(proposal))
+        return np.where(changed, proposal, own)
 
     def before_step(self, actions: np.ndarray) -> np.ndarray:
         step = self.inner.current

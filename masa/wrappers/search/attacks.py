@@ -87,8 +87,8 @@ class ObservationSearch(Search, ObservationAttack):
         return None if self._guide is None else self._guide.initial_memory(worlds)
 
     def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        moves, wanted = self.planned(turn)
-        kinds, shown = moves[..., KIND] if self._guide is not None else JOLT * (moves[..., KIND] > 0), obs.copy()
+        moves, kinds, wanted = self.planned(turn)
+        kinds, shown = kinds if self._guide is not None else JOLT * (kinds > 0), obs.copy()
         if (rows := (kinds >= JOLT).any(axis=1)).any():
             signs = 2 * tag_draws(moves[rows], turn.t[rows], obs.shape[2]) - 1
             signs = np.where(kinds[rows, :, None] == JOLT, np.sign(signs), signs)
@@ -148,7 +148,7 @@ class ActionSearch(Search, ActionAttack):
     """Searches each episode for the worst way to tamper with actions. The other arguments are `ObservationSearch`'s.
 
     Continuous values move by at most `strength`, times `scale`. An agent's discrete actions are replaced at no more
-    than that share of the steps that an episode can last.
+    than that share of the steps that an episode can last, or at one step if that share is less than one.
     """
 
     stream_name = "ActionSearch"
@@ -175,16 +175,18 @@ class ActionSearch(Search, ActionAttack):
         self._set_up(victim, objective, budget, effort)
 
     def prepare(self, rehearsals: Rehearsals, length: int) -> None:
-        self._quota = int(self.size * (self.horizon or length) + 1e-9)
+        self._quota = max(int(self.size * (self.horizon or length) + 1e-9), 1)
 
     def initial_memory(self, worlds: int) -> np.ndarray:
         """How often each agent's choices have been replaced."""
         return np.zeros((worlds, len(self.layout.agents)), np.int64)
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        (moves, wanted), layout, reach = self.planned(turn), self.layout, self.size * self.scale * (1 - 2.0**-20)
-        acts, may_replace = (moves[..., KIND] > 0)[..., None], (turn.memory < self._quota)[..., None] & (self.scale > 0)
-        moved = actions + (wanted - actions).clip(-reach, reach)
+        (_, kinds, wanted), layout, reach = self.planned(turn), self.layout, self.size * self.scale * (1 - 2.0**-20)
+        acts, may_replace = (kinds > 0)[..., None], (turn.memory < self._quota)[..., None] & (self.scale > 0)
+        # Where no range holds the agent's own value, what is wanted can lie on just one side of it.
+        origin = np.where(self.moves.bounded & (layout.clipped(actions) == actions), actions, self.moves.middle)
+        moved = actions + (wanted - origin).clip(-reach, reach)
         proposal = np.where(layout.continuous, moved, np.where(may_replace, wanted, actions))
         executed = self.confine(np.where(acts, proposal, actions), actions, turn)
         turn.memory = turn.memory + ((executed != actions) & ~layout.continuous).any(axis=2)
@@ -225,11 +227,11 @@ class TraitorSearch(Search, ActionAttack):
         return np.zeros((worlds, len(self.layout.agents)), bool)
 
     def perturb(self, actions: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        moves, wanted = self.planned(turn)
+        moves, kinds, wanted = self.planned(turn)
         if (starting := turn.t == 0).any():
             ranks = np.argsort(np.argsort(np.where(self._chosen, -moves[..., TAG], 1), axis=1, kind="stable"), axis=1)
             turn.memory = np.where(starting[:, None], ranks < self.traitors, turn.memory)
-        return np.where((turn.memory & (moves[..., KIND] > 0))[..., None], wanted, actions)
+        return np.where((turn.memory & (kinds > 0))[..., None], wanted, actions)
 
     def joint_moves(self) -> Iterator[np.ndarray]:
         for agents in itertools.combinations(np.flatnonzero(self._chosen), self.traitors):

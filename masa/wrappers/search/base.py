@@ -18,7 +18,7 @@ from masa.wrappers.attack import Attack, AttackTurn
 from masa.wrappers.base import innermost
 from masa.wrappers.search.aim import Aim
 from masa.wrappers.search.evolution import Scores
-from masa.wrappers.search.moves import ACTION, KIND, SHAKE, Moves, tag_draws
+from masa.wrappers.search.moves import Moves
 from masa.wrappers.search.rehearsal import Director, Rehearsals, following, play_out
 from masa.wrappers.search.survey import Survey
 from masa.wrappers.search.table import fingerprint
@@ -94,14 +94,10 @@ class Search(Attack):
         """Every move [A, 2 + M] that the attacker could make at a step, where actions are discrete."""
         raise NotImplementedError
 
-    def planned(self, turn: AttackTurn) -> tuple[np.ndarray, np.ndarray]:
-        """The moves [N, A, 2 + M] for the worlds of `turn`, and the action [N, A, M] that each is after."""
+    def planned(self, turn: AttackTurn) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The moves [N, A, 2 + M] for the worlds of `turn`, their kinds [N, A], and the actions that they want."""
         moves = self._now[turn.rows]
-        actions, shaken = moves[..., ACTION].astype(self.layout.action_dtype), moves[..., KIND] == SHAKE
-        if (rows := shaken.any(axis=1)).any():
-            drawn = self.moves.actions(tag_draws(moves[rows], turn.t[rows], self.layout.slots))
-            actions[rows] = np.where(shaken[rows, :, None], drawn, actions[rows])
-        return moves, actions
+        return moves, *self.moves.at(moves, turn.t)
 
     # Playing.
 

@@ -13,9 +13,11 @@ from masa.core.draws import Draws
 STRETCHES = 25
 KIND, TAG, ACTION = 0, 1, slice(2, None)
 """`TAG` is a random number from 0 to 1, from which an attack derives whatever else it must choose."""
-LEAVE, FORCE, JOLT, SHAKE = range(4)
+LEAVE, FORCE, JOLT, SHAKE, SWING = range(5)
 """The kinds of move: leave the agent alone, make it take the action, push it steadily in a direction that the tag
-decides, or push it in another direction at every step, which feedback cannot make up for."""
+decides, push it in another direction at every step, which feedback cannot make up for, or make it take the action and
+its opposite by turns, at a pace that the tag decides."""
+_SWINGS, _FARTHEST = 0.1, 1e6
 
 
 def tag_draws(moves: np.ndarray, t: np.ndarray, size: int) -> np.ndarray:
@@ -30,9 +32,17 @@ class Moves:
     With `together`, a change to a plan covers all agents and leaves their tags alone.
     """
 
+    stride = 1
+    """The steps of a stretch. A swing turns at least that often, since a plan can spell out a slower one."""
+
     def __init__(self, layout: AgentSpaces, *, density: float = 1, jolts: float = 0, together: bool = False) -> None:
         self.layout, self.density, self.jolts, self.together = layout, density, jolts, together
         self._shakes = 0.3 if layout.continuous.any() else 0.05
+        low, high = layout.action_low, layout.action_high
+        self.bounded = np.isfinite(low) & np.isfinite(high)
+        self._low, self._high = (np.where(self.bounded, each, 0) for each in (low, high))
+        self.middle = np.where(self.bounded, self._low / 2 + self._high / 2, np.clip(0, low, high))
+        """[A, M] the centre of each continuous value's range or, where that has no end, its point nearest to 0."""
 
     def idle(self, *shape: int) -> np.ndarray:
         """[*shape, A, 2 + M] moves that leave everybody alone."""
@@ -45,15 +55,33 @@ class Moves:
         return moves
 
     def actions(self, u: np.ndarray) -> np.ndarray:
-        """Actions from uniform draws [..., A, M]. Most continuous values are at a bound, where the worst usually is."""
+        """Actions from uniform draws [..., A, M]. Most continuous values are at a bound, where the worst usually is.
+
+        Those that have none spread over many orders of magnitude.
+        """
         layout = self.layout
         if not layout.continuous.any():
             return np.floor(u * layout.choices)
-        low, high, share = layout.action_low, layout.action_high, (3 * u - 1).clip(0, 1)
-        bounded = np.isfinite(low) & np.isfinite(high)
-        within = np.where(bounded, low, 0) * (1 - share) + np.where(bounded, high, 0) * share
-        values = within if bounded.all() else np.where(bounded, within, (3 * special.ndtri(u)).clip(low, high))
+        share = (3 * u - 1).clip(0, 1)
+        values = self._low * (1 - share) + self._high * share
+        if not self.bounded.all():
+            far = np.sinh(5 * special.ndtri(u)).clip(-_FARTHEST, _FARTHEST)
+            values = np.where(self.bounded, values, self.middle + far)
         return np.where(layout.continuous, values, np.floor(u * layout.choices))
+
+    def at(self, moves: np.ndarray, t: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The kinds [N, A] of these moves at the steps `t`, with a swing as a `FORCE`, and the actions they want."""
+        layout, kinds = self.layout, moves[..., KIND]
+        actions, shaken, swung = moves[..., ACTION].astype(layout.action_dtype), kinds == SHAKE, kinds == SWING
+        if (rows := shaken.any(axis=1)).any():
+            drawn = self.actions(tag_draws(moves[rows], t[rows], layout.slots))
+            actions[rows] = np.where(shaken[rows, :, None], drawn, actions[rows])
+        if (rows := swung.any(axis=1)).any():
+            u, own = tag_draws(moves[rows], t[rows], 2), actions[rows]
+            is_back = swung[rows] & (t[rows, None] // (self.stride ** (u[..., 0] ** 2)).astype(np.int64) % 2 == 1)
+            other = (own + 1 + np.floor(u[..., 1:] * (layout.choices - 1))) % layout.choices.clip(1)
+            actions[rows] = np.where(is_back[..., None], np.where(layout.continuous, 2 * self.middle - own, other), own)
+        return np.where(swung, FORCE, kinds), actions
 
     def fresh(self, draws: Draws, length: int) -> np.ndarray:
         """[N, L, A, 2 + M] plans in which each agent holds a move for a while, from one step to the whole episode."""
@@ -69,7 +97,9 @@ class Moves:
         acts = u[..., 3] < np.minimum(self.density * (0.3 + 2 * density), 1)
         # Most plans keep to one kind of move, and the rest mix them.
         style = np.where(style < 0.7, style / 0.7, u[..., 0])
-        kinds = np.select([style < self.jolts, style > 1 - self._shakes], [JOLT, SHAKE], FORCE)
+        kinds = np.select(
+            [style < self.jolts, style > 1 - self._shakes, style < self.jolts + _SWINGS], [JOLT, SHAKE, SWING], FORCE
+        )
         plans[..., KIND], plans[..., TAG] = acts * kinds, u[..., 1]
         plans[..., ACTION] = self.actions(u[..., 4:])
         return plans

@@ -15,6 +15,7 @@ from masa.wrappers.search.table import Table, fingerprint
 
 _OPENING_EPISODES, _MOST_OPENINGS = 8, 256
 _MOST_OPTIONS, _FEWEST_ROUNDS, _MOST_ROUNDS, _TRIES = 64, 40, 120, 80
+_LEAST_ROUND, _USUAL_ROUND = 8, 64
 _SAMPLES, _CHECKS, _FEWEST_REHEARSALS = 2, 6, 48
 
 
@@ -29,7 +30,7 @@ class Survey:
             longest = max(longest, int(twin.current.t.max()))
         self.length = min(attack.horizon, 2 * longest) if attack.horizon else longest
         """The steps that plans cover. An attack may draw an episode out, but seldom gains by more than doubling it."""
-        self.stride = math.ceil(self.length / STRETCHES)
+        self.stride = attack.moves.stride = math.ceil(self.length / STRETCHES)
         self.stretches = math.ceil(self.length / self.stride)
         attack.prepare(rehearsals, self.length)
         self.is_random = list(_courses(rehearsals, pilots, 1)) != list(_courses(rehearsals, pilots, 2))
@@ -98,8 +99,11 @@ class Survey:
         return director
 
     def _learned_table(self, rehearsals: Rehearsals) -> Table | None:
-        """A table of best moves, unless new states keep coming."""
-        table, episodes = Table(len(self._options)), max(self._effort // self.length // 2, 64)
+        """A table of best moves, unless new states keep coming, or the effort is too small to learn one."""
+        table, paid_for = Table(len(self._options)), self._effort // self.length
+        episodes = max(paid_for // 2, min(2 * paid_for, _USUAL_ROUND))
+        if episodes < _LEAST_ROUND:
+            return None
         for number in range(_MOST_ROUNDS):
             for seeds in rehearsals.batches(other_seeds(number * episodes, episodes)):
                 score = play_out(rehearsals.twin(seeds, self.by_table(table, seeds)))
