@@ -169,11 +169,14 @@ def replay(
     ] = None,
     *,
     stack: Stack,
+    as_given: Annotated[
+        bool, typer.Option("--env-as-given", help="Replay although the environment or its budgets are not the audit's.")
+    ] = False,
 ) -> int:
     """Play a report's counterexamples again. Exit 3 if any breaks a budget."""
     from masa.cli.replay import replay
 
-    return replay(folder, policy, env, stack)
+    return replay(folder, policy, env, stack, as_given)
 
 
 @_command

@@ -119,17 +119,24 @@ def _differences(training: dict[str, Any], env: BatchedEnv, options: Stack) -> l
     ]
 
 
-def for_policy(policy: Any, source: str | None, options: Stack, running: Running, as_given: bool = False) -> BatchedEnv:
+def for_policy(
+    policy: Any,
+    source: str | None,
+    options: Stack,
+    running: Running,
+    as_given: bool = False,
+    was: str = "The policy was trained",
+) -> BatchedEnv:
     """The environment to audit in. A saved file chooses among built-in ids only, so it never names code to run."""
     training: Any = getattr(policy, "training", None)
     recorded = training.get("environment") if isinstance(training, dict) else None
     if source is not None:
         env = build(source, options, running)
         if recorded and (differences := _differences(training, env, options)):
-            message = f"The policy was trained with {'; '.join(differences)}, and {source} is not set up so."
+            message = f"{was} with {'; '.join(differences)}, and {source} is not set up so."
             if not as_given:
                 env.close()
-                raise ValueError(f"{message} Give each again, or audit in {source} as it is with --env-as-given.")
+                raise ValueError(f"{message} Give each again, or use {source} as it is with --env-as-given.")
             tell(f"Note: {message}")
         return env
     give = "Give ENV after POLICY, as an id or module:name."
@@ -138,13 +145,13 @@ def for_policy(policy: Any, source: str | None, options: Stack, running: Running
     name, (simulator, *wrappers) = recorded["name"], recorded["layers"]
     known = name.removesuffix("_v0")
     if simulator["class"] not in built_in_classes(known):
-        raise ValueError(f"The policy was trained on {name!r}, which is not a built-in environment. {give}")
+        raise ValueError(f"{was} on {name!r}, which is not a built-in environment. {give}")
     if (classes := [layer["class"] for layer in wrappers]) not in ([], _PLAIN_STACK):
-        raise ValueError(f"The policy was trained on {name} inside {classes}, which cannot be rebuilt. {give}")
+        raise ValueError(f"{was} on {name} inside {classes}, which cannot be rebuilt. {give}")
     for key in ("label_fn", "cost_fn"):
         if any(key in layer["arguments"] for layer in wrappers) and not (getattr(options, key) or options.reward_only):
             raise ValueError(
-                f"The policy was trained with its own {key}, and a saved policy holds no code. Give it again with "
+                f"{was} with its own {key}, and a saved policy holds no code. Give it again with "
                 f"--{key.replace('_', '-')} module:name, or give ENV and --env-as-given to use that environment's own."
             )
     return build(known, options, running, recorded)

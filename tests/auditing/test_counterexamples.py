@@ -168,3 +168,15 @@ def test_the_command_is_a_regression_test(fooled, policy, code, tmp_path, capsys
     with pytest.raises(SystemExit) as exit:
         main(["replay", str(tmp_path), *policy])
     assert exit.value.code == code and f"breaks in {80 * bool(code)} of 80" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("policy", [[], [f"{__name__}:jumpy"]])
+def test_the_command_passes_no_policy_where_the_recorded_failures_do_not_happen(fooled, policy, tmp_path, capsys):
+    fooled.save(tmp_path)
+    looser = ["replay", str(tmp_path), *policy, "--budget", "shared=1000"]
+    with pytest.raises(SystemExit) as refused:
+        main(looser)
+    assert refused.value.code not in (0, 3) and "80 of the 80 counterexamples do not" in capsys.readouterr().err
+    with pytest.raises(SystemExit) as meant:
+        main([*looser, "--env-as-given"])
+    assert meant.value.code == 0
