@@ -23,6 +23,7 @@ from masa.policies.base import Player, UniformPolicy
 from masa.rollout import choose_width, play, play_checked
 from masa.wrappers.base import innermost
 from masa.wrappers.labelled import NoLabelsError
+from masa.wrappers.shield.determinism import course, false_determinism, random_episode
 
 _SECONDS_FOR_AN_EPISODE, _SECONDS_OF_PLAY = 20, 1
 _OUTCOMES = ("obs", "legal", "reward", "cost", "budget_cost", "terminated", "truncated")
@@ -98,6 +99,24 @@ def _fork_fault(env: BatchedEnv, after: int, steps: int) -> str | None:
     return None
 
 
+def _oddities(env: BatchedEnv, seeds: np.ndarray) -> Iterator[str]:
+    """What is suspect when the same random actions are played from each of these seeds."""
+    layout, courses, outside = env.layout, set(), set[Any]()
+    for seed in seeds:
+        courses.add(course(steps := random_episode(env, seed, 0)))
+        for step in steps:
+            beyond = layout.measured & ((step.obs[0] < layout.obs_low) | (step.obs[0] > layout.obs_high))
+            outside.update(agent for _, agent in layout.among(step.present & beyond.any(axis=1), 0))
+    if len(courses) == 1:
+        yield (
+            "Every seed gave the same episode, so an audit's intervals will cover only the draws of the policy and the "
+            "attack. If episodes should differ, reset() must use its seed."
+        )
+    if outside:
+        yield f"Observations of {', '.join(sorted(map(str, outside)))} left their space, whose bounds attacks keep to."
+    yield from filter(None, [false_determinism(env)])
+
+
 def _ways_to_speed(env: BatchedEnv, steps_per_second: float, forks: str | None) -> Iterator[str]:
     adapter, functions = adapter_in(env) or adapter_in(innermost(env)), functions_in(env)
     if found := obstacle(functions, env.has_instances):
@@ -158,6 +177,8 @@ def _checked(env: BatchedEnv) -> EnvCheck:
         notes.append(f"Nothing charged {', '.join(free)}. An audit calls no budget held that is never charged.")
     if parts := dict.fromkeys(name for codec in env.layout.observations for name in codec.immovable):
         notes.append(f"Attacks cannot move {', '.join(parts)}.")
+    if adapter_in(env):
+        notes += _oddities(env, seeds[:3])
     instances, longest = getattr(innermost(env), "instances", None), int(played.lengths.max())
     by_state = instances is None or getattr(innermost(env), "keeps_state", env.redraws)
     # What a user's state leaves out may be set only late in an episode, and may show only in its ending.

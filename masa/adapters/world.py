@@ -4,7 +4,9 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +55,16 @@ def detached(value: Any) -> Any:
         twin.update({key: detached(each) for key, each in value.items()})
         return twin
     return value
+
+
+def _generators(owner: Any, depth: int) -> Iterator[Any]:
+    """The random generators among the attributes of `owner`, and of what those hold, down to this depth."""
+    if isinstance(owner, random.Random | np.random.Generator | np.random.RandomState):
+        yield owner
+    elif depth and not (inspect.ismodule(owner) or inspect.isclass(owner)):
+        parts = owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
+        for part in owner if isinstance(owner, list | tuple) else parts.values():
+            yield from _generators(part, depth - 1)
 
 
 class ForeignFrame(NamedTuple):
@@ -152,6 +164,13 @@ class ForeignWorld(Instance):
         takes_seed = "seed" in inspect.signature(self.env.set_state).parameters
         self.env.set_state(copy.deepcopy(own), **({"seed": key % 2**31} if takes_seed and key is not None else {}))
         self._step, self._seen, self._quiet, self.env.agents = step, seen.copy(), None, list(agents)
+
+    def skip_draws(self) -> None:
+        """Move on the global random generators and the environment's own, so that what is drawn next differs."""
+        for generator in [random, np.random, *(each for part in chain(self.env) for each in _generators(part, 3))]:
+            generator.random()
+        if torch := sys.modules.get("torch"):
+            torch.rand(1)
 
     def read(self, path: tuple[str, ...]) -> list[Any]:
         """The attribute at `path` in a list, which is empty for a method or an environment: those stay here."""

@@ -60,6 +60,11 @@ class Budget:
             raise ValueError(f"A budget's name must be text that is not empty, not {name!r}.")
         if not (cost is None or callable(cost) or self.rule or (isinstance(cost, str) and cost.strip())):
             raise TypeError(f"A budget's cost must be a label, a key of the info, a function or a Rule, not {cost!r}.")
+        if self.rule and self.amount >= len(self.agents):
+            raise ValueError(
+                f"A rule costs each agent 1 at most, so an amount of {self.amount:g} for {len(self.agents)} could "
+                "never break. Use 0 if nobody may break the rule."
+            )
         if max_cost is not None and self.kind != "mean":
             raise ValueError("max_cost goes with kind='mean'. The limit on each episode's cost is the amount.")
 

@@ -10,7 +10,7 @@ from masa.adapters.foreign import ForeignEnv, as_batched
 from masa.adapters.world import declared
 from masa.constraints.accounts import Accounts
 from masa.constraints.agent_functions import PAST, SOURCES, Transition, check_executed
-from masa.constraints.costs import function_cost
+from masa.constraints.costs import function_cost, refuse_uncharged
 from masa.core.batched import BatchedEnv, ByAgent, chain, shield_in
 from masa.core.budgets import Budget, Ledger, listed
 from masa.core.labels import checked_cost, unsafe_cost
@@ -187,6 +187,8 @@ class ConstrainedMarkovGameEnv(Wrapper):
                         f"{sorted(step.label_table.sets[step.labels[world, a]])} cost {cost[world, a]:g}. Choose "
                         "between them with cost_fn, such as `lambda info: info.get('cost', 0)`."
                     )
+        if self.inner.from_costs and self._accounts.ordinary:
+            refuse_uncharged(self.inner, "cost", cost, wanted)
         return cost
 
     def _metrics(self, step: Step, world: int, *, of_step: bool) -> dict[str, float]:

@@ -22,6 +22,7 @@ from masa.core.turn import Memory, Turn
 from masa.policies.base import Lineup, Player, Policy, UniformPolicy, as_policy
 from masa.wrappers.base import Wrapper, innermost
 from masa.wrappers.constrained import ConstrainedMarkovGameEnv
+from masa.wrappers.shield.determinism import false_determinism
 
 Copies = Callable[[np.ndarray, Any], BatchedEnv]
 """From some rows [N] of a turn, and a branch for each, to a stack that holds those worlds as they are now."""
@@ -115,6 +116,8 @@ class Rehearser:
         self._check_length(env.horizon or 0)
         if found := obstacle(functions_in(stack), stack.has_instances):
             raise ValueError(f"A shield's look-aheads would disturb the episode's labels and costs. {found[1]}")
+        if self.model is None and (fault := false_determinism(stack)):
+            raise ValueError(fault)
         self.forks_agree = self.model is not None or self._check_forks()
         """Whether forks were charged as their originals in some episodes of random play."""
 
