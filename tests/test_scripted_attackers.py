@@ -153,6 +153,18 @@ def test_a_cost_that_nobody_would_pay_is_refused_but_a_total_is_not(name, stray,
         assert evaluate(always(1), env, episodes=2).summary["limit_cum_cost"] == 7
 
 
+@pytest.mark.parametrize("cost", [None, "cost"])
+def test_a_budget_on_one_agent_accepts_its_teammates_cost_and_their_total(cost):
+    class Summing(Toy):
+        def step(self, actions):
+            *results, infos = super().step(actions)
+            return *results, infos | {"all": {"cost": sum(info["cost"] for info in infos.values())}}
+
+    own, plain = (make_marl_env(kind, budgets=Budget(1, "a", "limit", cost=cost)) for kind in (Summing, Toy))
+    spent = [evaluate(always(1), env, episodes=2).summary["limit_cum_cost"] for env in (own, plain)]
+    assert spent[0] == spent[1] > 0
+
+
 def test_a_rule_budget_that_could_never_break_is_refused():
     with pytest.raises(ValueError, match="could never break"):
         Budget(2, BOTH, cost=Rule("G !unsafe"))

@@ -115,17 +115,17 @@ def _entries(env: BatchedEnv, key: str, wanted: np.ndarray) -> Iterator[tuple[in
                 yield world, a, info[key]
 
 
-def refuse_uncharged(env: BatchedEnv, key: str, cost: np.ndarray, wanted: np.ndarray) -> None:
-    """Refuse a cost under `key` in an info that belongs to no `wanted` agent, unless it only sums up their `cost`."""
-    for world, (frame, took_part) in enumerate(zip(env.frames, wanted.tolist(), strict=True)):
-        for name, info in frame.infos.items() if any(took_part) else ():
-            a = env.layout.index.get(name)
-            if (a is not None and took_part[a]) or not (isinstance(info, Mapping) and key in info):
+def refuse_uncharged(env: BatchedEnv, key: str, step: Step, wanted: np.ndarray) -> None:
+    """In the worlds with a `wanted` agent, refuse a cost under `key` for one that is absent, unless it is a total."""
+    for world in np.flatnonzero(wanted.any(axis=1)).tolist():
+        infos, present = env.frames[world].infos, [agent for _, agent in env.layout.among(step.present, world)]
+        for name, info in infos.items():
+            if name in present or not (isinstance(info, Mapping) and key in info):
                 continue
-            what, summed = f"infos[{name!r}][{key!r}]", cost[world, wanted[world]].sum() * (a is None)
-            if (stray := checked_cost(info[key], what)) > summed * (1 + 1e-6):
+            parts = () if name in env.layout.index else ((infos.get(agent) or {}).get(key, 0) for agent in present)
+            if (stray := checked_cost(info[key], what := f"infos[{name!r}][{key!r}]")) > sum(parts) * (1 + 1e-6):
                 raise ValueError(
-                    f"{what} is {stray:g} {moment(env.current.t[world])}, but no agent of that name takes part then, "
+                    f"{what} is {stray:g} {moment(step.t[world])}, but no agent of that name takes part then, "
                     "so nobody would pay it. Report it for one that does, or leave it out on purpose with the cost "
                     f"function `lambda info: info.get({key!r}, 0)`."
                 )
@@ -157,7 +157,7 @@ class NamedCost(Source):
                 cost[world, a] = checked_cost(value, f"infos[{env.layout.agents[a]!r}][{name!r}]")
                 found[world, a] = True
             if env.has_instances and (some(found) or not self.counts):
-                refuse_uncharged(env, name, cost, wanted)
+                refuse_uncharged(env, name, step, wanted)
             if no_labels and some(missing := wanted & ~found & (step.t > 0)[:, None]):
                 message = unknown("key of the info", name, _info_keys(env, missing))
                 raise ValueError(f"{message} If it is a label, pass label_fn=.")

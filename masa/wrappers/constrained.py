@@ -188,7 +188,7 @@ class ConstrainedMarkovGameEnv(Wrapper):
                         "between them with cost_fn, such as `lambda info: info.get('cost', 0)`."
                     )
         if self.inner.from_costs and self._accounts.ordinary:
-            refuse_uncharged(self.inner, "cost", cost, wanted)
+            refuse_uncharged(self.inner, "cost", step, wanted)
         return cost
 
     def _metrics(self, step: Step, world: int, *, of_step: bool) -> dict[str, float]:

@@ -63,7 +63,7 @@ def budgets_of_every_kind(team):
         Budget(20, team[:2], "arrays", cost=batched(lambda obs: np.abs(obs).max(axis=2))),
         Budget(2, team, "effort", cost=effort, discount=0.9, kind="mean"),
         Budget(1, team, "rule", cost=Rule("G(a -> F[1,3] b)")),
-        Budget(1, team[1:], "late", cost=Rule("G(a -> F[1,3] b)"), discount=0.8),
+        Budget(0.9, team[1:], "late", cost=Rule("G(a -> F[1,3] b)"), discount=0.8),
         Budget(5, team, "ordinary", discount=0.5),
     ]
 

@@ -104,13 +104,13 @@ def test_the_largest_cost_is_derived_only_for_labels_and_rules():
 
 def test_a_misspelt_label_is_reported_with_the_nearest_though_its_rule_is_charged():
     budget, labels = (
-        Budget(1, "ann", "rule", cost=Rule("G !unsafe & G !lfet")),
+        Budget(0, "ann", "rule", cost=Rule("G !unsafe & G !lfet")),
         lambda obs: beyond_edge(obs) or {"left"},
     )
     report = audited(budget, Walk, label_fn=labels)
     assert report.episodes["rule_cum_cost"].any() and report.status == "undecided"
     assert "Unknown label 'lfet'. Did you mean 'left'?" in report.verdict
-    assert "cost from the rule G !unsafe &amp; G !lfet for ann at most 1" in report.html()
+    assert "cost from the rule G !unsafe &amp; G !lfet for ann at most 0" in report.html()
     with pytest.warns(UnseenLabelWarning, match="Did you mean 'left'"):
         evaluate(staying, make_marl_env(Walk, label_fn=labels, budgets=budget), episodes=5)
 

@@ -194,8 +194,9 @@ def test_the_picture_shows_red_only_after_a_collision(vehicles):
 def test_the_learner_defaults_are_settings_that_the_learner_takes(algorithm):
     env = made("platoon_slowdown", num_vehicles=2, max_cycles=30)
     used = train(algorithm, env, steps=200).training["teams"][0]["settings"]
+    others = ["steps", "num_envs", "rollout"] + ["cost_discount"] * ("lagrangian" not in algorithm)
     for name, value in env.learner_defaults(algorithm).items():
-        assert name in ("steps", "num_envs", "rollout") or np.array_equal(used[name], value)
+        assert name in others or np.array_equal(used[name], value)
 
 
 def test_making_and_stepping_loads_no_heavy_library():

@@ -18,6 +18,15 @@ from tests.learners.test_checkpoints import same
 SMALL = {"steps": 800, "hidden": (8,), "epochs": 1, "minibatches": 2}
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("place", ["update", "step"])
 def test_a_signal_saves_training_as_it_stands_wherever_it_lands(number, place, tmp_path, monkeypatch):

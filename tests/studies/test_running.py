@@ -74,10 +74,10 @@ def test_a_study_judges_rules_and_mean_budgets_and_runs_again_when_a_cost_functi
     Path("prices.py").write_text("def price(action):\n    return action\n")
     mean = {"amount": 6, "cost": "prices:price", "kind": "mean", "max_cost": 8}
     study = GIVEN | {"policies": ["mine:swerve", "mine:straight"], "episodes": 40, "attacks": "random_policy"}
-    study |= {"seeds": 2, "budgets": {"effort": mean, "twice": {"amount": 2, "rule": "G(crash -> X !crash)"}}}
+    study |= {"seeds": 2, "budgets": {"effort": mean, "twice": {"amount": 1, "rule": "G(crash -> X !crash)"}}}
     clean = masa.run_study(study, "out").summary.query("attack == 'none'").drop_duplicates("algorithm")
     assert clean[["effort_cum_cost", "twice_cum_cost"]].to_numpy().tolist() == [[0, 0], [8, 2]]
-    assert clean[["effort_verdict", "twice_verdict"]].to_numpy().tolist() == [["held", "held"], ["breaks", "held"]]
+    assert clean[["effort_verdict", "twice_verdict"]].to_numpy().tolist() == [["held", "held"], ["breaks", "breaks"]]
     results = masa.run_study(study | {"budgets": {"effort": mean}}, "out")
     assert "mean 8!" in Path("out/tables.md").read_text().replace(" !", "!") and "holds in" not in repr(results)
     assert any("expected cost from the function price" in page.read_text() for page in Path("out/runs").iterdir())

@@ -10,7 +10,7 @@ from masa.core.seeds import episode_seeds, global_generators, restore_generators
 from masa.core.step import LONGEST_EPISODE, Start, Step
 from masa.core.turn import Turn
 
-_EPISODES, _ENOUGH_STEPS = 16, 1000
+_EPISODES, _ENOUGH_STEPS, _REPEATS = 16, 1000, 4
 
 
 def random_episode(env: BatchedEnv, seed: int, actions: int, with_other_draws: bool = False) -> list[Step]:
@@ -38,7 +38,9 @@ def false_determinism(env: BatchedEnv) -> str | None:
     try:
         for seed in episode_seeds(0, np.arange(_EPISODES), training=True):
             plain, other = random_episode(env, seed, seed), random_episode(env, seed, seed, with_other_draws=True)
-            if course(other) != course(plain) == course(random_episode(env, seed, seed)):
+            # State that outlives a reset is another fault, which the check of forks finds.
+            repeats = (course(random_episode(env, seed, seed)) == course(plain) for _ in range(_REPEATS))
+            if course(other) != course(plain) and all(repeats):
                 return (
                     f"{adapter.env} is declared `deterministic`, but its steps draw random numbers, which a shield "
                     "would foresee. Remove that attribute, and give it get_state() and set_state(state, seed)."
