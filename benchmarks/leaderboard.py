@@ -158,10 +158,11 @@ def share(row):
 def lines_of(name, task, worst):
     budgets = masa.make_marl_env(name).budgets
     own = {each.amount for each in budgets if each.name != "shared"}
-    limits = f"{max(own):g} for each agent and " * bool(own) + f"{budgets[-1].amount:g} for the team"
+    limits = " and ".join([*(f"{each:g} for each agent" for each in own), f"{budgets[-1].amount:g} for the team"])
     shields = f"{task.shielded_episodes} with a shield" if task.shielded_episodes else "there is no backup for a shield"
     shields += f", at an effort of {task.shielded_effort:,}" if task.shielded_effort else ""
-    yield f"\n### `{name}`\n\nThe budgets are {limits}. Each attack plays {task.episodes} episodes, and {shields}.\n"
+    yield f"\n### `{name}`\n\nAn episode may cost at most {limits}."
+    yield f"Each attack plays {task.episodes} episodes, and {shields}.\n"
     threats = " | ".join(f"`{kind}` {strength:g}" for kind, strength in task.threats.items())
     yield f"| Team | Shield | Return | Unattacked | {threats} |\n{'|---' * (4 + len(task.threats))}|"
     entries = []
