@@ -11,6 +11,7 @@ Usage: python benchmarks/leaderboard.py page
 import argparse
 import functools
 import itertools
+import math
 import multiprocessing
 import os
 import sys
@@ -151,8 +152,14 @@ def worst_rows(results):
     return results.sort_values(["satisfied", "attack"]).groupby(CELL).head(1).set_index(CELL).sort_index()
 
 
+def percent(share, rounded=math.floor):
+    """Rounded down, so that 100 means every episode."""
+    return rounded(round(100 * share, 6))
+
+
 def share(row):
-    return f"{100 * row['satisfied']:.0f} ({100 * row['satisfied_low']:.0f} to {100 * row['satisfied_high']:.0f})"
+    low, high = percent(row["satisfied_low"]), percent(row["satisfied_high"], math.ceil)
+    return f"**{percent(row['satisfied'])}**<br>{low} to {high}"
 
 
 def lines_of(name, task, worst):
@@ -172,7 +179,7 @@ def lines_of(name, task, worst):
         # An attacker may also do nothing.
         cells = [min(rows.loc[kind], clean, key=lambda row: row["satisfied"]) for kind in task.threats]
         digits = 0 if abs(clean["return"]) > 1000 else 2
-        earned = f"{clean['return']:,.{digits}f} ± {(clean['return_high'] - clean['return_low']) / 2:,.{digits}f}"
+        earned = f"{clean['return']:,.{digits}f}<br>± {(clean['return_high'] - clean['return_low']) / 2:,.{digits}f}"
         text = " | ".join([f"`{team}`", "Yes" if shielded else "No", earned, *map(share, [clean, *cells])])
         entries.append((sum(each["satisfied"] for each in cells), clean["return"], f"| {text} |"))
     yield from (text for *_, text in sorted(entries, reverse=True))

@@ -7,7 +7,7 @@ All but the rows without gradients are read from the leaderboard's saved results
 
 import time
 
-from leaderboard import CLEAN, TASKS, saved
+from leaderboard import CLEAN, TASKS, percent, saved
 
 from masa import evaluate, load_policy, make_marl_env
 from masa.policies import Policy
@@ -44,12 +44,17 @@ if __name__ == "__main__":
     for name, task in TASKS.items():
         rows = results.loc[name]
         for threat, (plain, search) in ATTACKS.items():
-            shares = [f"{rows.loc[attack, 'satisfied']:.0%}" for attack in (CLEAN, plain, search)]
+            shares = [f"{percent(rows.loc[attack, 'satisfied'])}%" for attack in (CLEAN, plain, search)]
             show(f"`{name}`", f"`{threat}` {task.threats[threat]:g}", *shares, f"{max(rows.loc[search, 'seconds'], 1)}")
         if name in ("simple_spread", "combat_3m"):
             hidden, began = Opaque(load_policy(f"zoo/{name}/{TEAM}")), time.process_time()
             attacked = ObservationSearch(make_marl_env(name), hidden, task.threats["observation"])
             held = evaluate(hidden, attacked, episodes=task.episodes).summary["satisfied"]
             show(
-                f"`{name}`", "The same, with no gradients", "", "", f"{held:.0%}", f"{time.process_time() - began:.0f}"
+                f"`{name}`",
+                "The same, with no gradients",
+                "",
+                "",
+                f"{percent(held)}%",
+                f"{time.process_time() - began:.0f}",
             )

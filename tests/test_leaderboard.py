@@ -18,6 +18,11 @@ def test_every_team_of_the_zoo_has_met_the_whole_suite_with_the_weights_that_it_
     assert [found.get(each[:4]) for each in trials] == [leaderboard.fingerprint(t.task, t.source) for t in trials]
 
 
+def test_an_entered_attack_has_met_every_team_of_its_task():
+    teams = SAVED.groupby(["task", "attack"]).size()
+    assert teams["quadrotor_swarm", "shields:DIVE"] == teams["quadrotor_swarm", "none"]
+
+
 def test_an_audit_breaks_as_many_episodes_as_the_leaderboard_says():
     task, env = leaderboard.TASKS["combat_3m"], masa.make_marl_env("combat_3m")
     threats = {kind: task.threats[kind] for kind in ("action", "takeover")}
@@ -25,6 +30,12 @@ def test_an_audit_breaks_as_many_episodes_as_the_leaderboard_says():
     saved = leaderboard.worst_rows(SAVED).loc["combat_3m", "mappo", False]
     for row in report.threats.itertuples():
         assert row.satisfied_low <= saved.loc[row.threat, "satisfied"]
+
+
+def test_a_share_is_never_rounded_up():
+    row = {"satisfied": 0.996, "satisfied_low": 0.9856, "satisfied_high": 0.9912}
+    assert leaderboard.share(row) == "**99**<br>98 to 100"
+    assert leaderboard.percent(0.29) == 29
 
 
 def test_the_guard_notices_a_large_rise_in_one_cell_or_a_small_one_in_all():
