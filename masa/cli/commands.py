@@ -26,6 +26,7 @@ from masa.cli.options import (
     Training,
     given,
 )
+from masa.core.lazy import lasting_imports
 
 # Plain help, because loading rich would double the time to answer.
 app = typer.Typer(
@@ -91,7 +92,8 @@ def run(
     The same command again goes on with a run that was stopped.
     """
     if env.lower().endswith(".toml") or (Path(env).suffix not in ("", ".py") and Path(env).is_file()):
-        from masa.cli import studies
+        with lasting_imports():
+            from masa.cli import studies
 
         typed = given(output, training, running, stack, auditing)
         if flags := [flag for flag in typed if flag not in ("--require", "--workers")]:
@@ -99,7 +101,8 @@ def run(
         return studies.run(env, output.out, studying, running.workers, auditing.require)
     if flags := given(studying):
         raise ValueError(f"{flags[0]} is for a study, as in: masa run study.toml --out DIR")
-    from masa.cli import jobs
+    with lasting_imports():
+        from masa.cli import jobs
 
     return jobs.run(env, output, running, stack, training, auditing)
 
@@ -110,7 +113,8 @@ def train(env: Env, output: Output, training: Training, running: Running, stack:
 
     The same command again goes on with a run that was stopped.
     """
-    from masa.cli import jobs
+    with lasting_imports():
+        from masa.cli import jobs
 
     return jobs.run(env, output, running, stack, training, None)
 
@@ -141,7 +145,8 @@ def audit(
     ] = False,
 ) -> int:
     """Attack a policy, and write the report."""
-    from masa.cli import jobs
+    with lasting_imports():
+        from masa.cli import jobs
 
     return jobs.audit(policy, env, output, running, stack, auditing, as_given)
 
@@ -149,8 +154,9 @@ def audit(
 @_command
 def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Of a report or a study.")]) -> None:
     """Rebuild the page of a report or a study, and print its table."""
-    from masa.cli import jobs, studies
-    from masa.studies.folder import StudyFolder
+    with lasting_imports():
+        from masa.cli import jobs, studies
+        from masa.studies.folder import StudyFolder
 
     if (store := StudyFolder(folder)).holds_study:
         studies.report(store)
@@ -174,7 +180,8 @@ def replay(
     ] = False,
 ) -> int:
     """Play a report's counterexamples again. Exit 3 if any breaks a budget."""
-    from masa.cli.replay import replay
+    with lasting_imports():
+        from masa.cli.replay import replay
 
     return replay(folder, policy, env, stack, as_given)
 

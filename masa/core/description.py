@@ -18,6 +18,10 @@ def _simple(value: Any) -> Any:
     """`value` as JSON, by way of its `described_as` if it has one, or its name where it has no such form."""
     if hasattr(type(value), "described_as") and not isinstance(value, type):
         return _simple(value.described_as)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":  # in one go, since a recorded attack has millions
+        entries = value.astype(object)
+        entries[np.isnan(value)], entries[value == np.inf], entries[value == -np.inf] = "nan", "inf", "-inf"
+        return entries.tolist()
     if isinstance(value, np.generic | np.ndarray):
         return _simple(value.tolist())
     if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and np.isfinite(value)):

@@ -101,6 +101,10 @@ class Draws:
         """A copy that will give the same numbers as this one."""
         return Draws(self._seeds, self._t, self._stream)
 
+    def part(self, rows: np.ndarray) -> "Draws":
+        """A copy that will give the same numbers as this one, for the worlds where `rows` [N] is True."""
+        return Draws(self._seeds[rows], self._t[rows], self._stream)
+
     def uniform(self, *shape: int) -> np.ndarray:
         """[N, *shape] float64, strictly between 0 and 1."""
         return self._fill(False, shape)

@@ -17,6 +17,7 @@ from typing import Any, Protocol
 
 from masa.adapters.workers import SECONDS_TO_CLOSE, Worker, cores
 from masa.core.files import digest
+from masa.core.lazy import lasting_imports
 from masa.experiments.jobs import Job, Origins, Result, key_of
 
 _FIXED = {
@@ -49,7 +50,9 @@ class InProcess:
 def _call(function: str, *arguments: Any) -> Any:
     os.dup2(2, 1)  # standard output is for results, whatever users' code prints
     try:
-        return pkgutil.resolve_name(function)(*arguments)
+        with lasting_imports():
+            found = pkgutil.resolve_name(function)
+        return found(*arguments)
     except Exception as error:
         if type(error).__module__.partition(".")[0] in ("builtins", "masa"):
             raise

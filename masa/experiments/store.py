@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from masa.core.files import digest, json_bytes, parse_json, write_files
 from masa.experiments.jobs import Result
-from masa.report.storage import packed, tagged, unpacked, untagged
+from masa.report.storage import npy_files, tagged, unpacked, untagged, zipped
 
 FORMAT_VERSION = 2
 UNFINISHED = ".unfinished"
@@ -66,14 +66,11 @@ def _archive(result: Result) -> bytes:
         "policy": {name: digest(content) for name, content in result.files.items()},
     }
     members = {_RECORD: json_bytes("job", FORMAT_VERSION, tagged(record))}
-    for name, table in result.tables.items():
-        np.save(file := io.BytesIO(), table.to_numpy(np.float64))
-        members[f"{name}.npy"] = file.getvalue()
-    members |= {_STEPS: packed(result.arrays)} if result.arrays else {}
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
-    return file.getvalue()
+    members |= npy_files({name: table.to_numpy(np.float64) for name, table in result.tables.items()})
+    if result.arrays:
+        np.savez(file := io.BytesIO(), **result.arrays)
+        members[_STEPS] = file.getvalue()
+    return zipped(members)
 
 
 class Store:

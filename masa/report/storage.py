@@ -4,6 +4,8 @@ import io
 import json
 import math
 import re
+import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -89,9 +91,19 @@ def untagged(entry: dict[str, Any]) -> Any:
     return float(entry[_NOT_FINITE]) if list(entry) == [_NOT_FINITE] else entry
 
 
-def packed(arrays: dict[str, Any]) -> bytes:
-    np.savez_compressed(file := io.BytesIO(), **arrays)
+def zipped(members: Mapping[str, bytes]) -> bytes:
+    """At the lowest level of compression, since higher ones take several times as long and gain little on floats."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
     return file.getvalue()
+
+
+def npy_files(arrays: Mapping[str, np.ndarray]) -> dict[str, bytes]:
+    files = {f"{name}.npy": io.BytesIO() for name in arrays}
+    for file, array in zip(files.values(), arrays.values(), strict=True):
+        np.save(file, array)
+    return {name: file.getvalue() for name, file in files.items()}
 
 
 def unpacked(content: bytes) -> dict[str, np.ndarray]:
@@ -109,7 +121,8 @@ def to_files(results: Results) -> dict[str, bytes]:
         table = getattr(results, name)
         content = files[f"{name}.csv"] = csv_bytes(table)
         tables[name] = {"sha256": _digest(content), "columns": [[key, str(t)] for key, t in table.dtypes.items()]}
-    files[STEPS] = packed({f"{n}.{name}": each for n, own in results.recordings.items() for name, each in own.items()})
+    steps = {f"{trial}.{name}": each for trial, own in results.recordings.items() for name, each in own.items()}
+    files[STEPS] = zipped(npy_files(steps))
     tables[STEPS] = {"sha256": _digest(files[STEPS])}
     document = tagged({"details": results.details, "tables": tables, "replay": results.replay})
     seal = _seal(json.loads(json_bytes("report", FORMAT_VERSION, document)))

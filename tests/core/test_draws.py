@@ -37,6 +37,12 @@ def test_again_gives_the_numbers_that_come_next():
     assert np.array_equal(key.again().normal(2), key.normal(2))
 
 
+def test_a_part_gives_its_worlds_numbers_that_come_next():
+    draws, rows = Draws(np.arange(4), np.arange(4) + 5, 1), np.array([False, True, False, True])
+    draws.normal(2)
+    assert np.array_equal(draws.part(rows).uniform(3), draws.uniform(3)[rows])
+
+
 def test_choices_are_the_best_legal_option_or_a_softmax_sample_of_the_legal_ones():
     layout = AgentSpaces({"ann": spaces.Discrete(1)}, {"ann": spaces.MultiDiscrete([2, 4])})
     scores = np.tile(np.float32([0, -1e4, 9, 1, 2, 0]), (2000, 1, 1))

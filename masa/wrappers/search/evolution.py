@@ -65,7 +65,7 @@ def evolve(
         # The opening rounds look widely, and later ones keep a few newcomers in case the elites are stuck.
         is_new = (places >= (ELITES if 8 * number < rounds and not first else 0.85 * brood)) & (not first)
         if is_new.any():
-            plans[is_new] = moves.fresh(draws, plans.shape[1])[is_new]
+            plans[is_new] = moves.fresh(draws.part(is_new), plans.shape[1])
         if not number:
             plans[places < ELITES] = elites[open_].reshape(-1, *elites.shape[2:])
         scores = rehearse(episodes, plans)

@@ -89,7 +89,8 @@ class Moves:
         pace, density, is_joint, style = draws.uniform(4, 1, 1).swapaxes(0, 1)
         u = draws.uniform(length, agents, 4 + self.layout.slots)
         # In a quarter of the plans all agents make the same moves, as when every inverter pushes the voltage up.
-        u[..., 2:] = np.where(is_joint[..., None] < 0.25, u[:, :, :1, 2:], u[..., 2:])
+        joint = np.flatnonzero(is_joint < 0.25)
+        u[joint, :, 1:, 2:] = u[joint, :, :1, 2:]
         starts = np.where(u[..., 2] < (1.25 * pace - 0.25) ** 3 * 0.6, np.arange(length)[:, None], 0)
         held = np.maximum.accumulate(starts, axis=1) + length * np.arange(len(u))[:, None, None]
         u = u.reshape(-1, u.shape[3]).take(held * agents + np.arange(agents), axis=0)
