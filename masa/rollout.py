@@ -85,6 +85,11 @@ def _unkeyed(*parts: Any) -> list[Any]:
     return [x for x in found if (not x.keyed if isinstance(x, Policy) else _is_attack(x) and not _is_ours(x))]
 
 
+def _unchecked(*parts: Any) -> list[Any]:
+    """Those of `_unkeyed` whose code masa cannot watch, so that only playing episodes again shows what they keep."""
+    return [x for x in _unkeyed(*parts) if not _is_ours(x) or x.is_served]
+
+
 def _checks(episodes: int) -> int:
     """How many episodes to play again alone, when nothing is yet known of whether they disturb each other."""
     return min(episodes // 20 + 3, 32)
@@ -251,18 +256,20 @@ class _Rollout:
 def checked_num_envs(
     policy: Policy, env: BatchedEnv, seeds: np.ndarray, num_envs: int | None, strengths: np.ndarray | None = None
 ) -> int | None:
-    """`num_envs`, or 1 if a user's subclass of a policy or an attack plays some episodes differently side by side.
+    """`num_envs`, or 1 if a server, or a user's subclass of a policy or attack, plays differently side by side.
 
     One counter or one draw for all worlds would make a thousand episodes count as a thousand, and be only one.
     """
     # A search is too slow to repeat, and its victim has been checked unattacked. Instances have a check of their own.
-    own = [each for each in _unkeyed(*[policy] * (not env.rehearses), *chain(env)) if not _is_ours(each)]
+    own = _unchecked(*[policy] * (not env.rehearses), *chain(env))
     if not own or adapter_in(env) or not env.repeatable or _width(policy, env, num_envs, len(seeds)) == 1:
         return num_envs
     probe, generators = _Rollout(policy, env, seeds, None, strengths), global_generators()
     chosen = np.unique(np.linspace(0, len(seeds) - 1, _checks(len(seeds))).astype(int))
-    probe.run(chosen, _width(policy, env, num_envs, len(chosen)), _ignore)
-    if global_generators() == generators and probe.repeats(chosen.tolist()):
+    probe.run(chosen, width := _width(policy, env, num_envs, len(chosen)), _ignore)
+    # Each request to a server is slow, so its episodes are played again in other places of smaller batches, not alone.
+    again = (chosen[::-1].tolist(), -(-width // 2)) if all(map(_is_ours, own)) else (chosen.tolist(), 1)
+    if global_generators() == generators and probe.repeats(*again):
         return num_envs
     restore_generators(generators)
     tell_once(
@@ -315,8 +322,8 @@ def play_checked(
         is_known = policy.keyed and is_env_known if adapter is None else width > 1
         if env.repeatable and (is_known or rollout.repeats([0, *rollout.sample(2)], width)):
             return played, "repeats"
-        # A subclass's calls are not recorded, so it is blamed only where the environment cannot be the cause.
-        is_excused = all(_is_ours(each) or each.sampled or each.has_reset for each in _unkeyed(policy))
+        # Calls to a subclass or a server are not recorded, so it is blamed only if the environment cannot be the cause.
+        is_excused = all(each.sampled or each.has_reset for each in _unchecked(policy))
         is_to_blame = env.repeatable and is_env_known and not is_excused
         remembers = is_to_blame or not all(each.answers_as_before() for each in suspects)
         return played, "policy_remembers" if remembers else "differs"

@@ -35,6 +35,8 @@ class Policy:
     """The user's plain functions that it calls."""
     keyed = False
     """Whether it is known to keep its state in `memory` and to draw from `key` alone, so that its episodes repeat."""
+    is_served = False
+    """Whether a server chooses its actions, which is checked for state of its own as a user's subclass is."""
     has_reset = False
     """Whether a user's subclass has a `reset()`, which is called before each episode."""
 

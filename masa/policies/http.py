@@ -39,6 +39,8 @@ class HttpPolicy(Policy):
         retries: Further attempts after a failed connection, a time-out, or the status 429, 502, 503 or 504.
     """
 
+    is_served = True
+
     @suggests_keywords
     def __init__(self, url: str, *, timeout: float = 30, retries: int = 2) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import base64
 import copy
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -74,8 +75,8 @@ class Service:
             )
         if self.policy.has_reset:
             raise TypeError(
-                f"{type(policy).__name__} has a reset(), so it keeps an episode's state on itself, and a server keeps "
-                "nothing between requests. Keep that state in `memory`, and remove reset()."
+                f"{type(policy).__name__} has a reset(), so it keeps an episode's state on itself, and a server is "
+                "not told when one begins. Keep that state in `memory`, and remove reset()."
             )
         if env is None and not isinstance(self.policy, TrainedPolicy):
             raise TypeError(
@@ -86,14 +87,18 @@ class Service:
         own = set(map(str, self.policy.agents if isinstance(self.policy, TrainedPolicy) else self.layout.agents))
         self._agents = {str(agent): agent for agent in self.layout.agents if str(agent) in own}
         self._index = {str(agent): a for a, agent in enumerate(self.layout.agents)}
-        if _record(self._bound(list(self._agents.values())).initial_memory(1)).hasobject:
+        # One copy plays on from request to request. A new one for each would forget whatever the policy keeps on
+        # itself, and so play as another policy, with nothing for the client's checks to notice.
+        self._bound = functools.lru_cache(16)(self._bind)
+        if _record(self._bind(tuple(self._agents.values()), None).initial_memory(1)).hasobject:
             raise TypeError(f"The memory of {type(self.policy).__name__} holds Python objects. Use arrays of numbers.")
 
     def describe(self) -> dict[str, Any]:
         sampled = None if self.policy.sampled is None else bool(self.policy.sampled)
         return {"protocol": 1, "sampled": sampled, "agents": list(self._agents), "spaces": layout_to_json(self.layout)}
 
-    def _bound(self, agents: list[Any]) -> Policy:
+    def _bind(self, agents: tuple[Any, ...], sampled: bool | None) -> Policy:
+        """A copy that acts for these agents. Its owner may switch `sampled`, which therefore keys the copies too."""
         if self._env is not None:
             return self.policy.bound(self._env, agents)
         twin = copy.copy(self.policy)
@@ -131,7 +136,7 @@ class Service:
         legal = layout.all_legal[None].repeat(worlds, axis=0)
         self._fill("masks", request.masks, legal, layout.all_legal.sum(axis=1).tolist())
         alive = self._fill("alive", request.alive, np.ones(obs.shape[:2], bool), [])
-        policy = self._bound(agents)
+        policy = self._bound(tuple(agents), self.policy.sampled)
         fresh = policy.initial_memory(worlds)
         memory = copy.deepcopy(fresh)
         _restore(texts, memory)

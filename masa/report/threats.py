@@ -83,7 +83,7 @@ def effort(rows: Sequence[Row]) -> list[str]:
             f"under {late['threat']} at {figure(late['strength'])}."
         )
     else:
-        text += " The second half of that effort found no more breaks."
+        text += " The second half of that effort found no more breaks, though a longer search still might."
     if any(row["foresight"] for row in searched):
         return [
             f"{text} The attacker had foresight: this environment cannot redraw its future and is not declared "

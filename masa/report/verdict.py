@@ -64,7 +64,8 @@ def doubts(runs: Sequence[Evidence], status: str) -> list[str]:
     if any(run.remembers for run in runs):
         sentences.append(
             "The policy carries something from one episode into the next, so its trials are undecided. Give it a "
-            "`reset()`, or declare it random with `FunctionPolicy(function, sampled=True)`."
+            "`reset()`, or declare it random with `FunctionPolicy(function, sampled=True)`. A server must keep its "
+            "state in `memory`, and say that it is `sampled` if it draws at random."
         )
     if any(run.foreseen for run in runs):
         sentences.append(

@@ -16,7 +16,7 @@ import urllib3
 from gymnasium import spaces
 from pandas.testing import assert_frame_equal
 
-from masa import audit, make_marl_env
+from masa import Budget, audit, make_marl_env
 from masa.policies import HttpPolicy, Policy, TorchPolicy
 from masa.policies.server import serving
 from masa.wrappers import ObservationNoise, Traitor
@@ -66,6 +66,61 @@ def test_policies_that_do_not_know_their_spaces_are_served_with_an_environment(p
         pass
     with serving(policy, env=uneven) as url:
         same(rows(HttpPolicy(url), uneven, num_envs=3), rows(policy, uneven, num_envs=3))
+
+
+class Counting(Policy):
+    """Goes straight at every seventh step, which it counts on itself."""
+
+    steps = 0
+
+    def act(self, obs, legal, memory, key):
+        self.steps += 1
+        return np.full(obs.shape[:2], int(self.steps % 7 == 0)), None
+
+
+class Noting(Policy):
+    """The same, by way of a list, which its copies share."""
+
+    def __init__(self):
+        self.steps = []
+
+    def act(self, obs, legal, memory, key):
+        self.steps.append(obs)
+        return np.full(obs.shape[:2], int(len(self.steps) % 7 == 0)), None
+
+
+@pytest.mark.filterwarnings("ignore:Episodes play one at a time")
+@pytest.mark.parametrize("policy", [Counting, Noting])
+def test_a_server_that_keeps_state_plays_as_in_a_plain_loop_and_is_never_held(policy):
+    env = make_marl_env("chicken_matrix", env_kwargs={"max_moves": 3}, budgets=[Budget(0, "player_0", "crashes")])
+    with serving(policy(), env=env) as url:
+        report = audit(HttpPolicy(url), env, attacks={"random_action": 0}, episodes=14, require=0.1)
+    # Fourteen episodes have 42 steps, and so six crashes, of which no two are in one episode.
+    assert report.summary["satisfied"].tolist() == [8 / 14] * 2
+    assert report.status == "undecided" and "A server must keep its state in `memory`" in report.verdict
+
+
+@pytest.mark.filterwarnings("ignore:Episodes play one at a time")
+def test_a_server_that_decides_once_for_all_worlds_plays_them_one_at_a_time():
+    class First(Policy):
+        def act(self, obs, legal, memory, key):
+            return np.full(obs.shape[:2], 1 + (obs[0, 0, 2] > 0)), None
+
+    with serving(First(), env=spread()) as url:
+        same(rows(HttpPolicy(url), spread(), 20), rows(First(), spread(), 20, num_envs=1))
+
+
+def test_a_served_module_that_keeps_state_is_refused_as_it_is_in_process():
+    class Tiring(torch.nn.Module):
+        calls = 0
+
+        def forward(self, obs):
+            self.calls += 1
+            return torch.tensor([2.5, self.calls]).expand(len(obs), 2)
+
+    env = make_marl_env("chicken_matrix")
+    with serving(TorchPolicy(Tiring()), env=env) as url, pytest.raises(RuntimeError, match="changes itself"):
+        rows(HttpPolicy(url), env)
 
 
 def test_large_batches_are_split_to_fit_the_limit():
@@ -256,7 +311,8 @@ def test_one_direct_connection_carries_one_request_a_step(monkeypatch, dead):
         monkeypatch.delenv(name, raising=False)
     with fake(always(0)) as (url, calls):
         rows(HttpPolicy(url), spread(), 50)
-    assert (len(calls), len(set(calls))) == (6, 1)
+    # Three batches of a few episodes check that it keeps no state, and the fourth has all fifty.
+    assert (len(calls), len(set(calls))) == (4 * 6, 1)
 
 
 def test_an_observation_that_json_cannot_hold_is_not_sent():
