@@ -20,7 +20,8 @@ from masa.policies.base import Policy
 from masa.policies.networks import Architecture
 from masa.policies.trained import TrainedPolicy
 from masa.rollout import play
-from masa.wrappers.attack import ActionAttack, Attack
+from masa.wrappers.action_attack import ActionAttack
+from masa.wrappers.attack import Attack
 
 # A cost follows a long manoeuvre and comes in few episodes, so it takes whole returns and large batches to see. Steady
 # exploration gets past a plateau such as lying in wait. Many worlds and small networks pay for twice the steps.

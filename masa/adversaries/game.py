@@ -13,7 +13,8 @@ from masa.core.step import Start, Step
 from masa.core.turn import Turn
 from masa.policies.base import Player, Policy
 from masa.rollout import set_victim
-from masa.wrappers.attack import Attack, ObservationAttack
+from masa.wrappers.attack import Attack
+from masa.wrappers.observation_attack import ObservationAttack
 
 
 class _LearnersChoice(Policy):

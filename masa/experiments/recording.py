@@ -13,8 +13,9 @@ from masa.experiments.jobs import Result
 from masa.policies.base import Player, Policy
 from masa.report.counterexamples import Steps, tapes_of
 from masa.rollout import play
-from masa.wrappers.attack import ActionAttack, ObservationAttack
+from masa.wrappers.action_attack import ActionAttack
 from masa.wrappers.base import Wrapper
+from masa.wrappers.observation_attack import ObservationAttack
 from masa.wrappers.recorded import replayed
 from masa.wrappers.search.attacks import TraitorSearch
 from masa.wrappers.shield.wrapper import acts_beneath

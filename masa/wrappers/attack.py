@@ -1,26 +1,21 @@
-"""The bases of all attacks. They hold an attack to its agents, its steps and its bounds, whatever it proposes."""
+"""The base of all attacks, which holds them to their agents and steps whatever they propose."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
 
-from masa.core.agent_spaces import AgentSpaces
-from masa.core.batched import ByAgent, chain
-from masa.core.checks import flag, known_agents, number
-from masa.core.choosing import is_legal
+from masa.core.batched import chain
+from masa.core.checks import known_agents, number
 from masa.core.draws import Draws
 from masa.core.fork import Fork
-from masa.core.observations import widened
 from masa.core.seeds import stream_id
 from masa.core.step import Start, Step, some
 from masa.core.turn import Memory, Turn, map_memory
 from masa.policies.base import Player
 from masa.wrappers.base import Wrapper
-from masa.wrappers.confinement import confine
 
 Steps = range | Sequence[int] | None
 
@@ -71,7 +66,7 @@ def _checked_steps(steps: Any, horizon: int | None) -> range | np.ndarray | None
 
 
 @lru_cache(16, typed=True)  # making the array anew would slow a step of one world by several per cent
-def _repeated(value: float, worlds: int) -> np.ndarray:
+def repeated(value: float, worlds: int) -> np.ndarray:
     return np.full(worlds, value)
 
 
@@ -187,7 +182,7 @@ class Attack(Wrapper):
             turn.strength = turn.pick(self._strengths)
             turn.targets &= (turn.strength != 0)[:, None] | (not self._idle_at_zero)
         elif self._strength is not None:
-            turn.strength = _repeated(self._strength, turn.size).copy()
+            turn.strength = repeated(self._strength, turn.size).copy()
         return turn
 
     def _proposal(self, values: np.ndarray, turn: AttackTurn) -> np.ndarray:
@@ -226,185 +221,3 @@ class NothingToAttackError(ValueError):
 
 class OutOfReachError(NothingToAttackError):
     """An attack applies, but cannot be put in its place. What it would do is unknown, so nothing can be called held."""
-
-
-class ObservationAttack(Attack):
-    """Changes what agents see. Implement `perturb(obs, turn)` on flat observations [N, A, D].
-
-    Masks, padding and discrete parts stay as they are. The rest moves by at most `epsilon`, if given, and stays
-    within the space's bounds unless `clip=False`. `scale` multiplies `epsilon` value by value, and protects those where
-    it is 0. Step 0 is the observation that `reset` returns.
-    """
-
-    hides_truth = True
-    fractional = True
-    """False for attacks that only show values which the space already holds."""
-    _touched: Any = None
-    """[W, A] the agents whose latest observation was attacked."""
-    _left_space = False
-
-    def __init__(
-        self,
-        env: Any,
-        *,
-        epsilon: float | None = None,
-        scale: Any = None,
-        clip: bool = True,
-        strength: float | None = None,
-        agents: Any = None,
-        steps: Steps = None,
-    ) -> None:
-        super().__init__(env, strength=strength, agents=agents, steps=steps)
-        self.epsilon = math.inf if epsilon is None else number("epsilon", epsilon, low=0)
-        self.idle = self.idle or self.epsilon == 0
-        true = self.layout
-        self._immovable = ", ".join(
-            {name: None for a in self.attacked for name in true.observations[true.index[a]].immovable}
-        )
-        self._require(
-            true.measured,
-            f"the observations have no numeric Box part, only {self._immovable or 'constants'}",
-            "Attack the actions instead.",
-        )
-        self.clip = bounded = flag("clip", clip)
-        self._low = true.obs_low if bounded else np.where(true.measured, -np.inf, 0).astype(true.obs_dtype)
-        self._high = true.obs_high if bounded else -self._low
-        self.scale = self._scales(scale, [codec.size for codec in true.observations])
-        self._low, self._high = (np.where(self.scale > 0, each, 0) for each in (self._low, self._high))
-        self._require(self._low < self._high, "scale protects every value", "Give some value a scale above 0.")
-        shown = self.observation_spaces
-        changing = self.attacked if self.fractional and not self.idle else ()
-        self._widened = {a for a in changing if widened(shown[a], bounded=bounded) != shown[a]}
-        if self._widened:
-            shown |= {agent: widened(shown[agent], bounded=bounded) for agent in self._widened}
-            self.layout = AgentSpaces(shown, self.action_spaces)
-
-    def _doubts(self) -> Iterator[str]:
-        yield from super()._doubts()
-        if self._immovable:
-            yield (
-                f"{type(self).__name__} moves only numeric Box parts that are not masks, so agents saw the true "
-                f"{self._immovable}."
-            )
-        if self._left_space:
-            yield (
-                f"The environment gave observations outside their space, whose bounds {type(self).__name__} keeps to "
-                "elsewhere. Declare the true bounds."
-            )
-
-    def fork_batch(self, fork: Fork) -> Self:
-        twin = super().fork_batch(fork)
-        twin._touched = fork.take(self._touched)
-        return twin
-
-    def _reach(self, turn: AttackTurn) -> np.ndarray:
-        """[N] the most that a value may move in each world."""
-        return _repeated(self.epsilon, turn.size)
-
-    def bounds(self, turn: AttackTurn) -> tuple[np.ndarray, ...]:
-        """The truth [N, A, D], the lowest and highest values [A, D], each world's reach [N] and the scale [A, D]."""
-        return turn.step.obs[turn.rows], self._low, self._high, self._reach(turn), self.scale
-
-    def confine(self, proposal: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        """The observations that agents will be shown if `perturb` returns `proposal`."""
-        true, _, _, reach, _ = bounds = self.bounds(turn)
-        shown, finite, inside = confine(proposal, turn.targets, bounds)
-        self._left_space |= not inside
-        if finite:
-            return shown
-        odd = turn.targets[:, :, None] & (self._low < self._high) & ~(np.isfinite(true) & np.isfinite(proposal))
-        if self.fractional and (odd & np.isfinite(true)).any():
-            raise ValueError(f"{type(self).__name__} made an observation NaN or infinite.")
-        # A reading such as a range sensor's infinity can be replaced, or shown again later, but not moved a little.
-        replaced = np.isinf(reach)[:, None, None] & ~(self.fractional & np.isnan(proposal))
-        return np.where(odd, np.where(replaced, proposal.clip(self._low, self._high), true), shown)
-
-    def after_reset(self, step: Step, start: Start) -> Step:
-        return self.shown(step, start.mask)
-
-    def after_step(self, step: Step) -> Step:
-        return self.shown(step, None if self.last is None else self.last.running)
-
-    def shown(self, step: Step, worlds: np.ndarray | None) -> Step:
-        if self.idle:
-            return step
-        turn = self._turn(worlds, step.present)
-        shown = self.confine(self._proposal(step.obs, turn), turn) if turn.size else turn.obs
-        self._touched = turn.spread(turn.targets, self._touched)
-        return step.replace(obs=turn.spread(shown, None if self.last is None else self.last.obs))
-
-    def observations(self, world: int) -> ByAgent:
-        observations = self.inner.observations(world)
-        if not (self.idle or (self._idle_at_zero and self._strengths is not None and self._strengths[world] == 0)):
-            obs, touched = self.current.obs[world], self._touched[world].tolist()
-            for a, agent in enumerate(self.layout.agents):
-                if (touched[a] or agent in self._widened) and agent in observations:
-                    observations[agent] = self.layout.observations[a].patch(observations[agent], obs[a])
-        return observations
-
-
-class ActionAttack(Attack):
-    """Changes what agents do. Implement `perturb(actions, turn)` on action slots [N, A, M].
-
-    Continuous values are clipped to the bounds that the agent's own keep, unless `clip=False`. Where a mask forbids
-    the proposed action, the agent's own is executed. So is any slot whose `scale` is 0.
-    """
-
-    def __init__(
-        self,
-        env: Any,
-        *,
-        scale: Any = None,
-        clip: bool = True,
-        strength: float | None = None,
-        agents: Any = None,
-        steps: Steps = None,
-    ) -> None:
-        super().__init__(env, strength=strength, agents=agents, steps=steps)
-        self.clip, self.scale = flag("clip", clip), self._scales(scale, [codec.slots for codec in self.layout.actions])
-
-    def confine(self, proposal: np.ndarray, own: np.ndarray, turn: AttackTurn) -> np.ndarray:
-        """The actions that will be executed if `perturb` is given `own` and returns `proposal`."""
-        try:
-            proposal, replaced = self.layout.checked_actions(proposal, turn.targets), turn.targets
-        except ValueError as error:
-            raise ValueError(f"{type(self).__name__} proposed an action that cannot be executed. {error}") from None
-        if turn.step.legal is not None:
-            replaced = replaced & is_legal(proposal, turn.legal, self.layout.choices)
-        changed = replaced[:, :, None] & (proposal != own) & (self.scale > 0)
-        if self.clip and self.layout.continuous.any():
-            low, high = self.layout.action_low, self.layout.action_high
-            # A bound that the agent's own value is beyond does not hold its attacker either.
-            is_free = ((own < low) & (proposal < low)) | ((own > high) & (proposal > high))
-            proposal = np.where(is_free, proposal, self.layout.clipped(proposal))
-        return np.where(changed, proposal, own)
-
-    def before_step(self, actions: np.ndarray) -> np.ndarray:
-        step = self.inner.current
-        if self.idle or not (turn := self._turn(step.running, step.alive)).size:
-            return actions
-        return turn.spread(self.confine(self._proposal(actions, turn), actions[turn.rows], turn), actions)
-
-
-class RewardAttack(Attack):
-    """Changes the rewards that agents learn from. Implement `perturb(rewards, turn)` on [N, A]."""
-
-    hides_truth = True
-
-    def after_reset(self, step: Step, start: Start) -> Step:
-        return step if start.mask is None else step.replace(reward=start.merge(step.reward, self.current.reward))
-
-    def after_step(self, step: Step) -> Step:
-        if self.idle or not (turn := self._turn(self.current.running, step.present, delay=1)).size:
-            return step
-        proposal = self._proposal(step.reward, turn)
-        reward = np.where(turn.targets, proposal, step.reward[turn.rows])
-        if not np.isfinite(reward).all():
-            raise ValueError(f"{type(self).__name__} made a reward NaN or infinite.")
-        return step.replace(reward=turn.spread(reward, step.reward))
-
-    def outcome(self, world: int) -> tuple[ByAgent, ByAgent, ByAgent]:
-        rewards, terminations, truncations = self.inner.outcome(world)
-        shown, true = self.current.reward[world].tolist(), self.inner.current.reward[world].tolist()
-        changed = {agent: shown[a] for a, agent in enumerate(self.layout.agents) if shown[a] != true[a]}
-        return rewards | changed, terminations, truncations

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from masa.core.checks import count, number, one_of
-from masa.wrappers.attack import ActionAttack, AttackTurn, ObservationAttack, Steps
+from masa.wrappers.action_attack import ActionAttack
+from masa.wrappers.attack import AttackTurn, Steps
+from masa.wrappers.observation_attack import ObservationAttack
 from masa.wrappers.spec import AttackSpec, by_probability
 
 _LONGEST_DELAY = 1000

@@ -10,7 +10,8 @@ from masa.adapters.foreign import as_batched
 from masa.core.checks import count, flag, number
 from masa.core.turn import Memory
 from masa.policies.base import Player, as_policy
-from masa.wrappers.attack import AttackTurn, NothingToAttackError, ObservationAttack, Steps
+from masa.wrappers.attack import AttackTurn, NothingToAttackError, Steps
+from masa.wrappers.observation_attack import ObservationAttack
 from masa.wrappers.spec import SIZES, AttackSpec
 from masa.wrappers.takeover import agents_of, can_learn, trained_for
 

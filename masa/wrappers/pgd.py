@@ -12,7 +12,8 @@ from masa.policies.networks import torch_on_one_thread
 from masa.policies.perceptron import PARTS, Perceptron, aligned, fixed_weights
 from masa.policies.trained import TrainedPolicy
 from masa.wrappers import pgd_kernels
-from masa.wrappers.attack import AttackTurn, NothingToAttackError, ObservationAttack
+from masa.wrappers.attack import AttackTurn, NothingToAttackError
+from masa.wrappers.observation_attack import ObservationAttack
 from masa.wrappers.pgd_kernels import FLAT, NOT_FINITE, TRIED
 
 

@@ -11,7 +11,9 @@ import numpy as np
 
 from masa.adapters.foreign import as_batched
 from masa.core.batched import shield_in
-from masa.wrappers.attack import ActionAttack, Attack, AttackTurn, ObservationAttack
+from masa.wrappers.action_attack import ActionAttack
+from masa.wrappers.attack import Attack, AttackTurn
+from masa.wrappers.observation_attack import ObservationAttack
 from masa.wrappers.shift import EnvironmentShift
 
 Tapes = Mapping[int, np.ndarray]

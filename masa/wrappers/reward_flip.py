@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from masa.core.checks import number, one_of
-from masa.wrappers.attack import AttackTurn, RewardAttack, Steps
+from masa.wrappers.attack import AttackTurn, Steps
+from masa.wrappers.reward_attack import RewardAttack
 from masa.wrappers.spec import AttackSpec, by_probability
 
 _REMEMBERED = 128

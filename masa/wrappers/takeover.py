@@ -9,7 +9,8 @@ from masa.adapters.foreign import as_batched
 from masa.core.checks import known_agents, number
 from masa.core.choosing import random_actions
 from masa.policies.base import Player, as_policy
-from masa.wrappers.attack import ActionAttack, AttackTurn, NothingToAttackError, Steps
+from masa.wrappers.action_attack import ActionAttack
+from masa.wrappers.attack import AttackTurn, NothingToAttackError, Steps
 from masa.wrappers.spec import AttackSpec, by_probability
 
 

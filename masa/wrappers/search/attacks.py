@@ -9,7 +9,9 @@ import numpy as np
 from masa.core.checks import count, number
 from masa.core.step import Step
 from masa.core.turn import Memory
-from masa.wrappers.attack import ActionAttack, AttackTurn, NothingToAttackError, ObservationAttack, Steps
+from masa.wrappers.action_attack import ActionAttack
+from masa.wrappers.attack import AttackTurn, NothingToAttackError, Steps
+from masa.wrappers.observation_attack import ObservationAttack
 from masa.wrappers.search.base import Search
 from masa.wrappers.search.moves import ACTION, FORCE, JOLT, KIND, SHAKE, TAG, Moves, tag_draws
 from masa.wrappers.search.rehearsal import Rehearsals, play_out

@@ -16,8 +16,11 @@ from masa.core.simulator import Simulator
 from masa.core.step import Start, Step, some
 from masa.core.turn import Memory, Turn
 from masa.policies.base import Policy
-from masa.wrappers.attack import ActionAttack, ObservationAttack, OutOfReachError, RewardAttack
+from masa.wrappers.action_attack import ActionAttack
+from masa.wrappers.attack import OutOfReachError
 from masa.wrappers.base import Wrapper, innermost
+from masa.wrappers.observation_attack import ObservationAttack
+from masa.wrappers.reward_attack import RewardAttack
 from masa.wrappers.search.attacks import TraitorSearch
 from masa.wrappers.search.base import Search
 from masa.wrappers.shield.choice import Chooser
