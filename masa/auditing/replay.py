@@ -36,7 +36,7 @@ def _picture(env: BatchedEnv) -> str | None:
         warnings.warn(f"The replay has no pictures, since drawing failed: {error!r}", stacklevel=1)
         return None
     image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
-    image.save(file, "WEBP", quality=80)
+    image.save(file, "WEBP", quality=80, method=2)  # the default method takes over twice as long, to save a tenth
     return base64.b64encode(file.getvalue()).decode()
 
 

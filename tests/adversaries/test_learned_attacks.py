@@ -241,7 +241,7 @@ class Windy(Walk):
         return {"wind": (0, 1)}
 
 
-@pytest.mark.parametrize("source", [Windy(), lambda: Windy()], ids=["instance", "function of nothing"])
+@pytest.mark.parametrize("source", [Windy(length=2), lambda: Windy(length=2)], ids=["instance", "function of nothing"])
 def test_declared_factors_that_cannot_be_set_are_skipped_by_an_audit(source):
     report = audit(stay, make_marl_env(source, label_fn=beyond_edge), episodes=2, attack_steps=1, effort=1)
     assert "cannot be set" in report.details["skipped"]["environment_shift"]

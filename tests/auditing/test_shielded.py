@@ -16,8 +16,8 @@ def always(action):
     return lambda observations: dict.fromkeys(observations, action)
 
 
-def chicken(amount=2):
-    return make_marl_env("chicken_matrix", env_kwargs={"max_moves": 8}, budgets=Budget(amount, PLAYERS, "shared"))
+def chicken(amount=2, moves=8):
+    return make_marl_env("chicken_matrix", env_kwargs={"max_moves": moves}, budgets=Budget(amount, PLAYERS, "shared"))
 
 
 def test_faults_go_beneath_the_shield_and_takeovers_above_it(tmp_path):
@@ -105,7 +105,7 @@ def test_a_shield_saves_a_takeovers_counterexample_and_not_an_actuators():
 
 
 def test_a_fault_that_cannot_be_put_beneath_the_shield_leaves_the_audit_undecided(tmp_path):
-    audit(always(1), BaseParallelWrapper(Shield(chicken())), episodes=60, quick=True, out=tmp_path)
+    audit(always(1), BaseParallelWrapper(Shield(chicken(moves=3))), episodes=60, quick=True, out=tmp_path)
     report = load_report(tmp_path)
     assert set(report.summary["verdict"]) == {"held"} and report.status == "undecided"
     assert "could not be tried" in report.verdict and "random_action" in report.details["out_of_reach"]

@@ -20,12 +20,12 @@ from tests.manual.pages import PAGES, ROOT, blocks
 from tests.studies.conftest import InProcess
 
 BLOCKS = [block for page in PAGES for block in blocks(page)]
-STEPS, EPISODES = 200, 4
+STEPS, EPISODES, EFFORT = 200, 4, 50
 TOY_SIZES = {
     "train": {"steps": STEPS},
     "train_attack": {"steps": STEPS},
     "evaluate": {"episodes": EPISODES},
-    "audit": {"episodes": EPISODES, "attack_steps": STEPS},
+    "audit": {"episodes": EPISODES, "attack_steps": STEPS, "effort": EFFORT},
 }
 
 

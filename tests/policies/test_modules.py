@@ -280,8 +280,9 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("setting", SETTINGS)
-def test_acting_and_attacks_depend_on_no_global_setting(setting):
+@pytest.fixture(scope="module")
+def under_every_attack():
+    """A function that plays three kinds of policy under every attack, and what it gives with the usual settings."""
     env = make_marl_env("simple_spread", env_kwargs={"continuous_actions": True, "max_cycles": 3})
     policies = [TorchPolicy(nn.Linear(18, 5)), lively(env), lively(env, recurrent=True)]
 
@@ -293,7 +294,12 @@ def test_acting_and_attacks_depend_on_no_global_setting(setting):
             for victim in [{"victim": policy} if ATTACKS[attack].takes_victim else {}]
         ]
 
-    usual = results()
+    return results, results()
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_acting_and_attacks_depend_on_no_global_setting(setting, under_every_attack):
+    results, usual = under_every_attack
     with SETTINGS[setting]():
         unusual = results()
     assert all(one.equals(other) for one, other in zip(usual, unusual, strict=True))
