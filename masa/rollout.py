@@ -1,5 +1,6 @@
 """Playing a fixed list of episodes."""
 
+import copy
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -11,10 +12,12 @@ from masa.adapters.foreign import ForeignEnv, adapter_in
 from masa.core.batched import BatchedEnv, chain, functions_in
 from masa.core.checks import count
 from masa.core.functions import MismatchError, SharedStateError, most_worlds, tell_once
-from masa.core.seeds import global_generators, restore_generators
+from masa.core.seeds import episode_seeds, global_generators, restore_generators
 from masa.core.step import LONGEST_EPISODE, Played, Start, Step
 from masa.policies.base import Player, Policy, UniformPolicy
 from masa.wrappers.attack import checked_strengths
+from masa.wrappers.search.base import Search
+from masa.wrappers.shield.wrapper import Shield
 
 MOST_WORLDS = 1_000_000
 _FEWEST_SIDE_BY_SIDE = 5
@@ -67,8 +70,10 @@ def _is_attack(layer: Any) -> bool:
 
 
 def _players_in(part: Any) -> Iterator[Any]:
-    """A policy with the policies that it is made of, or a layer with the adversaries that it plays."""
+    """A policy with the policies that it is made of, or a layer with the adversaries or the backup that it plays."""
     yield part
+    if isinstance(part, Shield):
+        yield from _players_in(part.backup)
     for held in vars(part).values() if _is_ours(part) else ():
         for each in held.values() if type(held) is dict else [held]:
             if isinstance(each, Policy if isinstance(part, Policy) else Player):
@@ -260,9 +265,15 @@ def checked_num_envs(
 
     One counter or one draw for all worlds would make a thousand episodes count as a thousand, and be only one.
     """
-    # A search is too slow to repeat, and its victim has been checked unattacked. Instances have a check of their own.
-    own = _unchecked(*[policy] * (not env.rehearses), *chain(env))
-    if not own or adapter_in(env) or not env.repeatable or _width(policy, env, num_envs, len(seeds)) == 1:
+    if adapter_in(env) or not env.repeatable:  # instances have a check of their own
+        return num_envs
+    # A search is too slow to repeat, so its victim is checked in what lies beneath it.
+    searches = [each for each in chain(env) if isinstance(each, Search)]
+    for search in searches:
+        search.rehearse_against(kept_apart(search.victim, search.inner, len(seeds)))
+    victims = set(map(id, _unchecked(*(search.victim for search in searches))))
+    own = [each for each in _unchecked(policy, *chain(env)) if id(each) not in victims]
+    if not own or _width(policy, env, num_envs, len(seeds)) == 1:
         return num_envs
     probe, generators = _Rollout(policy, env, seeds, None, strengths), global_generators()
     chosen = np.unique(np.linspace(0, len(seeds) - 1, _checks(len(seeds))).astype(int))
@@ -278,6 +289,19 @@ def checked_num_envs(
         "or draws random numbers, of its own. To play many, use `memory`, and `key` or `turn.draws`.",
     )
     return 1
+
+
+def kept_apart(policy: Policy, env: BatchedEnv, episodes: int = 100) -> Policy:
+    """`policy`, or a copy that keeps to one world if it or an attack in `env` plays differently side by side.
+
+    Searches, training against it and the recording of its episodes then all give it one world at a time. It is checked
+    as thoroughly as for a run of so many `episodes`.
+    """
+    seeds = episode_seeds(0, np.arange(min(max(episodes, _FEWEST_SIDE_BY_SIDE), 1000)))
+    if checked_num_envs(policy, env, seeds, None) == 1:
+        policy = copy.copy(policy)
+        policy.most_worlds = 1
+    return policy
 
 
 def play(

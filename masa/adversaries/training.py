@@ -14,6 +14,7 @@ from masa.learners.registry import find
 from masa.learners.training import train
 from masa.policies.base import as_policy
 from masa.policies.trained import TrainedPolicy
+from masa.rollout import kept_apart
 from masa.wrappers.registry import attack_specs, find_attack
 
 
@@ -68,6 +69,7 @@ def train_attack(
             raise ValueError(f"{name}={value!r} has no meaning for {spec.name}. Leave it out.")
     spec.check(layer, victim=victim, **given)
     seed, steps = checked_seed(seed), None if steps is None else count("steps", steps)
+    victim = kept_apart(victim, layer)
     goal = Objective(one_of("objective", objective, spec.objectives), layer, victim, budget, tolerance, seed)
     fitting = Fitting(spec.name, layer, victim, goal, steps, seed, algorithm, options)
     fitted = _storable(spec.fit(fitting, **{name: given[name] for name in given.keys() & spec.fit_parameters}))

@@ -28,7 +28,7 @@ from masa.policies.base import as_policy
 from masa.report.results import Report
 from masa.report.status import USUAL_REQUIREMENT
 from masa.report.storage import FILES
-from masa.rollout import MOST_WORLDS
+from masa.rollout import MOST_WORLDS, kept_apart
 from masa.wrappers.attack import OutOfReachError
 from masa.wrappers.registry import BUILT_IN
 
@@ -100,6 +100,7 @@ def audit(
     key, codes = ("", {}) if out is None else _identify(context, own, version)
     makers = {"the environment": adapter.make.fn} if (adapter := adapter_in(layer)) and adapter.make else {}
     code = {name: Identity({"code": each}, _is_output).digest for name, each in (makers | own).items()}
+    victim = context.victim = kept_apart(victim, layer, looks[0])
     suite = suite_of(victim, layer)
     conditions = conditions_for(wanted, layer, victim, factors, skipped if attacks is None else None, effort)
     is_standard = attacks is None and threats is None and not quick

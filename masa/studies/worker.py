@@ -18,6 +18,7 @@ from masa.experiments.jobs import Job, Origins, Result, key_of
 from masa.experiments.sources import make_importable, policy_from
 from masa.experiments.work import Context, Inputs, perform_recording, policy_in
 from masa.policies.base import as_policy
+from masa.rollout import kept_apart
 from masa.studies.fingerprints import seed_globals
 from masa.wrappers.registry import register_attack
 
@@ -71,7 +72,7 @@ def _context(job: Job, inputs: Inputs) -> Context:
         return Context(env)
     saved, source = inputs.get(job.needs.get("victim", "")), parameters["source"]
     victim = _latest("victim", parameters["victim"], lambda: policy_in(saved) if saved else policy_from(source))
-    return Context(env, as_policy(victim))
+    return Context(env, kept_apart(as_policy(victim), env, parameters.get("episodes", 100)))
 
 
 def perform(jobs: Sequence[Job], inputs: Inputs, origins: Origins) -> list[Result]:

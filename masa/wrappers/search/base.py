@@ -13,7 +13,7 @@ from masa.core.fork import Fork
 from masa.core.functions import obstacle
 from masa.core.step import Start, Step
 from masa.core.turn import Memory
-from masa.policies.base import Player, as_policy
+from masa.policies.base import Player, Policy, as_policy
 from masa.wrappers.attack import Attack, AttackTurn
 from masa.wrappers.base import innermost
 from masa.wrappers.search.aim import Aim
@@ -50,14 +50,22 @@ class Search(Attack):
     """[W, A, 2 + M] the moves for the coming step."""
 
     def _set_up(self, victim: Any, objective: str, budget: Any, effort: int | None) -> None:
-        self.victim, self.aim = as_policy(victim), Aim(self, objective, budget)
-        self.victim.bound(self, self.layout.agents)
+        policy, self.aim = as_policy(victim), Aim(self, objective, budget)
+        policy.bound(self, self.layout.agents)
+        self._effort_given = None if effort is None else count("effort", effort, 1, 10**9)
+        self.rehearse_against(policy)
+        self.set_victim(victim)
+
+    def rehearse_against(self, victim: Policy) -> None:
+        self.victim = victim
         functions = [*self.victim.functions, *functions_in(self)]
         self.is_alone = bool(self.victim.most_worlds or obstacle(functions, self.has_instances))
         """Whether rehearsals must be whole episodes, one at a time, since something in them may keep state."""
         usual = min(self.search_effort, BatchedEnv.search_effort) if self.is_alone else self.search_effort
-        self.effort = usual if effort is None else count("effort", effort, 1, 10**9)
-        self.set_victim(victim)
+        self.effort = self._effort_given or usual
+
+    def width(self, wanted: int, *, asked: bool = True) -> int:
+        return super().width(min(wanted, self.victim.most_worlds or wanted), asked=asked)
 
     def set_victim(self, policy: Any) -> None:
         super().set_victim(policy)
