@@ -18,6 +18,7 @@ from masa.core.checks import count, suggests_keywords
 from masa.core.seeds import checked_seed, episode_seeds
 from masa.core.step import Played
 from masa.policies.base import as_policy
+from masa.policies.mixing import checking_worlds
 from masa.rollout import checked_num_envs, play
 from masa.wrappers.attack import Attack
 
@@ -131,7 +132,8 @@ def evaluate(policy: Any, env: Any, *, episodes: int = 1000, seed: int = 0, num_
     layer = as_batched(env)
     seeds = episode_seeds(checked_seed(seed), np.arange(count("episodes", episodes, 1, MOST_EPISODES)))
     team = as_policy(policy)
-    played = play(team, layer, seeds, checked_num_envs(team, layer, seeds, num_envs))
+    with checking_worlds():
+        played = play(team, layer, seeds, checked_num_envs(team, layer, seeds, num_envs))
     for text in cautions_of(layer):
         warnings.warn(text, WeakAttackWarning, stacklevel=3)
     warn_of_unseen_labels(layer)

@@ -14,7 +14,8 @@ from masa.core.checks import count
 from masa.core.functions import MismatchError, SharedStateError, most_worlds, tell_once
 from masa.core.seeds import episode_seeds, global_generators, restore_generators
 from masa.core.step import LONGEST_EPISODE, Played, Start, Step
-from masa.policies.base import Player, Policy, UniformPolicy
+from masa.policies.base import Player, Policy, UniformPolicy, is_unwatched
+from masa.policies.mixing import MixedWorldsError, checking_worlds
 from masa.wrappers.attack import checked_strengths
 from masa.wrappers.search.base import Search
 from masa.wrappers.shield.wrapper import Shield
@@ -92,7 +93,7 @@ def _unkeyed(*parts: Any) -> list[Any]:
 
 def _unchecked(*parts: Any) -> list[Any]:
     """Those of `_unkeyed` whose code masa cannot watch, so that only playing episodes again shows what they keep."""
-    return [x for x in _unkeyed(*parts) if not _is_ours(x) or x.is_served]
+    return [x for x in _unkeyed(*parts) if not isinstance(x, Policy) or is_unwatched(x)]
 
 
 def _checks(episodes: int) -> int:
@@ -246,7 +247,8 @@ class _Rollout:
         except MismatchError:
             raise  # it was found in a sample, so it might not show again
         except Exception as error:
-            if adapter.workers or (adapter.independent and not isinstance(error, SharedStateError)):
+            is_fault = adapter.workers or (adapter.independent and not isinstance(error, SharedStateError))
+            if is_fault and not isinstance(error, MixedWorldsError):
                 raise
             # Many simulators refuse a second instance. Any other fault will show again when one plays alone.
             cause = f"Side by side they failed with {error!r}"
@@ -258,6 +260,7 @@ class _Rollout:
         return cause
 
 
+@checking_worlds()
 def checked_num_envs(
     policy: Policy, env: BatchedEnv, seeds: np.ndarray, num_envs: int | None, strengths: np.ndarray | None = None
 ) -> int | None:
@@ -277,11 +280,18 @@ def checked_num_envs(
         return num_envs
     probe, generators = _Rollout(policy, env, seeds, None, strengths), global_generators()
     chosen = np.unique(np.linspace(0, len(seeds) - 1, _checks(len(seeds))).astype(int))
-    probe.run(chosen, width := _width(policy, env, num_envs, len(chosen)), _ignore)
+    width, is_served = _width(policy, env, num_envs, len(chosen)), all(map(_is_ours, own))
     # Each request to a server is slow, so its episodes are played again in other places of smaller batches, not alone.
-    again = (chosen[::-1].tolist(), -(-width // 2)) if all(map(_is_ours, own)) else (chosen.tolist(), 1)
-    if global_generators() == generators and probe.repeats(*again):
-        return num_envs
+    again = (chosen[::-1].tolist(), -(-width // 2)) if is_served else (chosen.tolist(), 1)
+    try:
+        probe.run(chosen, width, _ignore)
+        if global_generators() == generators and probe.repeats(*again):
+            return num_envs
+    except Exception as error:
+        if isinstance(error, MismatchError) or (is_served and not isinstance(error, MixedWorldsError)):
+            raise  # these might not show again
+        # Code that knows only one world may fail on several. Any other fault shows again when they play alone.
+        _Rollout(policy, env, seeds, None, strengths).run(chosen, 1, _ignore)
     restore_generators(generators)
     tell_once(
         type(own[0]),
@@ -324,6 +334,7 @@ def play(
     return rollout.played
 
 
+@checking_worlds()
 def play_checked(
     policy: Policy,
     env: BatchedEnv,

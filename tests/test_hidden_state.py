@@ -8,15 +8,14 @@ import numpy as np
 import pytest
 import torch
 
-from masa import Budget, Shield, audit, evaluate, load_policy, make_marl_env, rollout, stateless, train
+from masa import evaluate, make_marl_env, rollout, stateless, train
 from masa.adapters.foreign import adapter_in
-from masa.cli import main
 from masa.core.functions import OneAtATimeWarning
 from masa.core.seeds import episode_seeds
 from masa.policies import FunctionPolicy, Policy
 from masa.policies.base import as_policy
 from masa.rollout import play_checked
-from masa.wrappers import ActionAttack, ActionSearch, Traitor, TraitorSearch
+from masa.wrappers import ActionAttack, Traitor
 from tests.custom_envs import Walk, beyond_edge, finish
 
 pytestmark = pytest.mark.filterwarnings("ignore::masa.core.functions.OneAtATimeWarning")
@@ -279,88 +278,6 @@ def test_a_subclass_may_be_declared_random_and_one_that_keeps_no_state_plays_sid
     env = Slips(chicken(), lambda: False)
     assert play_checked(Slipping(lambda: True), env, np.arange(20))[1] == "repeats"
     assert evaluate(Slipping(lambda: True), env, episodes=20).summary["satisfied"] == 1 and len(env.current.t) == 20
-
-
-class Homing(Policy):
-    """Each particle makes for the first landmark."""
-
-    def act(self, obs, legal, memory, key):
-        x, y = obs[..., 4], obs[..., 5]
-        return np.where(abs(x) > abs(y), 1 + (x > 0), 3 + (y > 0)), None
-
-
-class HomingInOneWorld(Homing):
-    """The same as somebody would write it who has only ever had one world. All worlds get the first one's actions."""
-
-    def act(self, obs, legal, memory, key):
-        return np.broadcast_to(super().act(obs[:1], legal, memory, key)[0], obs.shape[:2]), None
-
-
-CLUMSY = HomingInOneWorld()
-
-
-def spread():
-    return make_marl_env("simple_spread", env_kwargs={"max_cycles": 8})
-
-
-REHEARSING = {
-    "shield": lambda policy: Shield(spread()),
-    "takeover": lambda policy: TraitorSearch(spread(), policy, effort=80),
-    "action": lambda policy: ActionSearch(spread(), policy, 0.3, effort=80),
-}
-
-
-@pytest.mark.filterwarnings("ignore:Episodes play one at a time")
-@pytest.mark.parametrize("stack", REHEARSING)
-def test_a_subclass_that_knows_only_one_world_is_shielded_and_searched_as_if_it_knew_many(stack):
-    right, clumsy = (evaluate(each, REHEARSING[stack](each), episodes=8) for each in (Homing(), HomingInOneWorld()))
-    assert clumsy.episodes.equals(right.episodes)
-
-
-@pytest.mark.filterwarnings("ignore:Episodes play one at a time", "ignore:By itself the backup")
-def test_a_backup_that_knows_only_one_world_gives_what_it_does_in_one():
-    env = Shield(make_marl_env(spread().unwrapped, budgets=Budget(0, "agent_0", "touches")), HomingInOneWorld())
-    wide, alone = (evaluate(Homing(), env, episodes=20, num_envs=each).episodes for each in (None, 1))
-    assert alone["overridden"].any() and wide.equals(alone)
-
-
-class Lagging(ActionAttack):
-    """Each action is executed a step late."""
-
-    def initial_memory(self, worlds):
-        return np.zeros((worlds, 3, 1), np.int64)
-
-    def perturb(self, actions, turn):
-        executed, turn.memory = turn.memory, actions
-        return executed
-
-
-class LaggingInOneWorld(ActionAttack):
-    def perturb(self, actions, turn):
-        executed, self.waiting = self.waiting if turn.t[0] else 0, actions[:1]
-        return np.broadcast_to(executed, actions.shape)
-
-
-@pytest.mark.filterwarnings("ignore:Episodes play one at a time")
-def test_a_search_above_a_fault_that_knows_only_one_world_finds_as_much():
-    policy = load_policy("zoo/simple_spread/mappo")
-    right, clumsy = (
-        evaluate(policy, TraitorSearch(fault(spread()), policy, effort=160), episodes=8).episodes
-        for fault in (Lagging, LaggingInOneWorld)
-    )
-    assert right["shared_cum_cost"].any() and clumsy.equals(right)
-
-
-@pytest.mark.filterwarnings("ignore:Episodes play one at a time")
-def test_an_audit_of_such_a_subclass_finds_the_same_counterexamples_and_they_replay(tmp_path, capsys):
-    asked = {"attacks": {"traitor_search": 1}, "episodes": 8, "effort": 80}
-    right, found = (audit(each, spread(), **asked) for each in (Homing(), CLUMSY))
-    assert found.episodes.equals(right.episodes) and CLUMSY.most_worlds is None
-    assert len(right.counterexamples) > 2 and found.counterexamples.equals(right.counterexamples)
-    right.save(tmp_path)
-    with pytest.raises(SystemExit):
-        main(["replay", str(tmp_path), f"{__name__}:CLUMSY"])
-    assert "breaks in {0} of {0} ".format(len(right.counterexamples)) in capsys.readouterr().out
 
 
 def test_an_environment_that_never_ends_is_refused_within_one_episodes_limit(monkeypatch):

@@ -100,13 +100,15 @@ def audit(
     key, codes = ("", {}) if out is None else _identify(context, own, version)
     makers = {"the environment": adapter.make.fn} if (adapter := adapter_in(layer)) and adapter.make else {}
     code = {name: Identity({"code": each}, _is_output).digest for name, each in (makers | own).items()}
-    victim = context.victim = kept_apart(victim, layer, looks[0])
     suite = suite_of(victim, layer)
     conditions = conditions_for(wanted, layer, victim, factors, skipped if attacks is None else None, effort)
     is_standard = attacks is None and threats is None and not quick
     has_threats = is_standard or threats is not None
     ladders = ladders_for(threats, layer, victim, factors, skipped, effort) if has_threats else []
     check_size([*conditions, *(each for ladder in ladders for each in ladder.conditions)], looks[0])
+    if (apart := kept_apart(victim, layer, looks[0])) is not victim:  # searches then have a smaller default effort
+        victim = context.victim = apart
+        ladders = ladders and ladders_for(threats, layer, victim, factors, skipped, effort)
     for condition in conditions:
         condition.code = codes.get(condition.name, "")
     untried = [name for name, reason in skipped.items() if isinstance(reason, OutOfReachError)]

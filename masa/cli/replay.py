@@ -17,12 +17,12 @@ from masa.report.counterexamples import tapes_of
 from masa.report.findings import Findings
 from masa.report.table import drawn
 from masa.report.wording import counted
-from masa.rollout import kept_apart, play
+from masa.rollout import play_checked
 from masa.wrappers.recorded import RecordedActions
 
 
 def _metrics(policy: Policy, env: Any, seeds: list[int]) -> dict[str, np.ndarray]:
-    return env.ledger.episode_metrics(play(policy, env, np.array(seeds)))
+    return env.ledger.episode_metrics(play_checked(policy, env, np.array(seeds))[0])
 
 
 def replay(folder: Path, name: str | None, source: str | None, stack: Stack, as_given: bool) -> int:
@@ -38,7 +38,6 @@ def replay(folder: Path, name: str | None, source: str | None, stack: Stack, as_
     ) as env:
         if env.ledger is None:
             raise ValueError("A replay needs budgets. Leave out --reward-only.")
-        policy = policy and kept_apart(policy, env)
         for trial, steps in report.recordings.items():
             chosen, attacked = tapes_of(steps, "chosen"), report.attack(trial)(env)
             as_audited = RecordedActions(attacked, chosen, agents=env.possible_agents, clip=False)

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from masa.adapters.foreign import ForeignEnv
 from masa.core.batched import BatchedEnv, chain, shield_in
 from masa.core.labels import ABSENT, UNLABELLED
 from masa.core.step import Start, Step
@@ -27,12 +28,18 @@ _FEW_VALUES, _FEW_EPISODES = 50_000, 10
 
 
 def _added_attack(env: BatchedEnv, base: BatchedEnv) -> tuple[Any, dict[str, Any] | None]:
-    """The attack that `env` adds to `base`, and how `replayed` would repeat it. A stack of several has neither."""
+    """The attack that `env` adds to `base`, and how `replayed` would repeat it.
+
+    A stack of several has neither. Nor has one with the user's own `step` or `reset`, whose effects are not seen.
+    """
     own = set(map(id, chain(base)))
-    added = [each for each in chain(env) if id(each) not in own and isinstance(each, BatchedEnv) and each.is_attack]
+    layers = [each for each in chain(env) if id(each) not in own]
+    added = [each for each in layers if isinstance(each, BatchedEnv) and each.is_attack]
     if env is base:
         return None, {"kind": "none", "arguments": {}}
-    if len(added) != 1 or not isinstance(attack := added[0], ObservationAttack | ActionAttack | EnvironmentShift):
+    if len(added) != 1 or any(isinstance(each, ForeignEnv) for each in layers[: layers.index(added[0])]):
+        return None, None
+    if not isinstance(attack := added[0], ObservationAttack | ActionAttack | EnvironmentShift):
         return None, None
     if isinstance(attack, EnvironmentShift):
         return attack, {"kind": "shift", "arguments": {"factors": attack.shift}}

@@ -18,6 +18,7 @@ from masa.core.functions import UserFunction, obstacle
 from masa.core.seeds import stream_id
 from masa.core.teams import members
 from masa.core.turn import Memory, Turn
+from masa.policies.mixing import checked_act, checking
 
 
 class Policy:
@@ -39,6 +40,8 @@ class Policy:
     """Whether a server chooses its actions, which is checked for state of its own as a user's subclass is."""
     has_reset = False
     """Whether a user's subclass has a `reset()`, which is called before each episode."""
+    _unbound: Any = None
+    """For a bound copy of such a subclass, the user's own object. That one plays, since other code may refer to it."""
 
     def __init_subclass__(cls) -> None:
         reset = getattr(cls, "reset", None)
@@ -70,19 +73,38 @@ class Policy:
 
     def decide(self, turn: Turn, memory: Any, key: Draws) -> tuple[np.ndarray, Any]:
         """`act`, for policies that need more than the arrays."""
-        if self.has_reset and turn.t[0] == 0:
-            cast(Any, self).reset()
-        return self.act_for(turn.alive, turn.obs, turn.legal, memory, key)
+        given = turn.alive, turn.obs, turn.legal, memory, key
+        if self.has_reset:
+            own: Any = self._unbound or self
+            own.layout, own.agents = self.layout, self.agents
+            # One that also labels or charges was reset with the environment, and has been called since.
+            if turn.t[0] == 0 and not any(each.owner is own for each in functions_in(turn.env)):
+                own.reset()
+            return own.act_for(*given)
+        if turn.size > 1 and checking.get() and is_unwatched(self):
+            return checked_act(self, *given)
+        return self.act_for(*given)
 
     def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> Any:
         """The `DifferentiablePolicy` in this one that gives gradients for all of `agents`, bound to them, or None."""
         return None
 
     def bound(self, env: BatchedEnv, agents: Sequence[Any]) -> Self:
-        """A shallow copy that is bound, so that one policy can play several parts at once."""
-        twin = copy.copy(self)
-        twin.bind(env, agents)
+        """A shallow copy that is bound, so that one policy can play several parts at once.
+
+        The copies of a subclass with a `reset()` leave the playing to the original.
+        """
+        if self.has_reset:
+            (own := self._unbound or self).bind(env, agents)
+            vars(twin := copy.copy(own)).update(_unbound=own)
+        else:
+            (twin := copy.copy(self)).bind(env, agents)
         return twin
+
+
+def is_unwatched(policy: Policy) -> bool:
+    """Whether it is a user's subclass or a server, so that only playing shows if it keeps worlds apart."""
+    return not policy.keyed and (policy.is_served or not type(policy).__module__.startswith("masa."))
 
 
 class UniformPolicy(Policy):
@@ -215,6 +237,16 @@ class Lineup(Policy):
     def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> Any:
         boxes = [part.white_box(env, part.agents) for part in self.bound(env, agents)._parts]
         return None if any(box is None for box in boxes) else boxes[0].joined(boxes[1:]).bound(env, agents)
+
+
+def reset_state(policy: Policy, seed: int) -> None:
+    """Call every `reset()` of the user's in a policy, as before an episode."""
+    for part in policy.policies.values() if isinstance(policy, Lineup) else ():
+        reset_state(part, seed)
+    for function in () if isinstance(policy, Lineup) else policy.functions:
+        function.reset(seed)
+    if policy.has_reset:
+        cast(Any, policy._unbound or policy).reset()
 
 
 _ADAPTERS = {

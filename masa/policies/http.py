@@ -15,7 +15,6 @@ from masa.core.checks import count, number, suggests_keywords
 from masa.core.choosing import is_legal
 from masa.core.draws import Draws
 from masa.core.space_json import check_same_spaces, layout_from_json
-from masa.core.turn import Turn
 from masa.policies.base import Policy
 from masa.policies.protocol import Description, M, Reply, parse
 
@@ -63,8 +62,7 @@ class HttpPolicy(Policy):
         return self._exchange(Description).sampled
 
     def bind(self, env: BatchedEnv, agents: Sequence[Any]) -> None:
-        for agent in agents:
-            env.layout.observations[env.layout.index[agent]].require_flat("HttpPolicy")
+        super().bind(env, agents)
         served = self._exchange(Description)
         if served.agents is not None and (missing := [agent for agent in agents if str(agent) not in served.agents]):
             raise ValueError(
@@ -77,21 +75,21 @@ class HttpPolicy(Policy):
             except ValueError as error:
                 raise ValueError(f"{self.url} cannot play here. {error}") from error
         self._limit = served.max_request_bytes
-        super().bind(env, agents)
 
     def initial_memory(self, worlds: int) -> np.ndarray:
         """Whatever JSON the server last sent for each world."""
         return np.full(worlds, None, object)
 
-    def decide(self, turn: Turn, memory: np.ndarray, key: Draws) -> tuple[np.ndarray, np.ndarray]:
-        obs, legal, alive = turn.obs, turn.legal, turn.alive
+    def act_for(
+        self, alive: np.ndarray, obs: np.ndarray, legal: np.ndarray, memory: np.ndarray, key: Draws
+    ) -> tuple[np.ndarray, np.ndarray]:
         if not np.isfinite(obs).all():
             agent = self.layout.agents[np.argwhere(~np.isfinite(obs))[0, 1]]
             raise ValueError(f"The observation of {agent!r} holds NaN or infinity, which cannot be sent to {self.url}.")
-        actions = np.zeros((turn.size, *self.layout.choices.shape), self.layout.action_dtype)
-        following = self.initial_memory(turn.size)
+        actions = np.zeros((len(obs), *self.layout.choices.shape), self.layout.action_dtype)
+        following = self.initial_memory(len(obs))
         seeds, steps, stream = key.origin
-        pending = [np.arange(turn.size)] if turn.size else []
+        pending = [np.arange(len(obs))] if len(obs) else []
         while pending:
             rows = pending.pop()
             common = {"memory": memory[rows].tolist(), "seeds": seeds[rows].tolist(), "steps": steps[rows].tolist()}

@@ -68,7 +68,7 @@ class Service:
 
     def __init__(self, policy: Any, env: Any = None) -> None:
         self.policy = as_policy(policy)
-        if type(self.policy).decide is not Policy.decide:
+        if type(self.policy).decide is not Policy.decide or self.policy.is_served:
             raise TypeError(
                 f"Only a trained policy, a TorchPolicy or a Policy with act() can be served, not {policy!r}. Make it "
                 "one of those, or write a server of your own for it."

@@ -312,7 +312,8 @@ def test_one_direct_connection_carries_one_request_a_step(monkeypatch, dead):
     with fake(always(0)) as (url, calls):
         rows(HttpPolicy(url), spread(), 50)
     # Three batches of a few episodes check that it keeps no state, and the fourth has all fifty.
-    assert (len(calls), len(set(calls))) == (4 * 6, 1)
+    # With each request go at most two about a single world.
+    assert 4 * 6 <= len(calls) <= 3 * 4 * 6 and len(set(calls)) == 1
 
 
 def test_an_observation_that_json_cannot_hold_is_not_sent():

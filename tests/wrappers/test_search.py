@@ -205,7 +205,7 @@ def test_the_cost_of_a_mean_budget_is_made_as_large_as_possible():
 
 def test_rehearsals_keep_to_the_effort():
     class Counted(Cruise):
-        steps = np.zeros(1)
+        steps, keyed = np.zeros(1), True  # so that no checks are counted
 
         def act(self, obs, legal, memory, key):
             self.steps += len(obs)

@@ -12,6 +12,7 @@ from masa.core.batched import BatchedEnv
 from masa.core.draws import Draws
 from masa.core.seeds import episode_seeds, stream_id
 from masa.core.step import LONGEST_EPISODE, Start, Step
+from masa.policies.mixing import checking_worlds
 from masa.wrappers.search.evolution import Scores
 from masa.wrappers.search.moves import STRETCHES
 
@@ -33,6 +34,7 @@ def other_seeds(first: int, episodes: int) -> np.ndarray:
     return episode_seeds(_SEED, first + np.arange(episodes), training=True)
 
 
+@checking_worlds()
 def play_out(twin: Any, length: int = 0, seen: Callable[[Step, np.ndarray], None] | None = None) -> Scores:
     """Play the episodes of a search attack's twin to their end. `seen(step, actions)` is told what the victim does.
 

@@ -19,7 +19,8 @@ from masa.core.seeds import branch_keys, episode_seeds
 from masa.core.simulator import Simulator
 from masa.core.step import LONGEST_EPISODE, Start, some
 from masa.core.turn import Memory, Turn
-from masa.policies.base import Lineup, Player, Policy, UniformPolicy, as_policy
+from masa.policies.base import Lineup, Player, Policy, UniformPolicy, as_policy, reset_state
+from masa.policies.mixing import checking_worlds
 from masa.wrappers.base import Wrapper, innermost
 from masa.wrappers.constrained import ConstrainedMarkovGameEnv
 from masa.wrappers.shield.determinism import false_determinism
@@ -177,8 +178,7 @@ class Rehearser:
         """The backup at play in `env`, with this memory [W, ...]."""
         player = copy.copy(self._player)
         player.env, player.memory = env, Memory(self.fresh_memory, memory, len(env.current.t))
-        for function in self.backup.functions:
-            function.reset(int(env.current.seeds[0]))
+        reset_state(self.backup, int(env.current.seeds[0]))
         return player
 
     def _settled(self, env: Any) -> Any:
@@ -191,6 +191,7 @@ class Rehearser:
             raise ValueError(f"safe_for_ever must answer for each of {len(env.current.t)} worlds; got {safe.shape}.")
         return safe
 
+    @checking_worlds()
     def follow(self, env: BatchedEnv, memory: Any, steps: int | None, limits: Any = None) -> tuple[np.ndarray, ...]:
         """Play the backup in `env` for at most so many `steps`, or until a charge passes its `limits` [W, B].
 
