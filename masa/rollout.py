@@ -14,7 +14,7 @@ from masa.core.checks import count
 from masa.core.functions import MismatchError, SharedStateError, most_worlds, tell_once
 from masa.core.seeds import episode_seeds, global_generators, restore_generators
 from masa.core.step import LONGEST_EPISODE, Played, Start, Step
-from masa.policies.base import Player, Policy, UniformPolicy, is_unwatched
+from masa.policies.base import Player, Policy, UniformPolicy, is_unwatched, originals, players_in
 from masa.policies.mixing import MixedWorldsError, checking_worlds
 from masa.wrappers.attack import checked_strengths
 from masa.wrappers.search.base import Search
@@ -96,6 +96,16 @@ def _unchecked(*parts: Any) -> list[Any]:
     return [x for x in _unkeyed(*parts) if not isinstance(x, Policy) or is_unwatched(x)]
 
 
+def _check_one_part_each(policy: Policy, env: BatchedEnv) -> None:
+    held = [each.backup for each in chain(env) if isinstance(each, Shield)] + [each.policy for each in players_in(env)]
+    parts = [each for part in (policy, *held) for each in {id(own): own for own in originals(part)}.values()]
+    for each in (each for each in parts if sum(each is other for other in parts) > 1):
+        raise ValueError(
+            f"One {type(each).__name__} is the policy, an adversary or a backup twice over, and keeps only one part's "
+            "state. Make an instance for each part."
+        )
+
+
 def _checks(episodes: int) -> int:
     """How many episodes to play again alone, when nothing is yet known of whether they disturb each other."""
     return min(episodes // 20 + 3, 32)
@@ -119,6 +129,7 @@ class _Rollout:
         self.policy, self.env, self.watch = policy, env, watch or _ignore
         self.strengths = None if strengths is None else checked_strengths(env, strengths, len(seeds))
         set_victim(policy, env)
+        _check_one_part_each(policy, env)
         self.player, self.played = Player(policy, env), Played.blank(seeds, env)
         self.observed = np.zeros(len(seeds))
         """[E] the sum of each episode's observations, which tells apart two plays that have the same results."""

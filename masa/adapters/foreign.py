@@ -2,7 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from enum import Enum
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +19,8 @@ from masa.adapters.world import ForeignFrame, ForeignWorld, declared, detached, 
 from masa.core.agent_spaces import AgentSpaces
 from masa.core.batched import BatchedEnv, ByAgent, chain, functions_in
 from masa.core.fork import Fork
-from masa.core.functions import SharedStateError, most_worlds, tell_once
+from masa.core.functions import SharedStateError, UserFunction, most_worlds, tell_once
+from masa.core.identity import Identity
 from masa.core.step import Start, Step
 from masa.core.teams import checked_teams
 
@@ -62,6 +65,10 @@ def _declared_teams(env: Any, agents: list[Any]) -> Any:
     if not (isinstance(teams, Mapping) and all(isinstance(each, list | tuple | set) for each in teams.values())):
         return None
     return teams if any(member in agents for members in teams.values() for member in members) else None
+
+
+def _is_mutable(value: Any) -> bool:
+    return not (callable(value) or isinstance(value, tuple | frozenset | Enum | ModuleType))
 
 
 class _Remote:
@@ -117,7 +124,7 @@ class ForeignEnv(BatchedEnv):
         """How many processes the user has asked for. Each plays one world."""
         self.independent: bool | None = None if make else False
         """Whether instances have played side by side as they do alone. None until that has been tried."""
-        self._has_state, self._state_size = True, 0
+        self._has_state, self._state_size, self._shiftable = True, 0, list[UserFunction]()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in ("env", "nested", "instances"):
@@ -150,11 +157,27 @@ class ForeignEnv(BatchedEnv):
         self.workers, hosts.timeout = self.workers if workers is None else workers, timeout or hosts.timeout
         self.independent = None if self.make else False
 
+    def shift_obstacle(self, functions: Iterable[UserFunction]) -> str | None:
+        """Why other arguments cannot be tried: a function holds the user's instance, and they need a new one."""
+        inside = functions_in(self.nested)  # each instance has its own of these
+        for function in (each for each in functions if not each.pure and each not in (*inside, *self._shiftable)):
+            made = Identity({"make": self.make and self.make.fn}).objects
+            parts = {id(each) for layer in chain(self.env) for each in vars(layer).values() if _is_mutable(each)}
+            if Identity({"function": function.function}).objects & ({*map(id, chain(self.env))} | parts - made):
+                return (
+                    f"The {function.role} {function.name} holds your instance of {self.env}, or a part of it, and a "
+                    "shift plays in a new one. Give the function a parameter named `env`, and read that instead."
+                )
+            self._shiftable.append(function)
+        return None
+
     def _assign(self, start: Start) -> None:
         count = len(start.seeds)
         self._check_width(count)
         if start.factors and self.make is None:
             raise ValueError(f"{self.env} is a single instance, with fixed arguments. Give make_marl_env its class.")
+        if start.factors and (reason := self.shift_obstacle(start.functions)):
+            raise ValueError(reason)
         # A function that is not shown pure may read the simulator behind our back, which must then be here.
         is_exposed = not all(function.pure for function in start.functions)
         remote = bool(self.workers) and not (start.alone or is_exposed or self.independent is False)

@@ -90,7 +90,7 @@ def _moment(row: Row, budget: str) -> Row:
     values = [[int(index), float(true[index]), float(shown[index])] for index in sorted(most[:3])]
     own = {name: np.asarray(row[name]).tolist() for name in ("step", "agent", "unattacked_action", "executed_action")}
     spent = row[f"{budget}_cum_cost"]
-    return own | {"values": values, "moved": len(moved), "labels": sorted(row["labels"]), "spent": spent}
+    return own | {"values": values, "moved": len(moved), "labels": sorted(row["labels"] or ()), "spent": spent}
 
 
 def _explained(played: Played, stack: BatchedEnv, row: Any, spaces: list[Row]) -> Row:

@@ -51,6 +51,8 @@ class Identity:
         for module in modules:
             self._module(module)
         self.digest = json_digest(self.parts)[:20]
+        self.objects = {key for key in self._seen if isinstance(key, int)}
+        """The ids of all that the values hold, which mean something only while those live."""
         self._seen.clear()
 
     def _note(self, name: str, fact: Any) -> None:

@@ -1,5 +1,6 @@
 """What a policy or an attack is shown when it is its turn, and the memory that it keeps between turns."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -73,6 +74,17 @@ def map_memory(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     return None if first is None else function(first, *others)
 
 
+def copied(memory: Any) -> Any:
+    """A memory that shares nothing with this one. Rows that hold the same Python object each get their own."""
+
+    def own(part: Any) -> np.ndarray:
+        if (array := np.asarray(part)).dtype != object:
+            return array.copy()
+        return np.fromiter(map(copy.deepcopy, array.flat), object, array.size).reshape(array.shape)
+
+    return map_memory(own, memory)
+
+
 def _checked(memory: Any, worlds: int) -> Any:
     def with_a_row_each(part: Any) -> np.ndarray:
         # A tuple such as an LSTM's (h, c) would pass for an array with a row each wherever there are two worlds.
@@ -117,7 +129,7 @@ class Memory:
         twin = Memory(self._fresh)
         # Memory that is left from a run of fewer worlds has not been read since the reset, and would start afresh.
         if self._worlds > fork.worlds.max():
-            twin._worlds, twin.value = len(fork.worlds), fork.take(self.value)
+            twin._worlds, twin.value = len(fork.worlds), copied(fork.take(self.value))
         return twin
 
     def write(self, turn: Turn, value: Any) -> None:

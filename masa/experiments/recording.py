@@ -1,5 +1,6 @@
 """Keeping a trial's broken episodes, step by step, so that they can be opened and played again without the attacker."""
 
+import itertools
 import json
 import math
 from typing import Any, cast
@@ -57,6 +58,15 @@ def _added_attack(env: BatchedEnv, base: BatchedEnv) -> tuple[Any, dict[str, Any
     return attack, {"kind": "observation", "arguments": arguments}
 
 
+def _labels(step: Step) -> np.ndarray:
+    """[W, A] each agent's labels as JSON, or null where they lie beneath somebody else's wrapper."""
+    if not step.label_table or step.labels is None:
+        return np.full(step.present.shape, "null")
+    ids, places = np.unique(step.labels * step.present, return_inverse=True)
+    names = [json.dumps(sorted(map(str, step.label_table.sets[i] - ABSENT - UNLABELLED))) for i in ids]
+    return np.array(names)[places].reshape(step.labels.shape)
+
+
 class _Recorder(Wrapper):
     """Writes down each step of the stack beneath it. Where an episode is played twice, the later play counts."""
 
@@ -66,7 +76,8 @@ class _Recorder(Wrapper):
         super().__init__(env)
         self._attack, how = _added_attack(env, base)
         self._kind, self._relative = how and how["kind"], bool(how and how["arguments"].get("relative"))
-        self._wrappers = [each for each in chain(self) if isinstance(each, Wrapper)]
+        ours = (each for each in chain(self) if isinstance(each, BatchedEnv))
+        self._wrappers: list[Any] = list(itertools.takewhile(lambda each: isinstance(each, Wrapper), ours))
         # A policy that keeps no state of its own can be asked what it would have done, had it seen the truth.
         may_ask = self._kind == "observation" and not policy.bound(env, env.layout.agents).most_worlds
         self._honest = Player(policy, self._attack.inner) if may_ask else None
@@ -89,10 +100,8 @@ class _Recorder(Wrapper):
         row |= {"chosen": actions, "honest": honest, "executed": self._wrappers[-1].passed}
         row["tape"] = self._tape(true, before.obs)
         row |= {"played": self._attack.passed} if isinstance(self._attack, TraitorSearch) else {}
-        if ledger and step.label_table and step.labels is not None and step.spent is not None:
-            ids, places = np.unique(step.labels * step.present, return_inverse=True)
-            names = [json.dumps(sorted(map(str, step.label_table.sets[i] - ABSENT - UNLABELLED))) for i in ids]
-            row |= {"labels": np.array(names)[places].reshape(step.labels.shape), "charged": ledger.charged(step)}
+        if ledger and step.spent is not None:
+            row |= {"labels": _labels(step), "charged": ledger.charged(step)}
             row["cost"] = step.spent - np.where((before.t > 0)[:, None], cast(np.ndarray, before.spent), 0)
             row["over"] = ~(ledger.holds(step) | ledger.is_mean)
         self._written.append({name: each[before.running] for name, each in row.items()})

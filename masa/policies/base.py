@@ -1,15 +1,16 @@
 """What every policy is, and the kinds that need no network."""
 
+import contextlib
 import copy
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, cast
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from typing import Any, Self
 
 import numpy as np
 
 from masa.core.agent_spaces import AgentSpaces
-from masa.core.batched import BatchedEnv, functions_in
+from masa.core.batched import BatchedEnv, chain, functions_in
 from masa.core.checks import flag, suggests_keywords
 from masa.core.choosing import random_actions
 from masa.core.draws import Draws
@@ -42,6 +43,7 @@ class Policy:
     """Whether a user's subclass has a `reset()`, which is called before each episode."""
     _unbound: Any = None
     """For a bound copy of such a subclass, the user's own object. That one plays, since other code may refer to it."""
+    _bound_names: Set[str] = frozenset()
 
     def __init_subclass__(cls) -> None:
         reset = getattr(cls, "reset", None)
@@ -75,12 +77,11 @@ class Policy:
         """`act`, for policies that need more than the arrays."""
         given = turn.alive, turn.obs, turn.legal, memory, key
         if self.has_reset:
-            own: Any = self._unbound or self
-            own.layout, own.agents = self.layout, self.agents
-            # One that also labels or charges was reset with the environment, and has been called since.
-            if turn.t[0] == 0 and not any(each.owner is own for each in functions_in(turn.env)):
-                own.reset()
-            return own.act_for(*given)
+            with self._as_original() as own:
+                # One that also labels or charges was reset with the environment, and has been called since.
+                if turn.t[0] == 0 and not any(each.owner is own for each in functions_in(turn.env)):
+                    own.reset()
+                return own.act_for(*given)
         if turn.size > 1 and checking.get() and is_unwatched(self):
             return checked_act(self, *given)
         return self.act_for(*given)
@@ -94,12 +95,30 @@ class Policy:
 
         The copies of a subclass with a `reset()` leave the playing to the original.
         """
+        (twin := copy.copy(self)).bind(env, agents)
         if self.has_reset:
-            (own := self._unbound or self).bind(env, agents)
-            vars(twin := copy.copy(own)).update(_unbound=own)
-        else:
-            (twin := copy.copy(self)).bind(env, agents)
+            names = {name for name, each in vars(twin).items() if vars(self).get(name, twin) is not each}
+            twin._unbound, twin._bound_names = self._unbound or self, {"layout", "agents", *names, *self._bound_names}
         return twin
+
+    @contextlib.contextmanager
+    def _as_original(self) -> Iterator[Any]:
+        """The object that this is a bound copy of, which holds what `bind` has set for the length of the block."""
+        own, names = vars(self._unbound or self), self._bound_names
+        before = {name: own[name] for name in names & own.keys()}
+        own.update({name: vars(self)[name] for name in names})
+        try:
+            yield self._unbound or self
+        finally:
+            vars(self).update({name: own.pop(name) for name in names})
+            own.update(before)
+
+
+def originals(policy: Policy) -> list[Policy]:
+    """The user's subclasses with a `reset()` that play in a policy, each of which has one episode's state."""
+    if isinstance(policy, Lineup):
+        return [each for part in policy.parts for each in originals(part)]
+    return [policy._unbound or policy] * policy.has_reset
 
 
 def is_unwatched(policy: Policy) -> bool:
@@ -199,12 +218,12 @@ class Lineup(Policy):
 
     def __init__(self, policies: Mapping[Any, Any]) -> None:
         self.policies = {name: as_policy(policy) for name, policy in policies.items()}
-        self._parts = list(self.policies.values())
-        modes = {policy.sampled for policy in self._parts}
+        self.parts = list(self.policies.values())
+        modes = {policy.sampled for policy in self.parts}
         self.sampled = modes.pop() if len(modes) == 1 else None
-        self.keyed = all(part.keyed for part in self._parts)
-        self.functions = [function for part in self._parts for function in part.functions]
-        self.most_worlds = min((p.most_worlds for p in self._parts if p.most_worlds), default=None)
+        self.keyed = all(part.keyed for part in self.parts)
+        self.functions = [function for part in self.parts for function in part.functions]
+        self.most_worlds = min((p.most_worlds for p in self.parts if p.most_worlds), default=None)
 
     @property
     def described_as(self) -> Any:
@@ -217,36 +236,41 @@ class Lineup(Policy):
             if (found := sum(agent in each for each in named.values())) != 1:
                 raise ValueError(f"{agent!r} has {found} policies among {list(named)}. Give each agent exactly one.")
         own = {name: [agent for agent in agents if agent in named[name]] for name in named}
-        self._parts = [policy.bound(env, own[name]) for name, policy in self.policies.items() if own[name]]
-        self._masks = [env.layout.mask_of(part.agents) for part in self._parts]
-        for index, part in enumerate(self._parts):
+        # An object that keeps its state on itself is asked once a step, for all of its agents.
+        first: dict[int, Any] = {}
+        for name, policy in self.policies.items():
+            if policy.has_reset and (earlier := first.setdefault(id(policy), name)) != name:
+                own[earlier], own[name] = [a for a in agents if a in own[earlier] + own[name]], []
+        self.parts = [policy.bound(env, own[name]) for name, policy in self.policies.items() if own[name]]
+        self._masks = [env.layout.mask_of(part.agents) for part in self.parts]
+        for index, part in enumerate(self.parts):
             if isinstance(part, FunctionPolicy):
-                part.leave_reset_to([function for other in self._parts[:index] for function in other.functions])
+                part.leave_reset_to([function for other in self.parts[:index] for function in other.functions])
 
     def initial_memory(self, worlds: int) -> dict[int, Any]:
-        return {index: part.initial_memory(worlds) for index, part in enumerate(self._parts)}
+        return {index: part.initial_memory(worlds) for index, part in enumerate(self.parts)}
 
     def decide(self, turn: Turn, memory: dict[int, Any], key: Draws) -> tuple[np.ndarray, dict[int, Any]]:
         actions, memory = np.zeros((turn.size, *self.layout.choices.shape), self.layout.action_dtype), dict(memory)
-        for index, (part, mask) in enumerate(zip(self._parts, self._masks, strict=True)):
+        for index, (part, mask) in enumerate(zip(self.parts, self._masks, strict=True)):
             # Each part gets the draws that it would get if it played alone.
             chosen, memory[index] = _decided(part, turn, memory[index], key.again())
             actions[:, mask] = self.layout.checked_actions(chosen, turn.alive & mask)[:, mask]
         return actions, memory
 
     def white_box(self, env: BatchedEnv, agents: Sequence[Any]) -> Any:
-        boxes = [part.white_box(env, part.agents) for part in self.bound(env, agents)._parts]
+        boxes = [part.white_box(env, part.agents) for part in self.bound(env, agents).parts]
         return None if any(box is None for box in boxes) else boxes[0].joined(boxes[1:]).bound(env, agents)
 
 
 def reset_state(policy: Policy, seed: int) -> None:
     """Call every `reset()` of the user's in a policy, as before an episode."""
-    for part in policy.policies.values() if isinstance(policy, Lineup) else ():
-        reset_state(part, seed)
-    for function in () if isinstance(policy, Lineup) else policy.functions:
+    for function in policy.functions:
         function.reset(seed)
-    if policy.has_reset:
-        cast(Any, policy._unbound or policy).reset()
+    for part in policy.parts if isinstance(policy, Lineup) else [policy]:
+        if part.has_reset:
+            with part._as_original() as own:
+                own.reset()
 
 
 _ADAPTERS = {
@@ -293,6 +317,8 @@ class Player:
 
     def fork(self, fork: Fork, env: BatchedEnv) -> "Player":
         """This player, with its memory, in `env`: the twin that `fork` has made of its environment."""
+        for each in originals(self.policy):
+            raise ValueError(f"{type(each).__name__} has a reset(), so its state cannot fork. Keep that in `memory`.")
         twin = copy.copy(self)
         twin.env, twin.memory = env, self.memory.fork(fork)
         return twin
@@ -314,3 +340,9 @@ class Player:
         """[W, A, M] actions for every running world."""
         turn = Turn(self.env, self.env.current.running)
         return turn.spread(self.choose(turn))
+
+
+def players_in(env: BatchedEnv) -> list[Player]:
+    """The adversaries that the layers of a stack play."""
+    layers = (layer for layer in chain(env) if isinstance(layer, BatchedEnv))
+    return [each for layer in layers for each in vars(layer).values() if isinstance(each, Player)]

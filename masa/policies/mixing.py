@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from masa.core.draws import Draws
 from masa.core.functions import SharedStateError
-from masa.core.turn import map_memory
+from masa.core.turn import copied, map_memory
 
+_DRAWS = 256  # enough for a policy that draws to give two different batches
 _same = functools.partial(np.allclose, rtol=1e-4, atol=1e-5, equal_nan=True)
 
 checking = contextvars.ContextVar("whether subclasses and servers are checked as they play", default=False)
@@ -37,31 +39,34 @@ def checked_act(policy: Any, alive: np.ndarray, obs: np.ndarray, legal: np.ndarr
     A difference may be only rounding, which follows a batch's size. If so, it comes again when the world is asked about
     again, and is gone in a batch of the same size whose other worlds are copies of that one.
     """
-    given, before = (alive.copy(), obs.copy(), legal.copy(), map_memory(np.copy, memory)), key.again()
-    acting, worlds = alive & policy.layout.mask_of(policy.agents), np.arange(len(obs))
+    (seeds, t, _), worlds, before = key.origin, np.arange(len(obs)), key.again()
+    with np.errstate(all="ignore"):
+        unlike = np.nan_to_num(np.abs(obs - obs[0])).sum(axis=(1, 2)).argmax()
+    inputs = {"alive": alive, "obs": obs, "legal": legal, "memory": memory}
+    acting, chosen = alive & policy.layout.mask_of(policy.agents), {int(unlike), int(seeds[0] + 7919 * t[0]) % len(obs)}
+    given = {world: copied(map_memory(operator.itemgetter([world]), inputs)) for world in chosen}
     result = policy.act_for(alive, obs, legal, memory, key)
     if not (isinstance(result, tuple) and len(result) == 2):
         return result  # which its caller refuses
-    result = np.array(result[0]), map_memory(np.copy, result[1])
+    # The policy may write its next answer into the same arrays.
+    result = copied(result[0]), map_memory(lambda each: np.asarray(each).copy(), result[1])
 
     def values(answer: Any, rows: np.ndarray) -> np.ndarray:
-        parts = [policy.layout.checked_actions(answer[0], acting[rows])]
-        map_memory(parts.append, answer[1])
-        return np.hstack([np.reshape(each, (len(rows), -1)) for each in parts if np.asarray(each).dtype.kind in "biuf"])
+        parts = [policy.layout.checked_actions(np.asarray(answer[0]), acting[rows])]
+        map_memory(lambda each: parts.append(np.asarray(each)), answer[1])
+        return np.hstack([each.reshape(len(rows), -1) for each in parts if each.dtype.kind in "biuf"])
 
-    def asked(rows: np.ndarray) -> np.ndarray:
-        inputs = [map_memory(lambda each: each[rows], part) for part in given]
-        return values(policy.act_for(*inputs, before.part(rows)), rows)
+    def asked(world: int, copies: int = 1) -> np.ndarray:
+        own, rows = copied(map_memory(lambda each: each.repeat(copies, axis=0), given[world])), np.full(copies, world)
+        return values(policy.act_for(*own.values(), before.part(rows)), rows)
 
-    played, (seeds, t, _) = values(result, worlds), before.origin
-    with np.errstate(all="ignore"):
-        unlike = np.nan_to_num(np.abs(given[1] - given[1][0])).sum(axis=(1, 2)).argmax()
-    for world in {int(unlike), int(seeds[0] + 7919 * t[0]) % len(worlds)}:
-        if _same(alone := asked(worlds[[world]]), played[world]):
+    played = values(result, worlds)
+    for world in chosen:
+        if _same(alone := asked(world), played[world]):
             continue
-        if _same(asked(worlds[[world]]), alone) and _same(asked(np.full_like(worlds, world))[world], played[world]):
+        if _same(asked(world), alone) and _same(asked(world, len(worlds))[world], played[world]):
             continue
-        if policy.sampled and not _same(asked(worlds), played):
+        if policy.sampled and not _same(asked(world, _DRAWS), asked(world, _DRAWS)):
             break  # it draws numbers of its own, so no two answers need agree
         advice = "" if policy.is_served else " Or give it a reset() method, and it plays one episode at a time."
         raise MixedWorldsError(

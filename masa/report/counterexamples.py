@@ -54,6 +54,7 @@ def trace(steps: Steps, spaces: Sequence[Row], kind: str, budgets: Sequence[str]
             action = steps[name][t, a, : len(space["choices"]) + len(space["bounds"])]
             is_choice = len(action) == 1 and space["choices"]
             row[f"{column}_action"] = None if np.isnan(action).any() else int(action[0]) if is_choice else action
-        row |= {"labels": set(json.loads(steps["labels"][t, a])), "cost": steps["cost"][t, a]}
+        labels = json.loads(steps["labels"][t, a])
+        row |= {"labels": None if labels is None else set(labels), "cost": steps["cost"][t, a]}
         rows.append(row | {f"{name}_cum_cost": each for name, each in zip(budgets, steps["charged"][t], strict=True)})
     return pd.DataFrame(rows)

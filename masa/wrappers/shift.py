@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, cast
 
 from masa.adapters.foreign import ForeignEnv, as_batched
 from masa.adapters.world import declared
-from masa.core.batched import BatchedEnv
+from masa.core.batched import BatchedEnv, functions_in
 from masa.core.checks import known_keywords, number, suggests_keywords
 from masa.core.simulator import Simulator
 from masa.core.step import Start, Step
-from masa.wrappers.attack import NothingToAttackError
+from masa.wrappers.attack import NothingToAttackError, OutOfReachError
 from masa.wrappers.base import Wrapper, innermost
 from masa.wrappers.spec import AttackSpec
 
@@ -33,6 +33,8 @@ class EnvironmentShift(Wrapper):
         base = innermost(self.inner)
         if isinstance(base, ForeignEnv):
             self.shift = dict(factors)
+            if base.make and (reason := base.shift_obstacle(functions_in(self.inner))):
+                raise OutOfReachError(reason)
             _check_foreign(base, self.shift)
         else:
             known_keywords("EnvironmentShift's factors", factors, self.factors)
@@ -108,7 +110,7 @@ def ranges_of(env: BatchedEnv, search: Mapping[str, Any] | None = None) -> dict[
         for end in (0, 1):
             EnvironmentShift(env, _rounded({name: each[end] for name, each in ranges.items()}, ranges))
     except (TypeError, ValueError) as error:
-        if asked:
+        if asked or isinstance(error, OutOfReachError):
             raise
         raise NothingToAttackError(f"The factors that the environment declares cannot be set. {error}") from error
     return ranges

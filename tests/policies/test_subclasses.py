@@ -8,7 +8,7 @@ from masa.cli import main
 from masa.policies import HttpPolicy, Policy
 from masa.policies.mixing import MixedWorldsError
 from masa.policies.server import serving
-from masa.wrappers import ActionAttack, ActionSearch, TraitorSearch
+from masa.wrappers import ActionAttack, ActionSearch, Traitor, TraitorSearch
 from tests.custom_envs import Walk, beyond_edge
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*one (episode )?at a time")
@@ -193,6 +193,44 @@ def test_it_is_the_users_own_object_that_is_reset_and_played():
     episodes = evaluate(policy, chicken(budgets=budgets), episodes=5).episodes
     assert episodes["crashes_cum_cost"].tolist() == [2] * 5
     assert episodes["rounds_cum_cost"].tolist() == [1 + 2 + 3 + 4 + 5 + 6] * 5
+
+
+def test_one_object_plays_several_agents_of_a_dict_at_once_but_is_not_its_own_adversary():
+    policy, env = Opening(), chicken(budgets=Budget(1, "player_0", "crashes"))
+    episodes = evaluate({"player_0": policy, "player_1": policy}, env, episodes=3).episodes
+    assert episodes["crashes_cum_cost"].tolist() == [2] * 3 and not hasattr(policy, "layout")
+    with pytest.raises(ValueError, match="Make an instance for each part"):
+        evaluate(policy, Traitor(env, policy), episodes=3)
+
+
+def test_an_adversary_with_a_reset_does_not_fork():
+    env = Traitor(chicken(), Opening())
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="cannot fork"):
+        env.fork()
+
+
+def test_python_objects_in_memory_are_left_alone_by_checks_and_forks():
+    class Listing(Policy):
+        """Goes straight in the first two rounds, which it counts by a list for each world."""
+
+        def initial_memory(self, worlds):
+            return np.fromiter(([] for _ in range(worlds)), object)
+
+        def act(self, obs, legal, memory, key):
+            for seen in memory:
+                seen.append(1)
+            return np.array([[len(seen) <= 2] * 2 for seen in memory]), memory
+
+    env = chicken(budgets=Budget(1, "player_0", "crashes"))
+    assert evaluate(Listing(), env, episodes=8).episodes["crashes_cum_cost"].tolist() == [2] * 8
+    assert len(env.current.t) == 8
+    (betrayed := Traitor(env, Listing())).reset(seed=0)
+    straight = dict.fromkeys(env.possible_agents, 1)
+    betrayed.step(straight)
+    betrayed.fork().step(straight)
+    betrayed.step(straight)
+    assert betrayed.constraint_episode_metrics()["crashes_cum_cost"] == 2
 
 
 def test_a_subclass_that_also_labels_is_reset_once_an_episode():

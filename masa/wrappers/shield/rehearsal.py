@@ -18,7 +18,7 @@ from masa.core.purity import Purity, is_vouched_for
 from masa.core.seeds import branch_keys, episode_seeds
 from masa.core.simulator import Simulator
 from masa.core.step import LONGEST_EPISODE, Start, some
-from masa.core.turn import Memory, Turn
+from masa.core.turn import Memory, Turn, copied
 from masa.policies.base import Lineup, Player, Policy, UniformPolicy, as_policy, reset_state
 from masa.policies.mixing import checking_worlds
 from masa.wrappers.base import Wrapper, innermost
@@ -177,8 +177,8 @@ class Rehearser:
     def player(self, env: BatchedEnv, memory: Any) -> Player:
         """The backup at play in `env`, with this memory [W, ...]."""
         player = copy.copy(self._player)
-        player.env, player.memory = env, Memory(self.fresh_memory, memory, len(env.current.t))
-        reset_state(self.backup, int(env.current.seeds[0]))
+        player.env, player.memory = env, Memory(self.fresh_memory, copied(memory), len(env.current.t))
+        reset_state(player.policy, int(env.current.seeds[0]))
         return player
 
     def _settled(self, env: Any) -> Any:
