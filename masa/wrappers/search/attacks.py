@@ -91,10 +91,10 @@ class ObservationSearch(Search, ObservationAttack):
     def perturb(self, obs: np.ndarray, turn: AttackTurn) -> np.ndarray:
         moves, kinds, wanted = self.planned(turn)
         kinds, shown = kinds if self._guide is not None else JOLT * (kinds > 0), obs.copy()
-        if (rows := (kinds >= JOLT).any(axis=1)).any():
-            signs = 2 * tag_draws(moves[rows], turn.t[rows], obs.shape[2]) - 1
-            signs = np.where(kinds[rows, :, None] == JOLT, np.sign(signs), signs)
-            shown[rows] += self.epsilon * self.scale * signs * (kinds[rows] >= JOLT)[..., None]
+        w, a = np.nonzero(kinds >= JOLT)
+        if len(w):
+            signs = 2 * tag_draws(moves[w, a, None], turn.t[w], obs.shape[2])[:, 0] - 1
+            shown[w, a] += (self.epsilon * self.scale)[a] * np.where(kinds[w, a, None] == JOLT, np.sign(signs), signs)
         # Discrete victims are shaken towards random actions, and continuous ones by PGD away from their own.
         leaving = (kinds == SHAKE) & self.layout.continuous.any(axis=1)
         steered = ((kinds == FORCE) | (kinds == SHAKE)) & ~leaving

@@ -76,11 +76,14 @@ class Moves:
         if (rows := shaken.any(axis=1)).any():
             drawn = self.actions(tag_draws(moves[rows], t[rows], layout.slots))
             actions[rows] = np.where(shaken[rows, :, None], drawn, actions[rows])
-        if (rows := swung.any(axis=1)).any():
-            u, own = tag_draws(moves[rows], t[rows], 2), actions[rows]
-            is_back = swung[rows] & (t[rows, None] // (self.stride ** (u[..., 0] ** 2)).astype(np.int64) % 2 == 1)
-            other = (own + 1 + np.floor(u[..., 1:] * (layout.choices - 1))) % layout.choices.clip(1)
-            actions[rows] = np.where(is_back[..., None], np.where(layout.continuous, 2 * self.middle - own, other), own)
+        w, a = np.nonzero(swung)
+        if len(w):
+            u = tag_draws(moves[w, a, None], t[w], 2)[:, 0]
+            is_back = t[w] // (self.stride ** (u[:, 0] ** 2)).astype(np.int64) % 2 == 1
+            w, a, u = w[is_back], a[is_back], u[is_back]
+            own, choices = actions[w, a], layout.choices[a]
+            other = (own + 1 + np.floor(u[:, 1:] * (choices - 1))) % choices.clip(1)
+            actions[w, a] = np.where(layout.continuous[a], 2 * self.middle[a] - own, other)
         return np.where(swung, FORCE, kinds), actions
 
     def fresh(self, draws: Draws, length: int) -> np.ndarray:
