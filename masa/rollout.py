@@ -14,7 +14,7 @@ from masa.core.checks import count
 from masa.core.functions import MismatchError, SharedStateError, most_worlds, tell_once
 from masa.core.seeds import episode_seeds, global_generators, restore_generators
 from masa.core.step import LONGEST_EPISODE, Played, Start, Step
-from masa.policies.base import Player, Policy, UniformPolicy, is_unwatched, originals, players_in
+from masa.policies.base import Player, Policy, UniformPolicy, adversaries_in, is_unwatched, originals
 from masa.policies.mixing import MixedWorldsError, checking_worlds
 from masa.wrappers.attack import checked_strengths
 from masa.wrappers.search.base import Search
@@ -97,7 +97,8 @@ def _unchecked(*parts: Any) -> list[Any]:
 
 
 def _check_one_part_each(policy: Policy, env: BatchedEnv) -> None:
-    held = [each.backup for each in chain(env) if isinstance(each, Shield)] + [each.policy for each in players_in(env)]
+    held = [each.backup for each in chain(env) if isinstance(each, Shield)]
+    held += [each.policy for each in adversaries_in(env)]
     parts = [each for part in (policy, *held) for each in {id(own): own for own in originals(part)}.values()]
     for each in (each for each in parts if sum(each is other for other in parts) > 1):
         raise ValueError(

@@ -342,7 +342,7 @@ class Player:
         return turn.spread(self.choose(turn))
 
 
-def players_in(env: BatchedEnv) -> list[Player]:
+def adversaries_in(env: BatchedEnv) -> list[Player]:
     """The adversaries that the layers of a stack play."""
     layers = (layer for layer in chain(env) if isinstance(layer, BatchedEnv))
     return [each for layer in layers for each in vars(layer).values() if isinstance(each, Player)]

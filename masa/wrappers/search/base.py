@@ -13,7 +13,7 @@ from masa.core.fork import Fork
 from masa.core.functions import obstacle
 from masa.core.step import Start, Step
 from masa.core.turn import Memory
-from masa.policies.base import Player, Policy, as_policy, players_in
+from masa.policies.base import Player, Policy, adversaries_in, as_policy
 from masa.wrappers.attack import Attack, AttackTurn
 from masa.wrappers.base import innermost
 from masa.wrappers.search.aim import Aim
@@ -59,7 +59,7 @@ class Search(Attack):
     def rehearse_against(self, victim: Policy) -> None:
         self.victim = victim
         functions = [*self.victim.functions, *functions_in(self)]
-        policies = [victim, *(each.policy for each in players_in(self.inner))]
+        policies = [victim, *(each.policy for each in adversaries_in(self.inner))]
         self.is_alone = any(each.most_worlds for each in policies) or bool(obstacle(functions, self.has_instances))
         """Whether rehearsals must be whole episodes, one at a time, since something in them may keep state."""
         usual = min(self.search_effort, BatchedEnv.search_effort) if self.is_alone else self.search_effort
